@@ -1,0 +1,1 @@
+"""Messages, events and the state machine. No I/O, clock or randomness."""

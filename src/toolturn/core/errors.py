@@ -1,0 +1,118 @@
+"""The exception tree."""
+
+from typing import Any, Literal
+
+FailureKind = Literal[
+    "auth",
+    "connection",
+    "context_overflow",
+    "cut_short",
+    "invalid_reply",
+    "malformed_call",
+    "quota",
+    "rate_limit",
+    "refused",
+    "request",
+    "server",
+    "timeout",
+]
+_PASSING_FAILURES = frozenset({"connection", "cut_short", "rate_limit", "server", "timeout"})
+
+
+class ToolturnError(Exception):
+    """The base of every error that toolturn raises."""
+
+    result: Any = None
+    """The `Result` so far, when the error ended a run."""
+
+
+class ToolDefinitionError(ToolturnError):
+    """A tool cannot be declared as it is written."""
+
+
+class UsageError(ToolturnError, ValueError):
+    """A setting, key, extra or input is missing or wrong."""
+
+
+class ProviderError(ToolturnError):
+    """A request to the model failed, or its reply cannot be used."""
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        kind: FailureKind = "request",
+        status: int | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.kind = kind
+        self.status = status
+        self.retry_after = retry_after
+        self.retryable = kind in _PASSING_FAILURES
+
+
+class ContextOverflow(ProviderError):
+    """The conversation does not fit the model's context."""
+
+    def __init__(self, message: str, *, status: int | None = None) -> None:
+        super().__init__(message, kind="context_overflow", status=status)
+
+
+class LimitExceeded(ToolturnError):
+    """A run or an input went past one of its bounds."""
+
+
+class Refused(ToolturnError):
+    """A hook refused a request or a reply."""
+
+
+class RunBusy(ToolturnError):
+    """Another worker holds the run."""
+
+
+class StoreError(ToolturnError):
+    """The journal cannot be read or written."""
+
+
+class ApprovalRequired(ToolturnError):
+    """Calls need a decision, and there is nobody to ask."""
+
+    def __init__(self, message: str, pending: tuple[Any, ...] = ()) -> None:
+        super().__init__(message)
+        self.pending = pending
+
+
+class ToolError(Exception):
+    """Raised by a tool to tell the model what went wrong. It says that the tool had no effect.
+
+    Args:
+        details: What happened.
+        kind: `validation`, `transient`, `permission`, `timeout`, `failed`, or a word of your own.
+        hint: What the model should do next.
+        retry_after: Seconds to wait before another try. It makes the default kind `transient`.
+    """
+
+    def __init__(
+        self,
+        details: Any = "",
+        *,
+        kind: str | None = None,
+        hint: str | None = None,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(details)
+        self.details = details
+        self.kind = kind or ("failed" if retry_after is None else "transient")
+        self.hint = hint
+        self.retry_after = retry_after
+
+
+class OutcomeUnknown(ToolError):
+    """Raised by a tool that cannot tell whether its effect happened."""
+
+
+def missing_extra(extra: str, feature: str) -> UsageError:
+    return UsageError(
+        f"{feature} needs the {extra!r} extra. In toolturn's folder, run: pip install '.[{extra}]'"
+    )

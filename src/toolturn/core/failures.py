@@ -1,0 +1,46 @@
+"""The errors that go back to the model."""
+
+from typing import Any
+
+from toolturn.core.errors import OutcomeUnknown, ToolError
+from toolturn.core.jsontext import encode, well_formed
+from toolturn.core.messages import ToolCall, ToolResult, Unsettled
+
+_HINTS = {
+    "validation": "Correct the arguments and call it again.",
+    "unknown_tool": "Use one of the declared tools, by its exact name.",
+    "transient": "This may pass. Try again later, or tell the user.",
+    "permission": "Do not try to get round this. Tell the user.",
+    "timeout": "Ask for less at once, or tell the user.",
+}
+_OTHER_HINT = "Try another way, or tell the user what failed."
+UNKNOWN_HINT = (
+    "The outcome is unknown: the call may have taken effect. Do not repeat it. "
+    "Check with a tool that only reads, or tell the user."
+)
+
+
+def error_fields(error: ToolError) -> dict[str, Any]:
+    unknown = isinstance(error, OutcomeUnknown)
+    hint = error.hint or (UNKNOWN_HINT if unknown else _HINTS.get(error.kind, _OTHER_HINT))
+    fields = {"error": error.kind, "details": error.details, "hint": hint}
+    if error.retry_after is not None or error.kind == "transient":
+        fields["retry_after"] = 1 if error.retry_after is None else error.retry_after
+    return fields
+
+
+def unanswered(call: ToolCall, error: ToolError, own_id: str) -> ToolResult:
+    """The result that stands in for a call that never got one."""
+    unknown = isinstance(error, OutcomeUnknown)
+    return ToolResult(
+        call.id,
+        call.name,
+        encode(error_fields(error)).decode(),
+        error=error.kind,
+        wrote=unknown,
+        unsettled=Unsettled(own_id, call.name, well_formed(call.arguments)) if unknown else None,
+    )
+
+
+def interrupted() -> OutcomeUnknown:
+    return OutcomeUnknown("The call was interrupted and may have taken effect.")

@@ -1,0 +1,180 @@
+"""Loading a history from outside, and repairing it so that it can be sent."""
+
+import base64
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from toolturn.core.errors import UsageError
+from toolturn.core.failures import interrupted, unanswered
+from toolturn.core.jsontext import exact_json, well_formed
+from toolturn.core.messages import (
+    Assistant,
+    Media,
+    Message,
+    Note,
+    Part,
+    Results,
+    System,
+    Text,
+    ToolCall,
+    ToolResult,
+    Unsettled,
+    User,
+)
+
+Prompt = str | Media | Sequence[str | Media]
+History = Iterable[Message | Mapping[str, Any]]
+
+
+def user_turn(prompt: Prompt) -> User:
+    items = prompt if isinstance(prompt, list | tuple) else [prompt]
+    parts: list[Text | Media] = []
+    for item in items:
+        if isinstance(item, Media):
+            parts.append(item)
+        elif not isinstance(item, str):
+            raise UsageError(
+                f"A prompt is text, Media or a list of these, not {type(item).__name__}. "
+                "Pass earlier messages as history=."
+            )
+        elif item.strip():
+            parts.append(Text(well_formed(item)))
+    if not parts:
+        raise UsageError("The prompt is empty.")
+    return User(tuple(parts))
+
+
+def instructions_with(instructions: str, messages: Iterable[Message]) -> str:
+    """The instructions, then any others that came with the history."""
+    texts = [well_formed(instructions), *(m.text for m in messages if isinstance(m, System))]
+    return "\n\n".join(text for text in dict.fromkeys(texts) if text.strip())
+
+
+def load_history(history: History) -> list[Message]:
+    """Read our own messages, their JSON form or OpenAI-style dicts, and repair the result."""
+    if isinstance(history, str | bytes | Mapping) or not isinstance(history, Iterable):
+        raise UsageError("history is a list of messages, such as an earlier result.messages.")
+    messages = []
+    for position, item in enumerate(history):
+        try:
+            messages.append(item if isinstance(item, Message) else _from_dict(item))
+        except KeyError as error:
+            raise UsageError(f"history[{position}] has no {error}.") from None
+        except (ValueError, TypeError, AttributeError) as error:
+            raise UsageError(f"history[{position}] is not a message: {error}") from None
+    return repaired(messages)
+
+
+def _from_dict(item: Any) -> Message:
+    if hasattr(item, "model_dump"):
+        item = item.model_dump()
+    role = item["role"]
+    if "parts" in item or role in ("results", "note", "tools_added") or "text" in item:
+        message: Message = msgspec.convert(item, Message)
+        return message
+    content = item.get("content") or ()
+    parts = [_content_part(p) for p in ([content] if isinstance(content, str) else content)]
+    text = "\n".join(part.text for part in parts if isinstance(part, Text))
+    if role in ("system", "developer"):
+        return System(text)
+    if role == "user":
+        return User(tuple(parts))
+    if role == "assistant":
+        calls = [_call(call) for call in item.get("tool_calls") or ()]
+        return Assistant((Text(text), *calls) if text else tuple(calls))
+    if role == "tool":
+        media = tuple(part for part in parts if isinstance(part, Media))
+        return Results((ToolResult(item.get("tool_call_id") or "", "", text, media, wrote=True),))
+    raise ValueError(f"unknown role {role!r}")
+
+
+def _content_part(part: Any) -> Text | Media:
+    if isinstance(part, str):
+        return Text(well_formed(part))
+    match part["type"]:
+        case "text" | "input_text" | "output_text":
+            return Text(well_formed(part["text"]))
+        case "refusal":
+            return Text(well_formed(part["refusal"]))
+        case "image_url":
+            return _from_url(part["image_url"]["url"], None)
+        case "file":
+            return _from_url(part["file"]["file_data"], part["file"].get("filename"))
+    raise ValueError(f"unknown content type {part['type']!r}")
+
+
+def _from_url(url: str, name: str | None) -> Media:
+    if not url.startswith("data:"):
+        return Media(b"", "image/*", name, url)
+    header, _, data = url[5:].partition(",")
+    return Media(base64.b64decode(data), header.partition(";")[0], name)
+
+
+def _call(call: Any) -> ToolCall:
+    function = call["function"]
+    arguments = function.get("arguments") or ""
+    text = well_formed(arguments) if isinstance(arguments, str) else exact_json(arguments)
+    return ToolCall(str(call.get("id") or ""), str(function["name"]), text)
+
+
+def with_unique_ids(turn: Assistant, taken: set[str]) -> Assistant:
+    """Replace empty and colliding call ids, and add the turn's ids to `taken`."""
+    parts: list[Part] | None = None
+    for position, part in enumerate(turn.parts):
+        if not isinstance(part, ToolCall):
+            continue
+        if not part.id or part.id in taken:
+            avoid, number = {call.id for call in turn.calls}, len(taken)
+            while (fresh := f"call{number:05}") in taken or fresh in avoid:
+                number += 1
+            parts = parts or list(turn.parts)
+            parts[position] = part = replace(part, id=fresh)
+        taken.add(part.id)
+    return turn if parts is None else replace(turn, parts=tuple(parts))
+
+
+def repaired(messages: Sequence[Message]) -> list[Message]:
+    """Give every call one result, directly after its turn and in call order; drop stray results."""
+    # A result belongs to the latest turn before it that has an unanswered call with its id.
+    waiting: dict[str, list[tuple[int, int]]] = {}
+    answers: dict[tuple[int, int], ToolResult] = {}
+    for position, message in enumerate(messages):
+        if isinstance(message, Assistant):
+            for index, call in reversed(list(enumerate(message.calls))):
+                waiting.setdefault(call.id, []).append((position, index))
+        elif isinstance(message, Results):
+            for result in message.results:
+                if places := waiting.get(result.call_id):
+                    answers[places.pop()] = result
+
+    whole: list[Message] = []
+    taken: set[str] = set()
+    for position, message in enumerate(messages):
+        if isinstance(message, Assistant):
+            whole.append(turn := with_unique_ids(message, taken))
+            results = [_answer(c, answers.get((position, i))) for i, c in enumerate(turn.calls)]
+            if results:
+                whole.append(Results(tuple(results)))
+        elif not isinstance(message, Results):
+            whole.append(message)
+    return whole
+
+
+def _answer(call: ToolCall, result: ToolResult | None) -> ToolResult:
+    if result is None:
+        return unanswered(call, interrupted(), f"earlier-{call.id}")
+    return replace(result, call_id=call.id, name=call.name)
+
+
+def unsettled_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
+    found: dict[str, Unsettled] = {}
+    for message in messages:
+        if isinstance(message, Results):
+            found.update((r.unsettled.id, r.unsettled) for r in message.results if r.unsettled)
+        elif isinstance(message, Note):
+            found.update((call.id, call) for call in message.unsettled)
+            found.pop(message.settles or "", None)
+    return found

@@ -1,0 +1,144 @@
+"""Reading the JSON that models write, and writing text that is safe to send."""
+
+import json
+import re
+from decimal import Decimal, InvalidOperation
+from typing import Any, NoReturn
+
+import msgspec
+
+from toolturn.core.limits import MAX_NESTING
+
+encode = msgspec.json.encode
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+_STRING_OR_TRAILING_COMMA = re.compile(rf'({_STRING}|".*)|(?<=[^\s,\[{{])\s*+,(?=\s*+[\]}}])', re.S)
+_STRING_OR_BRACKET = re.compile(rf'{_STRING}|(["\[\]{{}}])', re.S)
+_FENCE = re.compile(r"```[A-Za-z0-9]*+(.*)```", re.S)
+
+
+class BadJSON(ValueError):
+    """The text has no single reading as JSON."""
+
+
+class CutOffJSON(BadJSON):
+    """The text ends inside a value."""
+
+
+def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        seen: set[str] = set()
+        for key, _ in pairs:
+            if key in seen:
+                raise BadJSON(f"the key {preview(key)} appears more than once")
+            seen.add(key)
+    return found
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    raise BadJSON(f"{name} is not a finite number")
+
+
+# Decimal keeps every digit until the schema says what the number is for.
+# `strict=False` reads a raw newline inside a string as itself.
+_decode = json.JSONDecoder(
+    object_pairs_hook=_unique, parse_float=Decimal, parse_constant=_refuse_constant, strict=False
+).decode
+_encode_exact = msgspec.json.Encoder(decimal_format="number").encode
+_skim = msgspec.json.Decoder(msgspec.Raw).decode
+
+
+def parse(text: str) -> Any:
+    """Parse JSON with fractions as `Decimal`, refusing duplicate keys and non-finite numbers."""
+    if text.count("[") + text.count("{") > MAX_NESTING:
+        _open_brackets(text)
+    try:
+        return _decode(text)
+    except BadJSON:
+        raise
+    except json.JSONDecodeError as error:
+        kind = CutOffJSON if _open_brackets(text) > 0 else BadJSON
+        raise kind(f"{error.msg} at character {error.pos}") from None
+    except (ValueError, InvalidOperation):
+        raise BadJSON("a number is too large") from None
+
+
+def _open_brackets(text: str) -> int:
+    depth = 0
+    for match in _STRING_OR_BRACKET.finditer(text):
+        if mark := match[1]:
+            if mark == '"':  # a string that never ends
+                break
+            depth += 1 if mark in "[{" else -1
+            if depth > MAX_NESTING:
+                raise BadJSON(f"it is nested more than {MAX_NESTING} levels deep")
+    return depth
+
+
+def parse_repairing(text: str) -> Any:
+    """Parse, removing a code fence or trailing commas only if the text fails as it is."""
+    try:
+        return parse(text)
+    except BadJSON:
+        fenced = _FENCE.fullmatch(text.strip())
+        repaired = _STRING_OR_TRAILING_COMMA.sub(r"\1", fenced[1] if fenced else text)
+        if repaired == text:
+            raise
+    return parse(repaired)
+
+
+def parse_arguments(text: str) -> dict[str, Any]:
+    """The object that a call's argument text stands for. Empty text means no arguments."""
+    value = parse_repairing(text) if text and not text.isspace() else None
+    if isinstance(value, str):  # the whole object, encoded twice
+        value = parse_repairing(value) if value.strip() else None
+    if value is None:
+        return {}
+    if not isinstance(value, dict):
+        raise BadJSON(f"expected an object, got {preview(value)}")
+    return value
+
+
+def is_object(text: str) -> bool:
+    """Whether the text is one whole, standard JSON object."""
+    if not (text.lstrip().startswith("{") and text.rstrip().endswith("}")):
+        return False
+    try:
+        _skim(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
+
+
+def sendable_arguments(text: str) -> str:
+    """Argument text that every provider accepts: as received where that is a JSON object."""
+    if is_object(text):
+        return text
+    try:
+        return exact_json(parse_arguments(text))
+    except ValueError:
+        return "{}"
+
+
+def exact_json(value: Any) -> str:
+    """JSON text in which a `Decimal` is a number with all its digits."""
+    return _encode_exact(value).decode()
+
+
+def well_formed(text: str) -> str:
+    """Join surrogate pairs and replace lone surrogates, which UTF-8 cannot carry."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def clip(text: str, length: int) -> str:
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def preview(value: Any) -> str:
+    """A short rendering of a parsed value, for error messages."""
+    if isinstance(value, Decimal):
+        return clip(str(value), 80)
+    return well_formed(clip(json.dumps(value, ensure_ascii=False, default=float), 80))

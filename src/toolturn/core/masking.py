@@ -1,0 +1,63 @@
+"""Keeping secrets out of results, errors and logs."""
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+MARKER = "[masked by toolturn]"
+SHORTEST_CREDENTIAL = 12  # shorter keys are placeholders, such as "ollama", that occur in real data
+_RECENT_CREDENTIALS = 16
+
+_PATTERNS = re.compile(
+    r"""(?ix)
+      (\bbearer\s+) (?=[a-z._~+/=-]{0,200}\d | [a-z._~+/=-]{20}) [\w.~+/=-]{8,}
+    | (\bauthorization["']?\s*[:=]\s*["']?basic\s+) [\w+/=]+
+    | (://[^\s/:@"']{0,200}:) [^\s/"']{1,500} (?=@)
+    | ([?&](?:api[_-]?key|key|(?:access_)?token|password|(?:client_)?secret|signature)=) [^\s&"'\\]+
+    """
+)
+
+
+def _spellings(secret: str) -> set[str]:
+    as_json = (json.dumps(secret, ensure_ascii=escape)[1:-1] for escape in (True, False))
+    return {secret, *as_json, repr(secret)[1:-1], quote(secret, safe="", errors="replace")}
+
+
+class Masker:
+    """Masks its own secrets and those of the maskers that it includes."""
+
+    def __init__(self, secrets: Iterable[str] = (), including: Iterable["Masker"] = ()) -> None:
+        given = [secrets] if isinstance(secrets, str) else secrets
+        self._registered = [secret.strip() for secret in given if secret and secret.strip()]
+        self._credentials: list[str] = []
+        self._including = tuple(including)
+        self._index()
+
+    def add_credential(self, credential: str) -> None:
+        if len(credential) >= SHORTEST_CREDENTIAL and credential not in self._credentials:
+            self._credentials = [*self._credentials[1 - _RECENT_CREDENTIALS :], credential]
+            self._index()
+
+    def _index(self) -> None:
+        forms = {form for s in (*self._registered, *self._credentials) for form in _spellings(s)}
+        self._forms = sorted(forms, key=lambda form: (-len(form), form))
+
+    def _all_forms(self) -> list[str]:
+        return self._forms + [form for other in self._including for form in other._all_forms()]
+
+    def values(self, text: str) -> str:
+        """Mask known secrets only, so that data which merely looks secret is left alone."""
+        found = [form for form in self._all_forms() if form in text]
+        if not found:
+            return text
+        # One pass, longest first: a secret inside another, or inside the marker, leaves no trace.
+        longest_first = sorted(found, key=len, reverse=True)
+        return re.sub("|".join(map(re.escape, longest_first)), MARKER, text)
+
+    def error(self, text: str) -> str:
+        """Mask known secrets, and anything shaped like a bearer token or a password in a URL."""
+        return _PATTERNS.sub(lambda m: m[m.lastindex or 0] + MARKER, self.values(text))
+
+    def __repr__(self) -> str:
+        return "Masker()"

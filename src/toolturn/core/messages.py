@@ -1,0 +1,196 @@
+"""The provider-neutral history. Tags and field names are stored, so they are public."""
+
+import os
+from typing import Any, Self
+
+from msgspec import Struct
+
+from toolturn.core.errors import UsageError
+
+_SIGNATURES = {
+    b"\x89PNG\r\n\x1a\n": "image/png",
+    b"\xff\xd8\xff": "image/jpeg",
+    b"GIF87a": "image/gif",
+    b"GIF89a": "image/gif",
+    b"%PDF-": "application/pdf",
+}
+
+
+class Value(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
+    """The base of all immutable, storable types."""
+
+
+class Text(Value, frozen=True, tag="text"):
+    text: str
+    opaque: Any = None
+    """What the producer attached, such as a signature. It is sent back only there."""
+
+
+class Media(Value, frozen=True, tag="media"):
+    """An image or a file, in a prompt or a result."""
+
+    data: bytes
+    media_type: str
+    name: str | None = None
+    url: str | None = None
+    """Set, with empty `data`, where the provider is to fetch the content."""
+    screenshot: bool = False
+    """Later screenshots outdate this one, so it may be evicted from the history."""
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Self:
+        """Load a file, with the media type that its name implies."""
+        import mimetypes
+
+        try:
+            with open(path, "rb") as file:
+                data = file.read()
+        except OSError as error:
+            raise UsageError(f"Cannot read {os.fspath(path)}: {error.strerror}.") from None
+        name = os.path.basename(path)
+        return cls(data, mimetypes.guess_type(name)[0] or "application/octet-stream", name)
+
+    @classmethod
+    def recognise(cls, data: bytes) -> Self | None:
+        """The image or PDF that these bytes are, if they are one."""
+        if data[:4] == b"RIFF" and data[8:12] == b"WEBP":
+            return cls(data, "image/webp")
+        return next(
+            (cls(data, kind) for s, kind in _SIGNATURES.items() if data.startswith(s)), None
+        )
+
+    @property
+    def is_image(self) -> bool:
+        return self.media_type.startswith("image/")
+
+    def __repr__(self) -> str:
+        return f"Media({self.media_type}, {self.url or f'{len(self.data)} bytes'})"
+
+
+class Reasoning(Value, frozen=True, tag="reasoning"):
+    text: str
+    opaque: Any = None
+
+
+class ProviderItem(Value, frozen=True, tag="provider_item"):
+    """Anything else in a reply, such as a tool that the provider ran, kept as received."""
+
+    opaque: Any
+
+
+class ToolCall(Value, frozen=True, tag="tool_call"):
+    """The model's request to run one tool."""
+
+    id: str
+    name: str
+    arguments: str
+    """JSON text as received, so a malformed call can be stored and answered."""
+    opaque: Any = None
+    cut_off: bool = False
+    """The reply ended early here, so the arguments may be incomplete even if they parse."""
+
+
+class Unsettled(Value, frozen=True):
+    """A call that may or may not have had its effect."""
+
+    id: str
+    name: str
+    arguments: str
+
+
+class ToolResult(Value, frozen=True):
+    """What the model is told about one call."""
+
+    call_id: str
+    name: str
+    text: str
+    media: tuple[Media, ...] = ()
+    error: str | None = None
+    """The kind of error, or None for a success."""
+    handle: str | None = None
+    full: str | None = None
+    """The whole text, which `read_result` pages by `handle`, where `text` is a part of it."""
+    wrote: bool = False
+    """The tool ran and is not declared as a read."""
+    unsettled: Unsettled | None = None
+    reveals: tuple[str, ...] = ()
+    """Tools to declare from the next request on."""
+
+
+class Declaration(Value, frozen=True):
+    """What the model is told about one tool."""
+
+    name: str
+    description: str
+    schema: dict[str, Any]
+    strict: bool | None = None
+    """None means strict wherever the target can express the schema."""
+    native: dict[str, Any] | None = None
+    """By dialect, how a provider's own tool stands in for this one."""
+
+
+Part = Text | Reasoning | ProviderItem | ToolCall
+
+
+class User(Value, frozen=True, tag="user", tag_field="role"):
+    parts: tuple[Text | Media, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.text for part in self.parts if isinstance(part, Text))
+
+
+class Assistant(Value, frozen=True, tag="assistant", tag_field="role"):
+    parts: tuple[Part, ...]
+    producer: str = ""
+    """Who wrote this turn, and so the only one who gets its opaque state back."""
+    opaque: Any = None
+
+    @property
+    def text(self) -> str:
+        return "".join([part.text for part in self.parts if isinstance(part, Text)])
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        return [part for part in self.parts if isinstance(part, ToolCall)]
+
+    def portable(self) -> "Assistant":
+        """The turn with only what any provider can be sent: its text and calls."""
+        parts: list[Part] = []
+        for part in self.parts:
+            if isinstance(part, ToolCall):
+                parts.append(ToolCall(part.id, part.name, part.arguments, cut_off=part.cut_off))
+            elif isinstance(part, Text):
+                parts.append(Text(part.text))
+        return Assistant(tuple(parts))
+
+
+class Results(Value, frozen=True, tag="results", tag_field="role"):
+    """One result for each call of the turn before, in call order."""
+
+    results: tuple[ToolResult, ...]
+
+
+class System(Value, frozen=True, tag="system", tag_field="role"):
+    """Instructions that came with a loaded history. They follow the agent's own."""
+
+    text: str
+
+
+class Note(Value, frozen=True, tag="note", tag_field="role"):
+    """Text from toolturn to the model, sent as a user turn."""
+
+    text: str
+    settles: str | None = None
+    writes: tuple[str, ...] = ()
+    unsettled: tuple[Unsettled, ...] = ()
+    """With `writes`, what a compaction carries over from the turns that it replaces."""
+
+
+class ToolsAdded(Value, frozen=True, tag="tools_added", tag_field="role"):
+    """Tools that became available at this point."""
+
+    tools: tuple[Declaration, ...]
+
+
+Message = User | Assistant | Results | System | Note | ToolsAdded
