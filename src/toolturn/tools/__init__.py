@@ -1,0 +1,1 @@
+"""From functions to tools, and from their return values to results."""

@@ -1,0 +1,246 @@
+"""The tools that an agent has, and which of them a run is offered."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, runtime_checkable
+
+from toolturn.core.errors import ToolDefinitionError
+from toolturn.core.messages import Declaration
+from toolturn.core.state import PAGER
+from toolturn.tools.pager import PAGE_BYTES, pager
+from toolturn.tools.results import Revealing, has_own_text
+from toolturn.tools.tool import Tool, tool
+
+SEARCH, OPEN = "search_tools", "open_tools"
+SEARCH_ABOVE = 40
+MATCHES = 10
+
+
+@runtime_checkable
+class Toolset(Protocol):
+    """A source of tools that may need starting, and whose list may change."""
+
+    async def list_tools(self) -> Sequence[Tool]:
+        """Asked before each request, so return the same object until the list changes."""
+
+    async def aclose(self) -> None:
+        """Release everything. A later `list_tools` starts afresh."""
+
+
+class Group:
+    """Tools that are declared only once the model opens them by name."""
+
+    def __init__(self, name: str, description: str, tools: "Tools") -> None:
+        self.name, self.description, self.catalog = name, description, Catalog(tools)
+
+
+ToolSource = Tool[..., Any] | Callable[..., Any] | Toolset | Group
+Tools = Iterable[ToolSource] | Toolset
+
+
+class Catalog:
+    """Tools, toolsets and groups under one set of names."""
+
+    def __init__(self, sources: Any, *, embeddings: bool = False) -> None:
+        self.embeddings = embeddings
+        self._fixed: list[Tool] = []
+        self._toolsets: list[tuple[Toolset, Group | None]] = []
+        self._group_of: dict[str, Group] = {}
+        self._add(sources)
+        self._listings: list[Sequence[Tool]] = []
+        self._by_name = _by_name(self._fixed)
+        self._shelves: dict[tuple[frozenset[str], bool | None], Shelf] = {}
+
+    def _add(self, source: Any) -> None:
+        if isinstance(source, Tool):
+            self._fixed.append(source)
+        elif isinstance(source, Catalog | Group):
+            group = source if isinstance(source, Group) else None
+            inner = source if isinstance(source, Catalog) else source.catalog
+            self._fixed += inner._fixed
+            self.embeddings |= inner.embeddings
+            self._toolsets += [(toolset, own or group) for toolset, own in inner._toolsets]
+            self._group_of |= {t.name: group for t in inner._fixed if group} | inner._group_of
+        elif hasattr(source, "as_tool"):  # an Agent
+            self._fixed.append(source.as_tool())
+        elif isinstance(toolbox := getattr(source, "catalog", None), Catalog):
+            self._add(toolbox)
+        elif hasattr(source, "list_tools"):
+            self._toolsets.append((source, None))
+        elif callable(source):
+            self._fixed.append(tool(source))
+        elif isinstance(source, Iterable) and not isinstance(source, str | bytes | dict):
+            for item in source:
+                self._add(item)
+        else:
+            raise ToolDefinitionError(
+                f"Expected a function, a Tool or a toolset, got {type(source).__name__}. "
+                "For a declaration, use Tool.from_declaration(declaration, handler)."
+            )
+
+    @property
+    def dynamic(self) -> bool:
+        return bool(self._toolsets)
+
+    def every(self) -> list[Tool]:
+        """Whatever their scopes, as of the last refresh."""
+        return list(self._by_name.values())
+
+    async def refresh(self) -> None:
+        """Start the toolsets, or ask them again."""
+        if not self._toolsets:
+            return
+        if self._listings:
+            listings = [await toolset.list_tools() for toolset, _ in self._toolsets]
+        else:  # starting may be slow
+            listings = await asyncio.gather(
+                *(toolset.list_tools() for toolset, _ in self._toolsets)
+            )
+        if listings != self._listings:
+            self._by_name = _by_name([*self._fixed, *(t for found in listings for t in found)])
+            for (_, group), found in zip(self._toolsets, listings, strict=True):
+                self._group_of |= {t.name: group for t in found if group}
+            self._listings, self._shelves = listings, {}
+
+    def shelf(self, scopes: frozenset[str], search: bool | None = False) -> "Shelf":
+        """The tools within a grant, as of the last refresh. The same object until they change."""
+        shelf = self._shelves.get((scopes, search))
+        if shelf is None:
+            if len(self._shelves) >= 64:
+                self._shelves = {}
+            shelf = Shelf(self._by_name, self._group_of, scopes, search, self.embeddings)
+            self._shelves[scopes, search] = shelf
+        return shelf
+
+    async def aclose(self) -> None:
+        outcomes = await asyncio.gather(
+            *(toolset.aclose() for toolset, _ in self._toolsets), return_exceptions=True
+        )
+        for outcome in outcomes:
+            if outcome is not None:
+                raise outcome
+
+
+def _by_name(tools: Iterable[Tool]) -> dict[str, Tool]:
+    found: dict[str, Tool] = {}
+    for item in tools:
+        if item.needs_instance:
+            raise ToolDefinitionError(f"Tool {item.name!r} is a method. Pass it from an instance.")
+        first = found.setdefault(item.name, item)
+        if first is not item and (first.function, first.options) != (item.function, item.options):
+            raise ToolDefinitionError(
+                f"Two tools are named {item.name!r}: {_origin(first)} and {_origin(item)}. "
+                "Rename one with name=, or give its toolset a prefix."
+            )
+    return found
+
+
+def _origin(item: Tool) -> str:
+    function: Any = item.function
+    if hasattr(function, "__qualname__"):
+        return f"{function.__module__}.{function.__qualname__}"
+    return str(function) if has_own_text(function) else type(function).__name__
+
+
+class Shelf:
+    """The tools within one grant, with toolturn's own, and those of them declared up front."""
+
+    def __init__(
+        self,
+        tools: dict[str, Tool],
+        group_of: dict[str, Group],
+        scopes: frozenset[str],
+        search: bool | None,
+        embeddings: bool,
+    ) -> None:
+        self._embeddings = embeddings
+        self._lists: dict[object, tuple[Declaration, ...]] = {}
+        self.granted = [t for t in tools.values() if t.scopes <= scopes]
+        self.withheld = {name for name, t in tools.items() if not t.scopes <= scopes}
+        self.tools = {t.name: t for t in self.granted}
+        self._groups: dict[Group, list[Tool]] = {}
+        upfront: list[Tool] = []
+        for item in self.granted:
+            group = None if item.pinned else group_of.get(item.name)
+            (self._groups.setdefault(group, []) if group else upfront).append(item)
+        self.searching = len(upfront) > SEARCH_ABOVE if search is None else search
+        own = [self._search_tool()] if self.searching else []
+        own += [self._open_tool()] if self._groups else []
+        for item in own:
+            if self.tools.setdefault(item.name, item) is not item:
+                raise ToolDefinitionError(f"The name {item.name!r} is toolturn's. Rename the tool.")
+        shown = [t for t in upfront if t.pinned or not self.searching]
+        self.upfront: tuple[Declaration, ...] = tuple(t.declaration for t in (*shown, *own))
+        self.can_page = PAGER not in tools
+
+    def declared(self, extra: tuple[Tool, ...], without: frozenset[str]) -> tuple[Declaration, ...]:
+        """The same object for the same list, since codecs cache what they encode by identity."""
+        without &= {tool.name for tool in self.upfront} if without else without
+        if not (extra or without):
+            return self.upfront
+        if (extra, without) not in self._lists:
+            kept = [tool for tool in self.upfront if tool.name not in without]
+            self._lists[extra, without] = (*kept, *(tool.declaration for tool in extra))
+        return self._lists[extra, without]
+
+    def everything(self, with_pager: bool) -> tuple[Declaration, ...]:
+        """Every granted tool, for a loop that cannot add any later."""
+        if with_pager not in self._lists:
+            extra = [pager()] if with_pager and self.can_page else []
+            self._lists[with_pager] = tuple(tool.declaration for tool in (*self.granted, *extra))
+        return self._lists[with_pager]
+
+    def get(self, name: str) -> Tool | None:
+        return self.tools.get(name) or (pager() if name == PAGER and self.can_page else None)
+
+    @functools.cached_property
+    def _ranker(self) -> Any:
+        from toolturn.tools.ranking import rank_tools
+
+        return rank_tools([t.declaration for t in self.granted])
+
+    def search(self, query: str, k: int = MATCHES) -> list[Tool]:
+        return [self.granted[position] for position in self._ranker.search(query, k)]
+
+    def _search_tool(self) -> Tool:
+        def search_tools(query: str) -> Revealing | list[Any]:
+            found = self.search(query)
+            return _revealing(found) if found else []
+
+        return Tool.from_schema(
+            SEARCH,
+            "Find more tools. Only a few are declared; use this when none of them fits the task. "
+            "The tools that it finds can then be called.",
+            _one_string("query", description="What the tool should do, in a few keywords."),
+            search_tools,
+            effect="read",
+            max_result_bytes=PAGE_BYTES,
+        )
+
+    def _open_tool(self) -> Tool:
+        def open_tools(group: str) -> Revealing:
+            return _revealing([t for g, ts in self._groups.items() if g.name == group for t in ts])
+
+        menu = "\n".join(f"- {group.name}: {group.description}" for group in self._groups)
+        names = list(dict.fromkeys(group.name for group in self._groups))
+        return Tool.from_schema(
+            OPEN,
+            f"Open a group of tools, which can then be called. The groups:\n{menu}",
+            _one_string("group", enum=names, description="The group to open."),
+            open_tools,
+            effect="read",
+            max_result_bytes=PAGE_BYTES,
+        )
+
+
+def _one_string(name: str, **keywords: Any) -> dict[str, Any]:
+    properties = {name: {"type": "string", **keywords}}
+    return {"type": "object", "properties": properties, "required": [name]}
+
+
+def _revealing(tools: list[Tool]) -> Revealing:
+    listing = [
+        {"name": t.name, "description": t.description.partition("\n")[0][:200]} for t in tools
+    ]
+    return Revealing(listing, tuple(t.name for t in tools))

@@ -1,0 +1,112 @@
+"""Schemas and validation for Python types, through pydantic."""
+
+import inspect
+import operator
+import sys
+import types
+import typing
+from collections.abc import Mapping
+from functools import reduce
+from typing import Any, get_args, get_origin
+
+import typing_extensions
+from pydantic import TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
+
+from toolturn.core.jsontext import clip, encode, preview
+from toolturn.core.schemas import Schema, nodes, resolve, transform
+from toolturn.tools.conform import Problems, conform
+from toolturn.tools.validation import Validator
+
+
+class _Generator(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def decimal_schema(self, schema: Any) -> Schema:
+        number = super().decimal_schema(schema)["anyOf"][0]
+        return {"anyOf": [{**number, "format": "decimal"}, {"type": "string"}]}
+
+
+class TypeValidator(Validator):
+    """Validates an object type. Raises pydantic's own errors for a type it cannot express."""
+
+    def __init__(self, annotation: Any, namespace: Mapping[str, Any] | None = None) -> None:
+        adapter: TypeAdapter[Any] = TypeAdapter(_portable(annotation, namespace or {}, {}))
+        if not adapter.pydantic_complete:
+            adapter.rebuild(_types_namespace=namespace or {})
+        self._validate_json = adapter.validator.validate_json
+        self.schema = _tidy(adapter.json_schema(schema_generator=_Generator))
+
+    def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:
+        value, problems, _ = conform(arguments, self.schema, exact=True)
+        try:
+            # As JSON, so that strict models take dates as text; a Decimal travels as text too.
+            return self._validate_json(encode(value)), problems
+        except ValidationError as invalid:
+            reported = {path[0] for path in problems if path}
+            for error in invalid.errors(include_url=False, include_context=False):
+                if not (error["loc"] and error["loc"][0] in reported) and () not in problems:
+                    what = f"{clip(error['msg'], 300)}, got {preview(error['input'])}"
+                    problems.setdefault(error["loc"], what)
+            return None, problems
+
+
+def _tidy(generated: Schema) -> Schema:
+    def tidy(node: Schema) -> Schema:
+        target = resolve(generated, node.get("$ref"))
+        if target and "enum" in target:
+            del node["$ref"]
+            node = {**target, **node}
+        node.pop("title", None)
+        if "properties" in node:
+            node.setdefault("additionalProperties", False)
+        return node
+
+    schema: Schema = transform(generated, tidy)
+    if "$ref" in schema:  # a recursive type; providers want an object at the root
+        schema = {**resolve(schema, schema.pop("$ref")), **schema}
+    if definitions := schema.pop("$defs", None):
+        used = {n.get("$ref") for s in (schema, *definitions.values()) for n, _ in nodes(s)}
+        if kept := {
+            k: v for k, v in definitions.items() if "enum" not in v or f"#/$defs/{k}" in used
+        }:
+            schema["$defs"] = kept
+    return schema
+
+
+def typed_dict(name: str, fields: dict[str, Any]) -> Any:
+    make: Any = typing_extensions.TypedDict
+    return make(name, fields)
+
+
+def _portable(annotation: Any, namespace: Mapping[str, Any], twins: dict[Any, Any]) -> Any:
+    """Replace each `typing.TypedDict`, which pydantic refuses before Python 3.12, with a twin."""
+    if sys.version_info >= (3, 12):
+        return annotation
+    if typing_extensions.is_typeddict(annotation):
+        if annotation not in twins:
+            hints = typing.get_type_hints(annotation, localns=namespace, include_extras=True)
+            twin = twins[annotation] = typed_dict(annotation.__name__, dict.fromkeys(hints, Any))
+            twin.__doc__ = inspect.cleandoc(annotation.__doc__ or "") or None
+            twin.__required_keys__ = annotation.__required_keys__
+            twin.__optional_keys__ = annotation.__optional_keys__
+            if config := getattr(annotation, "__pydantic_config__", None):
+                twin.__pydantic_config__ = config
+            twin.__annotations__ = {k: _portable(v, namespace, twins) for k, v in hints.items()}
+        return twins[annotation]
+    origin, arguments = get_origin(annotation), get_args(annotation)
+    if origin is None or origin is typing.Literal:
+        return annotation
+    changed = tuple(_portable(a, namespace, twins) if _is_type(a) else a for a in arguments)
+    if all(new is old for new, old in zip(changed, arguments, strict=True)):
+        return annotation
+    if origin is types.UnionType:
+        return reduce(operator.or_, changed)
+    return origin[changed if len(changed) > 1 else changed[0]]
+
+
+def _is_type(argument: Any) -> bool:
+    return isinstance(argument, type) or get_origin(argument) is not None

@@ -1,0 +1,256 @@
+"""`Tool` and the `tool` decorator."""
+
+import copy
+import functools
+import inspect
+import logging
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
+
+from typing_extensions import ParamSpec, TypeVar
+
+from toolturn.core.errors import ToolDefinitionError
+from toolturn.core.events import Effect
+from toolturn.core.messages import Declaration
+from toolturn.core.schemas import Schema
+from toolturn.core.state import REPEATABLE
+from toolturn.tools.callbacks import Callback, is_async
+from toolturn.tools.context import Context, is_context
+from toolturn.tools.validation import SchemaValidator, Validator
+
+P = ParamSpec("P", default=...)
+Q = ParamSpec("Q", default=...)
+R = TypeVar("R", default=Any)
+
+SMALLEST_CAP = 256
+
+
+class ToolOptions(TypedDict, total=False):
+    """See docs/tools.md for what each option does."""
+
+    effect: Effect | None
+    approval: bool | Callable[..., Any]
+    preview: Callable[..., Any] | None
+    reconcile: Callable[..., Any] | None
+    external: bool
+    timeout: float | None
+    retries: int | None
+    max_result_bytes: int | None
+    scopes: Iterable[str]
+    exclusive: bool
+    inline: bool
+    strict: bool | None
+    pinned: bool
+    batch: str | None
+    native: dict[str, Any] | None
+
+
+class Tool(Generic[P, R]):
+    """A function that a model may ask for. Calling it calls the function, with no checks."""
+
+    def __init__(
+        self,
+        function: Callable[P, R],
+        name: str,
+        description: str,
+        validator: Validator,
+        **options: Unpack[ToolOptions],
+    ) -> None:
+        _check_options(name, options)
+        self.function, self.name, self.description = function, name, description
+        self.validator, self.options = validator, options
+        self.is_async = is_async(function)
+        self.needs_instance: bool = validator.needs_instance
+        self.context_names = validator.context_names
+        self._positional = validator.positional
+        self.declaration = Declaration(
+            name, description, validator.schema, options.get("strict"), options.get("native")
+        )
+
+        approval = options.get("approval") or False
+        self.approval = approval if isinstance(approval, bool) else self._callback("approval")
+        self.preview = self._callback("preview")
+        self.reconcile = self._callback("reconcile", leading=1)
+        self.external = options.get("external", False)
+        # Whatever is worth asking about has effects.
+        self.effect: Effect | None = options.get("effect") or ("write" if approval else None)
+        self.runs_alone = bool(options.get("exclusive") or approval or self.effect == "write")
+        self.scopes = scope_set(options.get("scopes"))
+        self.inline = options.get("inline", False)
+        self.timeout = options.get("timeout")
+        self.max_result_bytes = options.get("max_result_bytes")
+        self.pinned = options.get("pinned", False)
+        self.batch = options.get("batch")
+        retries = options.get("retries")
+        self.retries = (2 if retries is None else retries) if self.effect in REPEATABLE else 0
+        if retries and not self.retries:
+            logging.getLogger("toolturn").warning(
+                "Tool %r is never retried: retries needs effect='read' or 'idempotent'.", name
+            )
+
+    def _callback(self, option: str, leading: int = 0) -> Any:
+        function: Any = self.options.get(option)
+        if function is None:
+            return None
+        names = self.validator.names or self.schema.get("properties", {})
+        return Callback(function, f"Tool {self.name!r}: {option}=", names, leading=leading)
+
+    @property
+    def schema(self) -> Schema:
+        return self.validator.schema
+
+    @classmethod
+    def from_schema(
+        cls,
+        name: str,
+        description: str,
+        schema: Mapping[str, Any] | None,
+        handler: Callable[..., Any] | None = None,
+        *,
+        context: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> "Tool":
+        """A tool from raw JSON Schema, run as `handler(**arguments)`.
+
+        The handler's `Context` parameter, or the keyword that `context` names, gets the context.
+        """
+        if handler is None and options.get("external"):
+            handler = _supplied_from_outside
+        if not callable(handler):
+            raise ToolDefinitionError(f"Tool {name!r} needs a handler, or external=True.")
+        made: Tool = Tool(
+            handler, name, description or "", SchemaValidator(name, schema), **options
+        )
+        made.context_names = [context] if context else _context_parameters(handler)
+        return made
+
+    @classmethod
+    def from_declaration(
+        cls,
+        declaration: Any,
+        handler: Callable[..., Any] | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> "Tool":
+        """A tool from one declaration in any provider's dialect, or MCP's."""
+        from toolturn.tools.declarations import read_declaration
+
+        found = read_declaration(declaration)
+        options.setdefault("strict", found.strict)
+        return cls.from_schema(found.name, found.description, found.schema, handler, **options)
+
+    def replace(
+        self,
+        *,
+        name: str | None = None,
+        description: str | None = None,
+        **options: Unpack[ToolOptions],
+    ) -> "Tool[P, R]":
+        """A copy with another name, description or options."""
+        text = self.description if description is None else description
+        merged: ToolOptions = {**self.options, **options}
+        made = Tool(self.function, name or self.name, text, self.validator, **merged)
+        made.context_names, made.needs_instance = self.context_names, self.needs_instance
+        return made
+
+    def bind(self, values: dict[str, Any], context: Context) -> Callable[[], Any]:
+        """The call, ready to make, on validated values."""
+        if self.context_names or self._positional:
+            values = {**values, **dict.fromkeys(self.context_names, context)}
+        return functools.partial(self.function, *map(values.pop, self._positional), **values)
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        return self.function(*args, **kwargs)
+
+    @overload
+    def __get__(self, instance: None, owner: type) -> Self: ...
+    @overload
+    def __get__(
+        self: "Tool[Concatenate[Any, Q], R]", instance: object, owner: type
+    ) -> "Tool[Q, R]": ...
+    def __get__(self, instance: object, owner: type) -> Any:
+        if instance is None or not self.needs_instance:
+            return self
+        bound = copy.copy(self)
+        bound.function = self.function.__get__(instance, owner)
+        bound.needs_instance = False
+        return bound
+
+    def __repr__(self) -> str:
+        return f"Tool({self.name!r})"
+
+
+def _supplied_from_outside(**arguments: Any) -> None:
+    raise TypeError("An external tool's result comes from resume(results=...).")
+
+
+def _context_parameters(handler: Callable[..., Any]) -> list[str]:
+    try:
+        parameters = inspect.signature(handler).parameters.values()
+    except ValueError:  # a builtin
+        return []
+    return [p.name for p in parameters if is_context(p.annotation)]
+
+
+def scope_set(scopes: Iterable[str] | None) -> frozenset[str]:
+    return frozenset([scopes] if isinstance(scopes, str) else scopes or ())
+
+
+def _check_options(name: str, options: Mapping[str, Any]) -> None:
+    def require(holds: object, problem: str) -> None:
+        if not holds:
+            raise ToolDefinitionError(f"Tool {name!r}: {problem}")
+
+    require(isinstance(name, str) and name.strip(), "a tool needs a name.")
+    known = ToolOptions.__annotations__
+    for option in options:
+        require(option in known, f"unknown option {option!r}. The options: {', '.join(known)}.")
+    effect = options.get("effect")
+    effects = (None, *REPEATABLE, "write")
+    require(effect in effects, f"effect is 'read', 'idempotent' or 'write', not {effect!r}.")
+    for option, least in ("timeout", 1e-9), ("retries", 0), ("max_result_bytes", SMALLEST_CAP):
+        value = options.get(option)
+        fits = value is None or (isinstance(value, int | float) and value >= least)
+        require(fits, f"{option} must be a number of at least {least:g}, not {value!r}.")
+
+
+@overload
+def tool(
+    function: Callable[P, R],
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Tool[P, R]: ...
+@overload
+def tool(
+    *, name: str | None = None, description: str | None = None, **options: Unpack[ToolOptions]
+) -> Callable[[Callable[P, R]], Tool[P, R]]: ...
+def tool(
+    function: Any = None,
+    /,
+    *,
+    name: str | None = None,
+    description: str | None = None,
+    **options: Unpack[ToolOptions],
+) -> Any:
+    """Make a tool of a function. Its schema comes from the signature and the docstring."""
+    if function is None:
+        return functools.partial(tool, name=name, description=description, **options)
+    if isinstance(function, Tool):
+        return function.replace(name=name, description=description, **options)
+    if not callable(function):
+        raise ToolDefinitionError(
+            f"A tool is a function, not {function!r}. To name one, use name=."
+        )
+    from toolturn.tools.signature import Signature, underlying
+
+    target, _ = underlying(function)
+    if name is None:
+        name = getattr(target, "__name__", None) or getattr(target, "name", type(target).__name__)
+    if name == "<lambda>":
+        raise ToolDefinitionError("A lambda has no name. Use def, or pass name=.")
+    signature = Signature(function, name)
+    text = signature.description if description is None else description
+    made = Tool(function, name, text, signature, **options)
+    return functools.update_wrapper(made, function, updated=())
