@@ -1,0 +1,1 @@
+"""One codec for each dialect, the service table and the one transport."""

@@ -1,0 +1,27 @@
+"""A back end answers one request, once. Retries belong to the `Model`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Sequence
+
+from toolturn.core.exchange import Reply, Request, ToolChoice
+from toolturn.providers.decoder import Delta
+from toolturn.providers.quirks import Quirks
+
+
+class Backend(ABC):
+    quirks: Quirks
+
+    @abstractmethod
+    def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
+        """Yield batches of deltas. The last item of the last batch is the reply."""
+
+    def expresses(self, choice: ToolChoice) -> bool:
+        """Whether the request alone tells the model of this choice."""
+        return True
+
+    def stop_forcing(self) -> bool:
+        """Force no more, since the server refused it. False if nothing changed."""
+        return False
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release what is held. The back end stays usable."""

@@ -1,0 +1,197 @@
+"""OpenAI Chat Completions, and the many servers that resemble it: requests."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from toolturn.core.exchange import Request, ToolChoice
+from toolturn.core.jsontext import encode, sendable_arguments
+from toolturn.core.messages import (
+    Assistant,
+    Declaration,
+    Media,
+    Reasoning,
+    Results,
+    Text,
+    ToolCall,
+    User,
+)
+from toolturn.providers.adapt import adapt
+from toolturn.providers.chat_decoder import ChatDecoder
+from toolturn.providers.codec import (
+    Codec,
+    Json,
+    Outgoing,
+    Wire,
+    as_text,
+    as_url,
+    in_base64,
+    result_text,
+)
+from toolturn.providers.names import Names, wire_id
+from toolturn.providers.quirks import Quirks
+
+_AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
+
+
+class ChatQuirks(Quirks, frozen=True, kw_only=True):
+    echo: tuple[str, ...] = ("reasoning_content", "reasoning_details", "extra_content")
+    """Fields that go back to the server that sent them."""
+    demands_reasoning: bool = False
+    """A turn with calls must have `reasoning_content`, if only an empty one."""
+    id_length: int | None = None
+    """Call ids must be exactly this many letters and digits."""
+    longest_id: int = 40
+    max_tokens_field: str = "max_tokens"
+    stream_usage: bool = True
+    user_after_tool: bool = True
+    states_parallel: bool = False
+    """`parallel_tool_calls` is off unless it is sent."""
+    files: bool = True
+    marks_cache: bool = False
+    """Caching must be asked for, with a top-level `cache_control`."""
+    stream_fields: dict[str, Any] = {}  # noqa: RUF012
+    """Sent with each streamed request that has tools."""
+
+
+class ChatCodec(Codec[ChatQuirks]):
+    quirks_type = ChatQuirks
+
+    def declare(self, tools: Sequence[Declaration], names: Names) -> list[Json]:
+        declared = []
+        for tool in tools:
+            wanted = self.quirks.strict and tool.strict is not False
+            schema, strict = adapt(tool.schema, self.quirks.schemas or "openai", strict=wanted)
+            function: Json = {"name": names.wire(tool.name), "description": tool.description}
+            function["parameters"] = schema
+            if strict:
+                function["strict"] = True
+            declared.append({"type": "function", "function": function})
+        return declared
+
+    def user(self, message: User, wire: Wire) -> list[Json]:
+        parts = [self._part(p) for p in message.parts if isinstance(p, Media) or p.text.strip()]
+        if not parts:
+            return []
+        only_text = len(parts) == 1 and parts[0]["type"] == "text"
+        item = {"role": "user", "content": parts[0]["text"] if only_text else parts}
+        return self._bridged(item) if wire.last and wire.last["role"] == "tool" else [item]
+
+    def _bridged(self, user: Json) -> list[Json]:
+        # Mistral: "Unexpected role 'user' after role 'tool'"
+        bridge = [] if self.quirks.user_after_tool else [{"role": "assistant", "content": "OK."}]
+        return [*bridge, user]
+
+    def _part(self, part: Text | Media) -> Json:
+        if isinstance(part, Text):
+            return {"type": "text", "text": part.text}
+        if part.is_image:
+            return {"type": "image_url", "image_url": {"url": as_url(part)}}
+        if self.quirks.files and part.data:
+            if part.media_type == "application/pdf":
+                file = {"filename": part.name or "file.pdf", "file_data": as_url(part)}
+                return {"type": "file", "file": file}
+            if form := _AUDIO_FORMATS.get(part.media_type):
+                audio = {"data": in_base64(part), "format": form}
+                return {"type": "input_audio", "input_audio": audio}
+        return {"type": "text", "text": as_text(part)}
+
+    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+        text, calls = message.text, message.calls
+        item: Json = {"role": "assistant", "content": text if text.strip() else None}
+        if calls:
+            item["tool_calls"] = [self._call(call, message, wire) for call in calls]
+            if self.quirks.demands_reasoning:
+                item["reasoning_content"] = ""
+        elif item["content"] is None:
+            return []
+        for part in message.parts:
+            if isinstance(part, Reasoning) and part.opaque in self.quirks.echo:
+                item[part.opaque] = part.text
+        return [self._echoing(item, message.opaque)]
+
+    def _call(self, call: ToolCall, turn: Assistant, wire: Wire) -> Json:
+        function = {
+            "name": wire.names.wire(call.name),
+            "arguments": sendable_arguments(call.arguments),
+        }
+        item = {"id": self._id(call.id, turn), "type": "function", "function": function}
+        return self._echoing(item, call.opaque)
+
+    def _echoing(self, item: Json, opaque: Json | None) -> Json:
+        if opaque:
+            item.update((key, value) for key, value in opaque.items() if key in self.quirks.echo)
+        return item
+
+    def _id(self, call_id: str, turn: Assistant) -> str:
+        if turn.producer and not self.quirks.id_length:
+            return call_id  # a server takes back its own ids, and some models read them
+        return wire_id(call_id, self.quirks.longest_id, exactly=self.quirks.id_length)
+
+    def results(self, message: Results, wire: Wire) -> list[Json]:
+        items: list[Json] = []
+        attached: list[Json] = []
+        calls = wire.last["tool_calls"] if wire.last else ()
+        for call, result in zip(calls, message.results, strict=True):
+            text = result_text(result)
+            if result.media and self.quirks.result_images:
+                attached.append({"type": "text", "text": f"Attached to result {call['id']}:"})
+                attached += map(self._part, result.media)
+            elif result.media:
+                text = "\n".join([text, *map(as_text, result.media)])
+            items.append({"role": "tool", "tool_call_id": call["id"], "content": text})
+        return items + self._bridged({"role": "user", "content": attached}) if attached else items
+
+    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+        quirks = self.quirks
+        body: Json = {"model": self.model, **self.settings}
+        if "max_tokens" in body:
+            body[quirks.max_tokens_field] = body.pop("max_tokens")
+        if quirks.marks_cache:
+            body.setdefault("cache_control", {"type": "ephemeral"})
+        if quirks.stream:
+            body["stream"] = True
+            if quirks.stream_usage:
+                body["stream_options"] = {"include_usage": True}
+        if request.output_schema is not None and (
+            form := self._format(request.output_schema, wire)
+        ):
+            body["response_format"] = form
+        if wire.declared:
+            body["tools"] = wire.declared
+            if quirks.stream:
+                body.update(quirks.stream_fields)
+            if quirks.parallel_switch and (quirks.states_parallel or not request.parallel):
+                body["parallel_tool_calls"] = request.parallel
+        system = (
+            [{"role": "system", "content": request.instructions}] if request.instructions else []
+        )
+        body["messages"] = [*system, *wire.items]
+        if wire.declared and (choice := self._choice(request.choice, wire.names)) != "auto":
+            body["tool_choice"] = choice
+        return Outgoing("/chat/completions", encode(body))
+
+    def _format(self, wanted: Json, wire: Wire) -> Json | None:
+        if self.quirks.output in ("json_mode", "none"):
+            return {"type": "json_object"} if self.quirks.output == "json_mode" else None
+        if "format" not in wire.notes:
+            schema, strict = adapt(
+                wanted, self.quirks.schemas or "openai", strict=self.quirks.strict
+            )
+            wire.notes["format"] = {"name": "answer", "schema": schema, "strict": strict}
+        return {"type": "json_schema", "json_schema": wire.notes["format"]}
+
+    def _choice(self, wanted: ToolChoice, names: Names) -> Json | str:
+        choice = self.nearest(wanted)
+        tools = [{"type": "function", "function": {"name": names.wire(n)}} for n in choice.names]
+        if not tools:
+            return choice.mode
+        if len(tools) == 1 and choice.mode == "required":
+            return tools[0]
+        return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
+
+    def decoder(self, wire: Wire, content_type: str) -> ChatDecoder:
+        return ChatDecoder(self.producer, wire.names, content_type)
+
+    def sdk_reply(self, reply: Any) -> Any:
+        data = super().sdk_reply(reply)
+        return data if "choices" in data or "error" in data else {"choices": [{"message": data}]}

@@ -1,0 +1,203 @@
+"""OpenAI Chat Completions, and the many servers that resemble it: replies."""
+
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from toolturn.core.errors import ContextOverflow, ProviderError
+from toolturn.core.exchange import Ending, Reply, Usage
+from toolturn.core.jsontext import is_object
+from toolturn.core.messages import Part, Reasoning, Text
+from toolturn.providers.chat_calls import CallAssembly, Fragment
+from toolturn.providers.decoder import Decoder
+from toolturn.providers.failures import provider_error
+from toolturn.providers.names import Names
+
+_ENDINGS: dict[str | None, Ending] = {
+    **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
+    **dict.fromkeys(("content_filter", "sensitive"), "refusal"),
+    "malformed_function_call": "malformed",
+}
+_FAILED = ("error", "network_error", "insufficient_system_resource", "abort")
+
+
+class _Message(Struct, gc=False):
+    content: str | list[Any] | None = None
+    tool_calls: list[Fragment] | None = None
+    reasoning_content: str | None = None
+    reasoning: Any = None
+    reasoning_details: list[dict[str, Any]] | None = None
+    extra_content: Any = None
+    refusal: str | None = None
+
+
+class _Choice(Struct, gc=False):
+    delta: _Message | None = None
+    message: _Message | None = None
+    finish_reason: str | None = None
+    index: int | None = 0
+    error: Any = None
+
+
+class _Chunk(Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: dict[str, Any] | None = None
+    x_groq: dict[str, Any] | None = None
+    error: Any = None
+    message: Any = None
+
+
+_decode_chunk = msgspec.json.Decoder(_Chunk).decode
+
+
+class ChatDecoder(Decoder):
+    def __init__(self, producer: str, names: Names, content_type: str) -> None:
+        super().__init__(producer, names, content_type)
+        self._text: list[str] = []
+        self._reasoning: dict[str, list[str]] = {}
+        self._details: list[dict[str, Any]] = []
+        self._opaque: dict[str, Any] = {}
+        self._refusal: list[str] = []
+        self._calls = CallAssembly(names)
+        self._announced = 0
+        self._usage: dict[str, Any] = {}
+        self._stop: str | None = None
+        self._answered = False
+
+    def event(self, data: bytes) -> None:
+        try:
+            chunk = _decode_chunk(data)
+        except ValueError:
+            if data.strip() == b"[DONE]":
+                self.complete = self.closed = True
+                return
+            chunk = self.load(data, _Chunk)
+        if chunk.error or chunk.message:
+            self._check(chunk, data)
+        if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
+            self._usage = usage  # cumulative where it is repeated
+        for choice in chunk.choices or ():
+            if not choice.index:
+                self._choice(choice, choice.delta)
+
+    def whole(self, body: bytes) -> None:
+        chunk = self.load(body, _Chunk)
+        self._check(chunk, body)
+        self._usage = chunk.usage or {}
+        if chunk.choices:
+            self._choice(chunk.choices[0], None)
+
+    def _check(self, chunk: _Chunk, data: bytes) -> None:
+        if chunk.error or (chunk.message and chunk.choices is None):
+            raise provider_error(data)
+
+    def _choice(self, choice: _Choice, delta: _Message | None) -> None:
+        if choice.error:
+            raise provider_error({"error": choice.error})
+        # In a stream, `message` restates the deltas where there were any.
+        if message := delta or (None if self._answered else choice.message):
+            self._answered = True
+            if content := message.content:
+                if isinstance(content, str):
+                    self._text.append(content)
+                    self.say(content)
+                else:
+                    self._content_parts(content)
+            if fragments := message.tool_calls:
+                if self._calls.take(fragments, whole=delta is None):
+                    self._call_began(announce=delta is not None)
+            if message.reasoning_content is not None:
+                self._reason("reasoning_content", message.reasoning_content)
+            elif message.reasoning and isinstance(message.reasoning, str):
+                self._reason("reasoning", message.reasoning)
+            if message.reasoning_details:
+                self._add_details(message.reasoning_details, whole=delta is None)
+            if message.extra_content:
+                self._opaque["extra_content"] = message.extra_content
+            if message.refusal:
+                self._refusal.append(message.refusal)
+        if choice.finish_reason:
+            self.complete = True
+            if _ENDINGS.get(self._stop) is None:  # a later "stop" does not undo a "length"
+                self._stop = choice.finish_reason
+
+    def _content_parts(self, parts: list[Any]) -> None:
+        for part in parts:
+            if part.get("type") == "thinking":  # Mistral
+                thought = part["thinking"]
+                text = (
+                    thought
+                    if isinstance(thought, str)
+                    else "".join(p.get("text", "") for p in thought)
+                )
+                self._reason("thinking", text)
+            elif text := part.get("text"):
+                self._text.append(text)
+                self.say(text)
+
+    def _reason(self, field: str, text: str) -> None:
+        self._reasoning.setdefault(field, []).append(text)
+        if text:
+            self.think(text)
+
+    def _add_details(self, details: list[dict[str, Any]], *, whole: bool) -> None:
+        """Join streamed pieces into the items that an unstreamed reply would have had."""
+        for detail in details:
+            last = self._details[-1] if self._details and not whole else {}
+            key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(
+                detail.get("type", "")
+            )
+            same = all(last.get(field) == detail.get(field) for field in ("type", "index"))
+            if key and same and not (last.get("signature") and detail.get(key)):
+                text = last.pop(key, None) or ""
+                text += detail.get(key) or ""
+                last.update((field, value) for field, value in detail.items() if value)
+                last[key] = text
+            else:
+                self._details.append(detail)
+
+    def _call_began(self, *, announce: bool) -> None:
+        drafts = self._calls.drafts
+        self.count_calls(len(drafts))
+        while announce and self._announced < len(drafts) - 1:
+            draft = drafts[self._announced]
+            call = self._calls.call(draft)
+            if draft.echoes or not is_object(call.arguments):
+                break
+            self.ready(self._announced, call)
+            self._announced += 1
+
+    def reply(self) -> Reply:
+        stop = self._stop
+        if stop in _FAILED or not (self._answered or stop):
+            why = f"finish reason {stop!r}" if stop else "no message in it"
+            raise ProviderError(f"The reply failed, with {why}.", kind="server")
+        if stop == "model_context_window_exceeded":
+            raise ContextOverflow("The model's context window was exceeded.")
+        parts: list[Part] = [Reasoning("".join(t), field) for field, t in self._reasoning.items()]
+        if self._text:
+            parts.append(Text("".join(self._text)))
+        parts += (calls := self._calls.finish())
+        ending = "refusal" if self._refusal else _ENDINGS.get(stop and stop.lower(), "done")
+        if stop in ("tool_calls", "function_call", "tool_use") and not calls:
+            ending = "malformed"
+        if self._details:
+            self._opaque["reasoning_details"] = self._details
+        opaque, refusal = self._opaque or None, "".join(self._refusal)
+        return self.build(parts, _usage(self._usage), stop, ending, opaque=opaque, refusal=refusal)
+
+
+def _usage(usage: dict[str, Any]) -> Usage:
+    sent = usage.get("prompt_tokens_details") or {}
+    written = usage.get("completion_tokens_details") or {}
+    cached = sent.get("cached_tokens") or usage.get("prompt_cache_hit_tokens")
+    cost = usage.get("cost")
+    return Usage(
+        int(usage.get("prompt_tokens") or 0),
+        int(usage.get("completion_tokens") or 0),
+        int(cached or usage.get("cached_tokens") or 0),
+        int(sent.get("cache_write_tokens") or usage.get("cache_creation_input_tokens") or 0),
+        int(written.get("reasoning_tokens") or 0),
+        float(cost) if isinstance(cost, int | float) else None,
+    )

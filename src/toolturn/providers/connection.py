@@ -1,0 +1,116 @@
+"""From a model's spec and settings to its codec and back end."""
+
+import dataclasses
+import os
+import pkgutil
+import re
+from collections.abc import Mapping
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from toolturn.core.errors import UsageError
+from toolturn.core.masking import Masker
+from toolturn.providers.backend import Backend
+from toolturn.providers.codec import Codec
+from toolturn.providers.credentials import Authoriser, Credential, KeyAuthoriser
+from toolturn.providers.services import SERVICES, Service, codec_type, find_service
+
+
+@dataclasses.dataclass(repr=False)
+class Connection:
+    """What the user asked for. A service's `prepare` function may fill in or change any of it."""
+
+    service_name: str
+    model: str
+    base_url: str | None = None
+    api_key: Credential = None
+    timeout: float = 300
+    headers: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    quirks: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    masker: Masker = dataclasses.field(default_factory=Masker)
+    codec_type: type[Codec[Any]] | None = None
+    authoriser: Authoriser | None = None
+
+
+def connect(connection: Connection) -> Backend:
+    if connection.service_name == "local":
+        backend: Backend = pkgutil.resolve_name("toolturn.local:connect")(connection)
+        return backend
+    from toolturn.providers.http import HttpBackend
+
+    service = _service(connection)
+    from_environment = os.environ.get(service.url_variable or "")
+    connection.base_url = connection.base_url or from_environment or service.base_url
+    if service.prepare:
+        pkgutil.resolve_name(service.prepare)(connection)
+    base_url = _checked_url(connection)
+    for name, value in connection.headers.items():
+        if not f"{name}{value.strip()}".isprintable():
+            raise UsageError(f"The header {name!r} has a line break or a control character.")
+        if re.search("auth|key|token|secret", name, re.IGNORECASE):
+            connection.masker.add_credential(value.strip().rpartition(" ")[2])
+    codec = make_codec(connection)
+    authoriser = connection.authoriser or KeyAuthoriser(
+        connection.api_key,
+        service.key_variables,
+        codec.authorisation,
+        connection.masker,
+        required=service.needs_key,
+    )
+    return HttpBackend(codec, base_url, authoriser, connection.headers, connection.timeout)
+
+
+def _service(connection: Connection) -> Service:
+    service = find_service(connection.service_name)
+    if service is None or not connection.model:
+        problem = "has no model" if service else "names no known service"
+        raise UsageError(
+            f"The model spec {f'{connection.service_name}:{connection.model}'.rstrip(':')!r} "
+            f"{problem}. Write service:model. The services: {', '.join(SERVICES)}, local."
+        )
+    return service
+
+
+def _checked_url(connection: Connection) -> str:
+    url = (connection.base_url or "").strip()
+    try:
+        parts = urlsplit(url)
+        usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        usable = False
+    if not usable:
+        example = "such as http://localhost:8000/v1"
+        raise UsageError(f"{connection.service_name}: needs base_url (--base-url), {example}.")
+    if parts.password and connection.api_key:
+        raise UsageError("Give either a password in base_url or api_key, not both.")
+    return url
+
+
+def dialect_codec(dialect: str) -> Codec[Any]:
+    """A codec for no model in particular, so within the dialect's tightest limits."""
+    codec_type(dialect)
+    service = "openai" if dialect == "openai-responses" else dialect
+    return make_codec(Connection(service, "any", quirks={"max_tools": None}))
+
+
+def make_codec(connection: Connection) -> Codec[Any]:
+    """Quirks are the dialect's, the service's and the user's; the later win."""
+    service = _service(connection)
+    kind = connection.codec_type or codec_type(service.dialect)
+    chosen: dict[str, Any] = {}
+    for pattern, quirks in (*kind.families, ("", service.quirks), *service.families):
+        if re.search(pattern, connection.model):
+            chosen.update(quirks)
+    try:
+        record = msgspec.convert({**chosen, **connection.quirks}, kind.quirks_type)
+        msgspec.json.encode(connection.settings)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise UsageError(f"The model's quirks or settings are wrong: {error}") from None
+    producer = f"{connection.service_name}:{connection.model}"
+    if connection.base_url and connection.base_url != service.base_url:
+        parts = urlsplit(connection.base_url)
+        producer += f"@{parts.netloc.rpartition('@')[2]}{parts.path.rstrip('/')}"
+    return kind(connection.model, producer, record, connection.settings)

@@ -1,0 +1,68 @@
+"""Finding a model's credential and putting it in a header."""
+
+import asyncio
+import inspect
+import os
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Protocol
+
+from toolturn.core.errors import ProviderError, UsageError
+from toolturn.core.masking import Masker
+
+Credential = str | Callable[[], str | Awaitable[str]] | None
+
+
+class Authoriser(Protocol):
+    async def headers(self, url: str, body: bytes) -> Mapping[str, str]: ...
+
+
+class KeyAuthoriser:
+    """A key that is given, read from the environment, or asked of a function for each request."""
+
+    def __init__(
+        self,
+        credential: Credential,
+        variables: Sequence[str],
+        place: Callable[[str], Mapping[str, str]],
+        masker: Masker,
+        *,
+        required: bool,
+    ) -> None:
+        self._credential, self._variables = credential, variables
+        self._place, self._masker, self._required = place, masker, required
+        self._fixed: Mapping[str, str] | None = None
+        if not callable(credential):
+            masker.add_credential(self._find())
+
+    def _find(self) -> str:
+        keys = [self._credential, *map(os.environ.get, self._variables)]
+        return next((key.strip() for key in keys if isinstance(key, str) and key.strip()), "")
+
+    async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
+        if callable(self._credential):
+            return self._placed(await _fetch(self._credential))
+        if self._fixed is None:
+            self._fixed = self._placed(self._find())
+        return self._fixed
+
+    def _placed(self, key: str) -> Mapping[str, str]:
+        if not key and self._required:
+            names = " or ".join(self._variables)
+            raise UsageError(
+                f"No API key. {f'Set {names}, or pass' if names else 'Pass'} api_key=."
+            )
+        self._masker.add_credential(key)
+        if not (key.isascii() and key.isprintable()):
+            raise UsageError("The API key has a line break or another character that no key has.")
+        return self._place(key) if key else {}
+
+
+async def _fetch(source: Callable[[], str | Awaitable[str]]) -> str:
+    try:
+        # A token refresh is a blocking network call.
+        key = source() if inspect.iscoroutinefunction(source) else await asyncio.to_thread(source)
+        text: str = await key if inspect.isawaitable(key) else key
+        return text.strip()
+    except Exception as error:
+        message = f"The api_key function failed: {type(error).__name__}: {error}"
+        raise ProviderError(message, kind="auth") from None

@@ -1,0 +1,210 @@
+"""The service table. Add a row to `SERVICES` to add a service."""
+
+import pkgutil
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from toolturn.core.errors import UsageError
+
+Families = Sequence[tuple[str, Mapping[str, Any]]]
+
+DIALECTS = {
+    "openai-chat": "toolturn.providers.chat:ChatCodec",
+    "openai-responses": "toolturn.providers.responses:ResponsesCodec",
+    "anthropic": "toolturn.providers.anthropic:AnthropicCodec",
+    "gemini": "toolturn.providers.gemini:GeminiCodec",
+    "gemini-interactions": "toolturn.providers.interactions:InteractionsCodec",
+    "bedrock": "toolturn.providers.bedrock:BedrockCodec",
+}
+
+
+class Service(Struct, frozen=True):
+    """Where a service is, how to authenticate, and how it departs from its dialect."""
+
+    base_url: str | None
+    key_variables: Sequence[str] = ()
+    dialect: str = "openai-chat"
+    quirks: Mapping[str, Any] = {}
+    families: Families = ()
+    """More quirks, by a pattern searched for in the model's name. Later rows win."""
+    needs_key: bool = True
+    url_variable: str | None = None
+    prices: str | None = None
+    """The provider's id in genai-prices."""
+    prepare: str | None = None
+    """For a cloud, `module:function` that completes a `Connection`."""
+
+
+# A Chat server that we know little about: nothing is sent that it might refuse.
+_UNKNOWN = {"strict": False, "output": "alone", "schemas": "plain"}
+_NO_ECHO = {**_UNKNOWN, "echo": ()}
+_THINKING = {
+    **_UNKNOWN,
+    "echo": ("reasoning_content",),
+    "demands_reasoning": True,
+    "forcing": "none",
+    "output": "json_mode",
+    "parallel_switch": False,
+    "files": False,
+}
+_LOCAL = {**_UNKNOWN, "files": False}
+_OPENAI_CHAT = {
+    "echo": (),
+    "subsets": True,
+    "max_tools": 128,
+    "max_tokens_field": "max_completion_tokens",
+}
+_OPENAI_KEY = ["OPENAI_API_KEY"]
+_GEMINI_URL = "https://generativelanguage.googleapis.com"
+_GEMINI_KEY = ["GEMINI_API_KEY", "GOOGLE_API_KEY"]
+
+SERVICES: dict[str, Service] = {
+    "openai": Service(
+        "https://api.openai.com/v1",
+        _OPENAI_KEY,
+        "openai-responses",
+        url_variable="OPENAI_BASE_URL",
+        prices="openai",
+    ),
+    "openai-chat": Service(
+        "https://api.openai.com/v1",
+        _OPENAI_KEY,
+        quirks=_OPENAI_CHAT,
+        url_variable="OPENAI_BASE_URL",
+        prices="openai",
+    ),
+    "anthropic": Service(
+        "https://api.anthropic.com",
+        ["ANTHROPIC_API_KEY"],
+        "anthropic",
+        url_variable="ANTHROPIC_BASE_URL",
+        prices="anthropic",
+    ),
+    "gemini": Service(_GEMINI_URL, _GEMINI_KEY, "gemini", prices="google"),
+    "gemini-interactions": Service(
+        _GEMINI_URL, _GEMINI_KEY, "gemini-interactions", prices="google"
+    ),
+    "bedrock": Service(
+        None,
+        ["AWS_BEARER_TOKEN_BEDROCK"],
+        "bedrock",
+        prices="aws",
+        prepare="toolturn.providers.aws:prepare",
+    ),
+    "azure": Service(
+        None,
+        ["AZURE_OPENAI_API_KEY"],
+        "openai-responses",
+        prices="azure",
+        prepare="toolturn.providers.azure:prepare",
+    ),
+    "vertex": Service(
+        None, (), "gemini", prices="google", prepare="toolturn.providers.vertex:prepare"
+    ),
+    "deepseek": Service(
+        "https://api.deepseek.com",
+        ["DEEPSEEK_API_KEY"],
+        quirks={**_THINKING, "result_images": False},
+        prices="deepseek",
+    ),
+    "openrouter": Service(
+        "https://openrouter.ai/api/v1",
+        ["OPENROUTER_API_KEY"],
+        quirks={**_UNKNOWN, "echo": ("reasoning_details",)},
+        families=[
+            ("^anthropic/", {"marks_cache": True}),
+            (r"claude-(opus|sonnet)-5[.-][56]|claude-(fable|mythos)", {"forcing": "none"}),
+            ("^openai/", {"strict": True, "schemas": "openai", "output": "with_tools"}),
+        ],
+        prices="openrouter",
+    ),
+    "groq": Service(
+        "https://api.groq.com/openai/v1",
+        ["GROQ_API_KEY"],
+        quirks={**_NO_ECHO, "max_tools": 128, "files": False, "output": "json_mode"},
+        prices="groq",
+    ),
+    "mistral": Service(
+        "https://api.mistral.ai/v1",
+        ["MISTRAL_API_KEY"],
+        quirks={
+            **_NO_ECHO,
+            "id_length": 9,
+            "user_after_tool": False,
+            "stream_usage": False,
+            "files": False,
+        },
+        prices="mistral",
+    ),
+    "together": Service(
+        "https://api.together.xyz/v1",
+        ["TOGETHER_API_KEY"],
+        quirks=_UNKNOWN,
+        families=[("(?i)deepseek-v4", {"forcing": "none"})],
+        prices="together",
+    ),
+    "xai": Service("https://api.x.ai/v1", ["XAI_API_KEY"], quirks=_UNKNOWN, prices="x-ai"),
+    "moonshot": Service(
+        "https://api.moonshot.ai/v1",
+        ["MOONSHOT_API_KEY", "MOONSHOTAI_API_KEY"],
+        quirks=_THINKING,
+        prices="moonshotai",
+    ),
+    "qwen": Service(
+        "https://dashscope-intl.aliyuncs.com/compatible-mode/v1",
+        ["DASHSCOPE_API_KEY"],
+        quirks={
+            **_THINKING,
+            "demands_reasoning": False,
+            "schemas": "inlined",
+            "parallel_switch": True,
+            "states_parallel": True,
+        },
+    ),
+    "zhipu": Service(
+        "https://api.z.ai/api/paas/v4",
+        ["ZAI_API_KEY"],
+        quirks={**_THINKING, "demands_reasoning": False, "stream_fields": {"tool_stream": True}},
+        prices="zai",
+    ),
+    "ollama": Service(
+        "http://localhost:11434/v1",
+        ["OLLAMA_API_KEY"],
+        quirks={**_LOCAL, "echo": ("reasoning",), "forcing": "none", "parallel_switch": False},
+        needs_key=False,
+    ),
+    "vllm": Service(
+        "http://localhost:8000/v1",
+        ["VLLM_API_KEY"],
+        quirks={**_LOCAL, "echo": ("reasoning", "reasoning_content")},
+        needs_key=False,
+    ),
+    "llama-cpp": Service(
+        "http://localhost:8080/v1",
+        quirks={**_LOCAL, "forcing": "required", "states_parallel": True, "schemas": "llama-cpp"},
+        needs_key=False,
+    ),
+    "lm-studio": Service(
+        "http://localhost:1234/v1", quirks={**_LOCAL, "forcing": "required"}, needs_key=False
+    ),
+    "compatible": Service(None, quirks=_UNKNOWN, needs_key=False),
+}
+
+
+def find_service(name: str) -> Service | None:
+    """Hyphens and dots do not count, so `llama.cpp`, `llamacpp` and `llama-cpp` are one."""
+
+    def bare(text: str) -> str:
+        return "".join(filter(str.isalnum, text)).lower()
+
+    return SERVICES.get(name) or next(
+        (s for n, s in SERVICES.items() if bare(n) == bare(name)), None
+    )
+
+
+def codec_type(dialect: str) -> Any:
+    if dialect not in DIALECTS:
+        raise UsageError(f"Unknown dialect {dialect!r}. The dialects: {', '.join(DIALECTS)}.")
+    return pkgutil.resolve_name(DIALECTS[dialect])

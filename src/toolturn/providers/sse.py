@@ -1,0 +1,47 @@
+"""Server-sent events, by the WHATWG standard."""
+
+
+class EventStream:
+    """Turns bytes, cut anywhere, into the data of each event. Event names are not needed."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._data: list[bytes] = []
+        self._after_return = False
+        self._started = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if self._after_return and chunk:
+            self._after_return = False
+            chunk = chunk.removeprefix(b"\n")
+        lines = chunk.splitlines()
+        if not lines:
+            return []
+        last = chunk[-1]
+        self._after_return = last == 13
+        rest = None if last in (10, 13) else lines.pop()
+        if lines and self._partial:
+            lines[0] = b"".join([*self._partial, lines[0]])
+            self._partial.clear()
+        if rest:
+            self._partial.append(rest)
+        if lines and not self._started:
+            self._started = True
+            lines[0] = lines[0].removeprefix(b"\xef\xbb\xbf")
+
+        events = []
+        data = self._data
+        for line in lines:
+            if not line:
+                if data:
+                    events.append(b"\n".join(data))
+                    data.clear()
+            elif line.startswith(b"data: "):
+                data.append(line[6:])
+            elif line.startswith(b"data:") or line == b"data":
+                data.append(line[5:])
+        return events
+
+    def rest(self) -> list[bytes]:
+        """The last event, where the stream ended without its blank line. It may be incomplete."""
+        return self.feed(b"\n\n\n")
