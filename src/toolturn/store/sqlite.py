@@ -1,0 +1,131 @@
+"""The journal in one SQLite file."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+
+from toolturn.core.errors import StoreError, UsageError
+from toolturn.store.sql import FORMAT_VERSION, TABLES, Execute, Store, T, check_version
+
+_APPLICATION_ID = 0x746F6F6C  # "tool"
+_CHECK_WHOLE_UP_TO = 32 << 20  # a larger file is checked entry by entry, as it is read
+_stores: "weakref.WeakSet[SQLiteStore]" = weakref.WeakSet()
+
+
+class SQLiteStore(Store):
+    now = "((julianday('now') - 2440587.5) * 86400)"
+
+    def __init__(
+        self, path: str | os.PathLike[str], *, lease_seconds: float = 20, lock_timeout: float = 10
+    ) -> None:
+        super().__init__(lease_seconds)
+        if "://" in (text := os.fspath(path)) or text in ("", ":memory:"):
+            raise UsageError("A store is the path of a file, or a postgresql:// URL.")
+        self.path, self._lock_timeout = Path(path).expanduser().absolute(), lock_timeout
+        self._lock = threading.Lock()
+        self._connection: sqlite3.Connection | None = None
+        _stores.add(self)
+
+    def transact(self, work: Callable[[Execute], T], *, write: bool) -> T:
+        try:
+            with self._lock:
+                connection = self._connection = self._connection or self._connect()
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE" if write else "BEGIN")
+                    return work(connection.execute)
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(f"The store {self.path} cannot be used: {error}.") from None
+
+    def _connect(self) -> sqlite3.Connection:
+        self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        # Only ever a new file: closing any descriptor of one in use would drop SQLite's locks.
+        with contextlib.suppress(FileExistsError):
+            os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        connection = sqlite3.connect(
+            self.path, self._lock_timeout, isolation_level=None, check_same_thread=False
+        )
+        try:
+            if self._is_new(connection):
+                self._set_up(connection)
+            elif self.path.stat().st_size <= _CHECK_WHOLE_UP_TO:
+                (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
+                if verdict != "ok":
+                    raise sqlite3.DatabaseError(f"it is damaged ({' '.join(verdict.split())})")
+            connection.execute("PRAGMA synchronous = FULL")
+            connection.execute("PRAGMA fullfsync = ON")
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _is_new(self, connection: sqlite3.Connection) -> bool:
+        application, version, tables = connection.execute(
+            "SELECT *, (SELECT count(*) FROM sqlite_master) "
+            "FROM pragma_application_id, pragma_user_version"
+        ).fetchone()
+        if not (application or version or tables):
+            return True
+        if application != _APPLICATION_ID:
+            raise StoreError(f"{self.path} is another program's database. Choose another file.")
+        check_version(version, str(self.path))
+        return False
+
+    def _set_up(self, connection: sqlite3.Connection) -> None:
+        self.path.chmod(0o600)  # it may have been made, empty, by someone else
+        deadline = time.monotonic() + self._lock_timeout
+        while True:
+            try:
+                connection.execute("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:  # this pragma ignores the busy timeout
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.01)
+        with connection:
+            connection.execute("BEGIN IMMEDIATE")
+            if self._is_new(connection):
+                for statement in TABLES:
+                    connection.execute(statement.format(bytes="BLOB"))
+                connection.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+    def close(self) -> None:
+        with self._lock:
+            self._disconnect()
+
+    def _disconnect(self) -> None:
+        if connection := getattr(self, "_connection", None):
+            self._connection = None
+            connection.close()
+
+    __del__ = _disconnect
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self.path)!r})"
+
+
+_held_over_fork: list[SQLiteStore] = []
+
+
+def _before_fork() -> None:
+    # SQLite's locks do not survive a fork, so no connection may be carried across one.
+    for store in list(_stores):
+        store._lock.acquire()
+        _held_over_fork.append(store)
+        store._disconnect()
+
+
+def _after_fork() -> None:
+    while _held_over_fork:
+        _held_over_fork.pop()._lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork, after_in_parent=_after_fork, after_in_child=_after_fork
+    )
