@@ -1,0 +1,103 @@
+"""toolturn lets any LLM call your Python functions."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from toolturn.core.errors import (
+        ApprovalRequired,
+        ContextOverflow,
+        LimitExceeded,
+        OutcomeUnknown,
+        ProviderError,
+        Refused,
+        RunBusy,
+        StoreError,
+        ToolDefinitionError,
+        ToolError,
+        ToolturnError,
+        UsageError,
+    )
+    from toolturn.core.events import Pending
+    from toolturn.core.exchange import Reply, Request, ToolChoice, Usage
+    from toolturn.core.messages import Media
+    from toolturn.providers.services import SERVICES, Service
+    from toolturn.runtime.agent import Agent
+    from toolturn.runtime.conversation import Conversation
+    from toolturn.runtime.model import Model
+    from toolturn.runtime.policy import Hooks
+    from toolturn.runtime.result import Result
+    from toolturn.runtime.toolbox import Toolbox
+    from toolturn.tools.catalog import Group, Toolset
+    from toolturn.tools.context import Context
+    from toolturn.tools.results import Summary
+    from toolturn.tools.tool import Tool, tool
+
+__all__ = [
+    "SERVICES",
+    "Agent",
+    "ApprovalRequired",
+    "Context",
+    "ContextOverflow",
+    "Conversation",
+    "Group",
+    "Hooks",
+    "LimitExceeded",
+    "Media",
+    "Model",
+    "OutcomeUnknown",
+    "Pending",
+    "ProviderError",
+    "Refused",
+    "Reply",
+    "Request",
+    "Result",
+    "RunBusy",
+    "Service",
+    "StoreError",
+    "Summary",
+    "Tool",
+    "ToolChoice",
+    "ToolDefinitionError",
+    "ToolError",
+    "Toolbox",
+    "Toolset",
+    "ToolturnError",
+    "Usage",
+    "UsageError",
+    "tool",
+]
+
+# Imported only on first use, so that `import toolturn` is quick.
+_HOMES = {
+    "core.errors": "ApprovalRequired ContextOverflow LimitExceeded OutcomeUnknown ProviderError "
+    "Refused RunBusy StoreError ToolDefinitionError ToolError ToolturnError UsageError",
+    "core.events": "Pending",
+    "core.exchange": "Reply Request ToolChoice Usage",
+    "core.messages": "Media",
+    "providers.services": "SERVICES Service",
+    "runtime.agent": "Agent",
+    "runtime.conversation": "Conversation",
+    "runtime.model": "Model",
+    "runtime.policy": "Hooks",
+    "runtime.result": "Result",
+    "runtime.toolbox": "Toolbox",
+    "tools.catalog": "Group Toolset",
+    "tools.context": "Context",
+    "tools.results": "Summary",
+    "tools.tool": "Tool tool",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for home, names in _HOMES.items():
+            if name in names.split():
+                globals()[name] = getattr(importlib.import_module(f"toolturn.{home}"), name)
+                return globals()[name]
+        if name in ("builtin", "computer", "events", "mcp", "quality", "temporal", "testing"):
+            return importlib.import_module(f"toolturn.{name}")
+        raise AttributeError(f"module 'toolturn' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return __all__

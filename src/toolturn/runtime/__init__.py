@@ -1,0 +1,1 @@
+"""The agent, its driver and its executor."""

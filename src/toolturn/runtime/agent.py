@@ -1,0 +1,330 @@
+"""`Agent`: a model, its tools and its rules. It holds no run state."""
+
+import os
+import time
+import weakref
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from contextlib import aclosing
+from typing import TYPE_CHECKING, Any
+
+from toolturn.core.errors import RunBusy, ToolDefinitionError, UsageError, missing_extra
+from toolturn.core.events import RunResumed, RunStarted
+from toolturn.core.exchange import ToolChoice, Usage
+from toolturn.core.history import Prompt, instructions_with, load_history, user_turn
+from toolturn.core.masking import Masker
+from toolturn.core.messages import Message
+from toolturn.core.state import FINAL_ANSWER
+from toolturn.core.steps import OWN_TOOLS, Limits
+from toolturn.providers.prices import cost, price_library
+from toolturn.runtime.choices import Choice, read_choice
+from toolturn.runtime.closing import Closing
+from toolturn.runtime.decisions import Decisions
+from toolturn.runtime.driver import Driver, Plan, result_of
+from toolturn.runtime.gate import Gate
+from toolturn.runtime.journal import Journal, Listener, in_store
+from toolturn.runtime.model import Model
+from toolturn.runtime.offer import upfront
+from toolturn.runtime.policy import Approver, Hooks, Policy, as_list, at_least
+from toolturn.runtime.result import Finished, Out, Result
+from toolturn.runtime.verbs import Batches, Resumable, ResumeOptions, RunOptions, Verbs
+from toolturn.tools.catalog import Catalog, Shelf, Tools
+from toolturn.tools.output import Output
+from toolturn.tools.results import plain
+from toolturn.tools.tool import Tool, scope_set
+
+if TYPE_CHECKING:
+    from toolturn.runtime.conversation import Conversation
+    from toolturn.store import Store, StoreLocation
+
+
+class Agent(Verbs[Out], Closing):
+    """Runs the tool loop. One agent can serve any number of runs at once.
+
+    docs/reference.md describes each option.
+    """
+
+    def __init__(
+        self,
+        model: str | Model | Sequence[str | Model],
+        *,
+        tools: Tools = (),
+        instructions: str = "",
+        output: type[Out] | Mapping[str, Any] | None = None,
+        tool_choice: Choice = None,
+        parallel: bool = True,
+        tool_search: bool | None = None,
+        scopes: Iterable[str] = (),
+        approver: Approver | None = None,
+        approval_ttl: float | None = None,
+        store: "StoreLocation | None" = None,
+        hooks: Hooks | Sequence[Hooks] = (),
+        listeners: Listener | Sequence[Listener] = (),
+        secrets: Iterable[str] = (),
+        max_rounds: int = 20,
+        max_corrections: int = 3,
+        max_concurrency: int = 64,
+        max_result_bytes: int | None = 5 * 1024,
+        tool_timeout: float | None = 120,
+        token_budget: int | None = None,
+        time_budget: float | None = None,
+        cost_budget: float | None = None,
+        compact: bool = True,
+    ) -> None:
+        models = [m if isinstance(m, Model) else Model(m) for m in as_list(model)]
+        if not models:
+            raise UsageError(
+                "An agent needs a model, such as 'local:' or 'anthropic:claude-sonnet-5-6'."
+            )
+        at_least("max_rounds", max_rounds, 1)
+        at_least("max_corrections", max_corrections, 0)
+        for name, budget in ("token", token_budget), ("time", time_budget), ("cost", cost_budget):
+            at_least(f"{name}_budget", budget, 0)
+        if cost_budget is not None:
+            _require_prices(models)
+        self.catalog = Catalog(tools or ())
+        self.instructions, self.scopes = instructions or "", scope_set(scopes)
+        self.listeners: list[Listener] = as_list(listeners)
+        self._choices, self._parallel = read_choice(tool_choice), parallel
+        self.plan = Plan(
+            models=models,
+            limits=Limits(max_rounds, max_corrections, token_budget),
+            output=None if output is None or output is str else Output(output),
+            tool_search=tool_search,
+            compact=compact,
+            time_budget=time_budget,
+            cost_budget=cost_budget,
+        )
+        self.policy = Policy(
+            masker=Masker(secrets, [m.masker for m in models]),
+            approver=approver,
+            approval_ttl=approval_ttl,
+            hooks=as_list(hooks),
+            tool_timeout=tool_timeout,
+            max_result_bytes=max_result_bytes,
+            max_concurrency=max_concurrency,
+        )
+        self.store: Store | None = None
+        if store is not None:
+            from toolturn.store import open_store
+
+            self.store = open_store(store)
+        self._named: dict[str, Callable[[], Journal | None]] = {}
+        """With no store, the runs that were given an id."""
+
+    def conversation(
+        self, id: str | None = None, *, saved: str | bytes | None = None
+    ) -> "Conversation[Out]":
+        """A chat that keeps its history: a new one, one in the store, or one from `to_json`."""
+        from toolturn.runtime.conversation import Conversation
+
+        return Conversation(self, id, saved)
+
+    def as_tool(
+        self, name: str = "ask_agent", description: str | None = None, **options: Any
+    ) -> Tool:
+        """This agent as another's tool. Its approvals surface in the outer run."""
+        from toolturn.runtime.subagent import agent_tool
+
+        return agent_tool(self, name, description, options)
+
+    async def aclose(self) -> None:
+        """Release connections and servers. The agent stays usable."""
+        try:
+            await self.catalog.aclose()
+        finally:
+            for model in self.plan.models:
+                await model.aclose()
+            if self.store:
+                await in_store(self.store, self.store.close)
+
+    def _run(self, prompt: Prompt | None, options: RunOptions) -> Batches:
+        return self.drive(lambda: self.begin(prompt, options))
+
+    def _resume(self, run: Resumable, options: ResumeOptions) -> Batches:
+        return self.drive(lambda: self.reopen(run, options))
+
+    async def drive(self, opening: Callable[[], Awaitable[Driver | Result[Any]]]) -> Batches:
+        opened = await opening()
+        if isinstance(opened, Result):
+            yield [Finished(opened)]
+            return
+        async with aclosing(opened.batches()) as batches:
+            async for batch in batches:
+                yield batch
+
+    async def begin(
+        self,
+        prompt: Prompt | None,
+        options: RunOptions,
+        conversation: str | None = None,
+        turn: int = 0,
+    ) -> Driver | Result[Any]:
+        """Record a new run and hold it. A run id that was used gives that run's result."""
+        messages = load_history(history) if (history := options.get("history")) else []
+        if prompt is not None or not messages:
+            messages.append(user_turn("" if prompt is None else prompt))
+        catalog = self._catalog_with(options.get("tools"))
+        await catalog.refresh()
+        granted = options.get("scopes")
+        scopes = self.scopes if granted is None else scope_set(granted)
+        shelf = catalog.shelf(scopes, self.plan.tool_search)
+        start = self._start(messages, shelf, scopes, options, conversation, turn)
+        journal = await Journal.create(start, self.store)
+        if journal and not self.store and options.get("run_id"):
+            if self._named.setdefault(start.id, ref := weakref.ref(journal)) is not ref:
+                journal = None
+        if journal is None:
+            return await self._used(start)
+        return self._driver(journal, catalog, shelf, options.get("deps"))
+
+    def _start(
+        self,
+        messages: list[Message],
+        shelf: Shelf,
+        scopes: frozenset[str],
+        options: RunOptions,
+        conversation: str | None,
+        turn: int,
+    ) -> RunStarted:
+        given = options.get("tool_choice")
+        choices, then = self._choices if given is None else read_choice(given)
+        if choices or then.names:
+            *steps, then = (_checked_choice(choice, shelf) for choice in (*choices, then))
+            choices = tuple(steps)
+        instructions, output = instructions_with(self.instructions, messages), self.plan.output
+        schema, extra = None, []
+        if output:
+            how = self._how_to_answer(shelf, then)
+            if how == "tool":
+                if FINAL_ANSWER in shelf.tools:
+                    raise ToolDefinitionError(
+                        f"With output=, the name {FINAL_ANSWER!r} is toolturn's."
+                    )
+                extra = [output.tool]
+            elif how != "prompt":
+                schema = output.schema
+            if how != "native":
+                instructions = f"{instructions}\n\n{output.instructions(how == 'tool')}".lstrip()
+        run_id, nonce = options.get("run_id"), os.urandom(10).hex()
+        if run_id is not None and not (
+            isinstance(run_id, str) and 0 < len(run_id) <= 200 and run_id.isprintable()
+        ):
+            raise UsageError(f"run_id is printable text of 1 to 200 characters, not {run_id!r}.")
+        return RunStarted(
+            *(time.time(), run_id or f"run-{nonce[:16]}", nonce, tuple(messages)),
+            model=self.plan.models[0].spec,
+            instructions=instructions,
+            tools=upfront(shelf, messages, extra),
+            choices=choices,
+            then=then,
+            parallel=self._parallel,
+            output_schema=schema,
+            scopes=tuple(sorted(scopes)),
+            conversation=conversation,
+            turn=turn,
+            metadata=plain(options.get("metadata")),
+        )
+
+    def _how_to_answer(self, shelf: Shelf, choice: ToolChoice) -> str:
+        quirks = [model.backend.quirks for model in self.plan.models]
+        if all(q.output == "with_tools" for q in quirks):
+            return "native"
+        can_call = choice.mode != "none" and all(q.tool_protocol == "native" for q in quirks)
+        if shelf.tools and choice.mode != "none":
+            return "tool" if can_call else "prompt"
+        return "tool" if can_call and any(q.output != "alone" for q in quirks) else "json"
+
+    async def _used(self, start: RunStarted) -> Result[Any]:
+        journal = (
+            await Journal.read(self.store, start.id) if self.store else self._named[start.id]()
+        )
+        used = f"The run id {start.id!r} has been used"
+        if journal is None or journal.state.start.messages[-1] != start.messages[-1]:
+            raise UsageError(f"{used}{' for another prompt' if journal else ''}. Choose a new one.")
+        if journal.state.status in ("completed", "paused"):
+            return result_of(journal, self.plan)
+        error = RunBusy if journal.state.status == "running" else UsageError
+        raise error(f"{used} by a run that has not finished. To go on with it, call resume.")
+
+    async def reopen(
+        self, run: Resumable | Journal, options: ResumeOptions, decisions: Decisions | None = None
+    ) -> Driver | Result[Any]:
+        """Hold an earlier run and record the decisions. A finished run gives its result."""
+        given: dict[str, Any] = dict(options)
+        deps, tools, granted = (given.pop(key, None) for key in ("deps", "tools", "scopes"))
+        catalog = self._catalog_with(tools)
+        if isinstance(run, Result):  # what cannot be stored is still at hand
+            deps = run.deps if deps is None else deps
+            catalog = run.tools if tools is None and isinstance(run.tools, _PerRun) else catalog
+        journal = await self.hold(run)
+        state = journal.state
+        try:
+            if not state.final:
+                await catalog.refresh()
+                scopes = state.scopes if granted is None else scope_set(granted)
+                shelf = catalog.shelf(scopes, self.plan.tool_search)
+                made = (decisions or Decisions(**given)).entries(
+                    state, self.policy.masker, shelf.get
+                )
+                for entry in RunResumed(time.time(), tuple(sorted(scopes))), *made:
+                    journal.record(entry)
+                return self._driver(journal, catalog, shelf, deps)
+        except BaseException:
+            await journal.flush(release=True)
+            raise
+        await journal.flush(release=True)
+        if state.status == "abandoned":
+            raise UsageError(
+                f"Run {state.start.id!r} was ended by a later prompt, which denied its calls."
+            )
+        return result_of(journal, self.plan)
+
+    async def hold(self, run: Resumable | Journal) -> Journal:
+        """Become a run's one writer."""
+        if isinstance(run, str):
+            if self.store:
+                return await Journal.acquire(self.store, run)
+            journal = self._named[run]() if run in self._named else None
+        else:
+            journal = run.journal if isinstance(run, Result) else run
+        if not isinstance(journal, Journal):
+            raise UsageError("resume takes a Result, or a run's id where the agent has a store.")
+        if journal.store:  # another worker may have moved it on
+            return await Journal.acquire(journal.store, journal.state.start.id)
+        return journal.hold()
+
+    def _catalog_with(self, tools: Tools | None) -> Catalog:
+        return _PerRun([self.catalog, tools]) if tools else self.catalog
+
+    def _driver(self, journal: Journal, catalog: Catalog, shelf: Shelf, deps: Any) -> Driver:
+        journal.listeners = self.listeners
+        gate = Gate(journal, self.policy, shelf, deps)
+        if (output := self.plan.output) and FINAL_ANSWER not in shelf.tools:
+            if any(tool.name == FINAL_ANSWER for tool in journal.state.start.tools[-1:]):
+                gate.extra[FINAL_ANSWER] = output.tool
+        return Driver(self.plan, gate, catalog, deps)
+
+    def __repr__(self) -> str:
+        return f"Agent({self.plan.models[0].spec!r})"
+
+
+class _PerRun(Catalog):
+    """An agent's tools with those that one run mounted."""
+
+
+def _checked_choice(choice: ToolChoice, shelf: Shelf) -> ToolChoice:
+    for name in choice.names:
+        if name not in shelf.tools:
+            raise UsageError(f"tool_choice names {name!r}, which is not one of this run's tools.")
+    if choice.mode == "required" and not shelf.tools:
+        raise UsageError("tool_choice requires a call, and this run has no tools.")
+    restricts = choice.mode == "auto" and choice.names
+    return ToolChoice("auto", (*choice.names, *OWN_TOOLS)) if restricts else choice
+
+
+def _require_prices(models: Sequence[Model]) -> None:
+    if price_library() is None:
+        raise missing_extra("prices", "A cost budget")
+    for model in models:
+        if cost(model.spec, Usage(1, 1), time.time()) is None:
+            raise UsageError(f"No price is known for {model.spec}, so a cost budget cannot hold.")

@@ -1,0 +1,68 @@
+"""From a call's outcome to the result that the model reads: serialise, mask, cap."""
+
+from toolturn.core.errors import OutcomeUnknown, ToolError
+from toolturn.core.failures import error_fields
+from toolturn.core.jsontext import well_formed
+from toolturn.core.masking import Masker
+from toolturn.core.messages import ToolResult, Unsettled
+from toolturn.core.state import PAGER, Call
+from toolturn.tools.capping import capped, exceeds, handle_for, head_and_tail, pointer
+from toolturn.tools.results import Rendered, as_json, plain
+
+_LONGEST_UNPAGED_ERROR = 1 << 20
+
+
+def success(
+    call: Call, output: Rendered, masker: Masker, limit: int | None, wrote: bool, error: str | None
+) -> ToolResult:
+    """`limit` is None where the model could not call the pager."""
+    text, handle, full = masker.values(output.text), None, None
+    if limit and (output.summary is not None or exceeds(text, limit)):
+        full, handle = text, handle_for(text)
+        if output.summary is None:
+            text = capped(full, handle, limit)
+        else:
+            text = f"{masker.values(output.summary)}\n[{pointer(handle, len(full))}]"
+    if call.edited:
+        text += f"\n[A person changed the arguments to: {masker.values(call.edited)}]"
+    reveals = (*output.reveals, PAGER) if handle else output.reveals
+    request = call.request
+    return ToolResult(
+        request.id, request.name, text, output.media, error, handle, full, wrote, None, reveals
+    )
+
+
+def failure(
+    call: Call, error: ToolError, masker: Masker, limit: int | None, wrote: bool, repeats: int
+) -> ToolResult:
+    fields = {key: _masked(plain(value), masker) for key, value in error_fields(error).items()}
+    if repeats:
+        fields["hint"] = (
+            f"You have now made this same call {repeats + 1} times, and it failed each time. "
+            f"Do not repeat it. {fields['hint']}"
+        )
+    details = (
+        fields["details"] if isinstance(fields["details"], str) else as_json(fields["details"])
+    )
+    handle = full = None
+    if limit and exceeds(details, limit):
+        full, handle = details, handle_for(details)
+        fields["details"] = capped(details, handle, max(limit - 300, 300))
+    elif len(details) > _LONGEST_UNPAGED_ERROR:
+        fields["details"] = head_and_tail(details, _LONGEST_UNPAGED_ERROR)
+    request, doubt = call.request, None
+    if isinstance(error, OutcomeUnknown):
+        doubt = Unsettled(call.id, request.name, well_formed(request.arguments))
+    kind, reveals = str(fields["error"]), (PAGER,) if handle else ()
+    wrote = wrote or bool(doubt)
+    return ToolResult(
+        request.id, request.name, as_json(fields), (), kind, handle, full, wrote, doubt, reveals
+    )
+
+
+def _masked(value: object, masker: Masker) -> object:
+    if isinstance(value, dict):
+        return {masker.error(key): _masked(item, masker) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item, masker) for item in value]
+    return masker.error(value) if isinstance(value, str) else value

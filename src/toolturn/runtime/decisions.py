@@ -1,0 +1,118 @@
+"""Turning `resume`'s arguments into journal entries, or into an error with nothing recorded."""
+
+import dataclasses
+import time
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from toolturn.core.errors import ToolError, UsageError
+from toolturn.core.events import CallDecided, Entry, MessageAdded, Pending
+from toolturn.core.failures import error_fields
+from toolturn.core.jsontext import clip, well_formed
+from toolturn.core.masking import Masker
+from toolturn.core.messages import Note
+from toolturn.core.state import RunState
+from toolturn.runtime.policy import as_list
+from toolturn.tools.results import as_json, plain, render, returned_error
+from toolturn.tools.tool import Tool
+
+_VERDICTS = {
+    "approval": {"approve": "approve=", "deny": "deny=", "edit": "edit="},
+    "external": {"result": "results=", "deny": "deny="},
+    "outcome_unknown": {"result": "results=", "rerun": "rerun=", "deny": "deny="},
+}
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Decisions:
+    approve: Iterable[str | Pending] = ()
+    deny: Iterable[str | Pending] | Mapping[str, str] = ()
+    edit: Mapping[str, Mapping[str, Any]] | None = None
+    results: Mapping[str, Any] | None = None
+    rerun: Iterable[str | Pending] = ()
+    made: Iterable[CallDecided] = ()
+    """Decisions that are entries already."""
+
+    def entries(
+        self, state: RunState, masker: Masker, tool: Callable[[str], Tool | None]
+    ) -> list[Entry]:
+        """A decision that was already made is dropped, so that sending it twice is harmless."""
+        chosen: dict[str, CallDecided] = {}
+        for decision in self._each(masker):
+            first = chosen.setdefault(decision.id, decision)
+            if {first.verdict, decision.verdict} == {"approve", "edit"}:
+                chosen[decision.id] = decision
+            elif first.verdict != decision.verdict:
+                raise UsageError(
+                    f"{decision.id} is given both {first.verdict} and {decision.verdict}."
+                )
+        open_calls = {
+            p.id: (p, call)
+            for call in state.round
+            if call.held and not call.result
+            for p in call.held.pending
+        }
+        entries: list[Entry] = []
+        for key, decision in chosen.items():
+            earlier = state.decided.get(key)
+            if earlier and (earlier.verdict, earlier.text) == (decision.verdict, decision.text):
+                continue
+            if key in state.unsettled and decision.verdict == "result":
+                text = f"The outcome of the earlier {state.unsettled[key].name} call is now known: "
+                note = Note(text + clip(decision.text, 5000), settles=key)
+                entries += [decision, MessageAdded(decision.time, note)]
+                continue
+            if earlier and not (key in open_calls and decision.verdict == "deny"):
+                raise UsageError(f"{key} has already been decided: {earlier.verdict}.")
+            if key not in open_calls:
+                waiting = ", ".join(pending.id for pending in state.pending) or "nothing"
+                raise UsageError(
+                    f"{key!r} is not pending in run {state.start.id!r}. Pending: {waiting}."
+                )
+            pending, call = open_calls[key]
+            if decision.verdict not in (options := _VERDICTS[pending.reason]):
+                raise UsageError(
+                    f"{key} is pending as {pending.reason}: use {' or '.join(options.values())}."
+                )
+            if decision.verdict == "edit" and call.held and call.held.inner is None:
+                _check_edit(decision, tool(call.name))
+            entries.append(decision)
+        return entries
+
+    def _each(self, masker: Masker) -> Iterator[CallDecided]:
+        now = time.time()
+        yield from self.made
+        yield from (CallDecided(now, key, "approve") for key in _ids(self.approve))
+        yield from (CallDecided(now, key, "rerun") for key in _ids(self.rerun))
+        reasons = (
+            self.deny if isinstance(self.deny, Mapping) else dict.fromkeys(_ids(self.deny), "")
+        )
+        for key, reason in reasons.items():
+            yield CallDecided(now, key, "deny", well_formed(str(reason or "")))
+        for key, arguments in (self.edit or {}).items():
+            yield CallDecided(now, key, "edit", as_json(plain(arguments)))
+        for key, value in (self.results or {}).items():
+            if error := value if isinstance(value, ToolError) else returned_error(value):
+                yield CallDecided(
+                    now, key, "result", masker.error(as_json(error_fields(error))), (), error.kind
+                )
+            else:
+                output = render(value)
+                yield CallDecided(now, key, "result", masker.values(output.text), output.media)
+
+
+def _ids(given: Any) -> list[str]:
+    if isinstance(given, Mapping):  # {id: False} must not approve
+        raise UsageError("approve and rerun take a list of pending ids.")
+    items = given if isinstance(given, Iterable) and not isinstance(given, str) else as_list(given)
+    return [item.id if isinstance(item, Pending) else str(item) for item in items]
+
+
+def _check_edit(decision: CallDecided, tool: Tool | None) -> None:
+    try:
+        if tool:
+            tool.validator.validate(decision.text)
+    except ToolError as error:
+        raise UsageError(
+            f"The edited arguments of {decision.id} are invalid: {error.details}"
+        ) from None

@@ -1,0 +1,332 @@
+"""The one driver. It does what the core says is due, journals the outcome and yields it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import time
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolturn.core import steps
+from toolturn.core.errors import (
+    ContextOverflow,
+    LimitExceeded,
+    ProviderError,
+    Refused,
+    RunBusy,
+    ToolError,
+    ToolturnError,
+    UsageError,
+)
+from toolturn.core.events import (
+    Compacted,
+    MessageAdded,
+    ModelReplied,
+    ReplyRejected,
+    ReplyRestarted,
+    RunEnded,
+    ScreenshotsEvicted,
+    Status,
+    TextDelta,
+)
+from toolturn.core.exchange import AUTO, CallReady, Reply, Request, ToolChoice
+from toolturn.core.history import with_unique_ids
+from toolturn.core.messages import Message, Note, User
+from toolturn.core.rewrites import compacted
+from toolturn.core.state import FINAL_ANSWER
+from toolturn.providers.prices import cost
+from toolturn.runtime.executor import Executor
+from toolturn.runtime.faults import describe
+from toolturn.runtime.gate import Gate
+from toolturn.runtime.journal import Journal
+from toolturn.runtime.model import Model
+from toolturn.runtime.offer import Offer
+from toolturn.runtime.policy import log
+from toolturn.runtime.result import Finished, Result
+from toolturn.runtime.threads import Steadfast
+from toolturn.tools.catalog import Catalog
+from toolturn.tools.output import Output
+
+_MOST_COMPACTIONS_IN_A_ROW = 5
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Plan:
+    """What an agent's runs have in common."""
+
+    models: Sequence[Model]
+    limits: steps.Limits
+    output: Output | None
+    tool_search: bool | None
+    compact: bool
+    time_budget: float | None
+    cost_budget: float | None
+
+
+class Driver:
+    """Advances one held journal until the run completes, pauses or fails, then releases it."""
+
+    def __init__(self, plan: Plan, gate: Gate, catalog: Catalog, deps: Any) -> None:
+        self.plan, self.gate, self.catalog, self._deps = plan, gate, catalog, deps
+        self.journal, self.state, self.policy = gate.journal, gate.state, gate.policy
+        self.executor = Executor(gate, paging=all(m.backend.quirks.paging for m in plan.models))
+        self.loop = asyncio.get_running_loop()
+        self.suspended = False
+        """Waiting for the stream's consumer, who may have gone away."""
+        self.ending: asyncio.Task[None] | None = None
+        self._offer = Offer(self.state, gate)
+        self._memo: dict[Any, Any] = {}
+        self._told: object = None
+        self._compactions = self._priced = 0
+        self._spent = 0.0
+
+    def result(self) -> Result[Any]:
+        return result_of(self.journal, self.plan, self._deps, self.catalog)
+
+    async def batches(self) -> AsyncGenerator[Sequence[Any]]:
+        budget = self.plan.time_budget
+        deadline = None if budget is None else self.loop.time() + budget
+        try:
+            async with contextlib.aclosing(self._steps()) as batches:
+                while (
+                    batch := await (_until(deadline, batches) if deadline else anext(batches, None))
+                ) is not None:
+                    self.suspended = True
+                    yield batch
+                    self.suspended = False
+                    if self.ending:
+                        raise RunBusy("The run was cancelled by a new prompt in its conversation.")
+        except BaseException as error:
+            self.suspended = False
+            failed = isinstance(error, Exception)
+            why = self.policy.masker.error(describe(error)) if failed else None
+            try:
+                with contextlib.suppress(ToolturnError):  # the first error is the one to raise
+                    await self.stop("failed" if failed else "cancelled", why)
+            finally:
+                error.result = self.result()  # type: ignore[attr-defined]
+            raise
+        yield [*self.journal.take(), Finished(self.result())]
+
+    async def stop(
+        self, status: Status, error: str | None = None, answer: str | None = None
+    ) -> None:
+        """End the run, once. Writes finish and are recorded even if the caller stops waiting."""
+
+        async def end() -> None:
+            await self.executor.stop()
+            self.journal.record(RunEnded(time.time(), status, error, answer))
+            await self.journal.flush(release=True)
+
+        if self.ending is None:
+            self.ending = Steadfast(end(), loop=self.loop)
+            self.ending.add_done_callback(lambda task: task.cancelled() or task.exception())
+        await asyncio.shield(self.ending)
+
+    async def _steps(self) -> AsyncGenerator[Sequence[Any]]:
+        state, journal, plan = self.state, self.journal, self.plan
+        while True:
+            step = steps.next_step(state, plan.limits, typed=FINAL_ANSWER in self.gate.extra)
+            match step:
+                case steps.RunCalls():
+                    async with contextlib.aclosing(self.executor.run_round()) as batches:
+                        async for batch in batches:
+                            yield batch
+                    if state.round:
+                        await self.stop("paused")
+                        return
+                case steps.AskModel():
+                    async with contextlib.aclosing(self._ask()) as batches:
+                        async for batch in batches:
+                            yield batch
+                case steps.Answer(text=text):
+                    if self._accepts(text):
+                        await self.stop("completed", None, text if plan.output else None)
+                        return
+                case steps.Reject(reason=reason):
+                    journal.record(ReplyRejected(time.time(), Note(reason)))
+                case steps.EvictScreenshots(kept=kept):
+                    journal.record(ScreenshotsEvicted(time.time(), kept))
+                case steps.Fail(error=error):
+                    raise error
+
+    def _accepts(self, text: str) -> bool:
+        if self.state.unread and self.state.unread.ending == "length":
+            log.warning("The answer was cut off by the token limit. Raise max_tokens.")
+        if output := self.plan.output:
+            try:
+                output.read(text)
+            except ToolError as error:
+                how = output.instructions(by_tool=FINAL_ANSWER in self.gate.extra)
+                note = Note(f"That answer is not valid. {error.details}\n{how}")
+                self.journal.record(ReplyRejected(time.time(), note))
+                return False
+        return True
+
+    async def _ask(self) -> AsyncGenerator[Sequence[Any]]:
+        """One request, to the first model of the chain that answers it."""
+        journal, executor, models = self.journal, self.executor, self.plan.models
+        await self._prepare()
+        checks = self.policy.hooks_for("after_reply")
+        for model in models:
+            request = await self._request(model)
+            await journal.flush()
+            if journal.outbox:
+                yield journal.take()
+            asked = time.time()
+            try:
+                async with contextlib.aclosing(model.respond(request)) as batches:
+                    async for batch in batches:
+                        events = journal.take() if journal.outbox else []
+                        for item in batch:
+                            if isinstance(item, Reply):
+                                reply = item
+                            elif (
+                                checks
+                            ):  # nothing is shown or started before the hooks have seen it
+                                pass
+                            elif isinstance(item, CallReady):
+                                executor.start_early(item)
+                            else:
+                                events.append(item)
+                                if isinstance(item, ReplyRestarted):
+                                    executor.discard_early()
+                        if events:
+                            yield events
+                break
+            except ProviderError as error:
+                if self._mended(error, model, request):
+                    return
+                if model is models[-1]:
+                    raise
+                log.warning("Falling back to the next model. %s", error)
+        if checks:
+            reply = await self._hooked(checks, reply)
+        self._record(reply, asked)
+        if reply.ending in ("refusal", "malformed"):
+            executor.discard_early()
+            if reply.ending == "malformed":
+                yield [*journal.take(), ReplyRestarted("The reply was malformed.")]
+        elif checks and reply.text:
+            yield [TextDelta(reply.text)]
+
+    def _record(self, reply: Reply, asked: float) -> None:
+        self._compactions = 0
+        message = with_unique_ids(reply.message, self.state.call_ids)
+        reply = reply if message is reply.message else replace(reply, message=message)
+        self.journal.record(ModelReplied(time.time(), reply, asked))
+
+    async def _prepare(self) -> None:
+        state, gate = self.state, self.gate
+        if self.plan.cost_budget is not None:
+            self._check_cost(self.plan.cost_budget)
+        if self.catalog.dynamic and state.replies:
+            await self.catalog.refresh()
+            gate.shelf = self.catalog.shelf(state.scopes, self.plan.tool_search)
+        wanted = [*state.choice().names]
+        if gate.shelf.searching and not state.replies:
+            prompt = next((m.text for m in reversed(state.messages) if isinstance(m, User)), "")
+            wanted += [tool.name for tool in gate.shelf.search(prompt)]
+        if added := self._offer.additions([name for name in wanted if name not in steps.OWN_TOOLS]):
+            self._add(added)
+
+    def _add(self, message: Message) -> None:
+        self.journal.record(MessageAdded(time.time(), message))
+
+    def _check_cost(self, budget: float) -> None:
+        for entry in self.state.replies[self._priced :]:
+            self._spent += cost(entry.reply.model, entry.reply.usage, entry.time) or 0
+            self._priced += 1
+        if self._spent >= budget:
+            raise LimitExceeded(f"${self._spent:.4f} spent; the cost budget is ${budget:g}.")
+
+    async def _request(self, model: Model) -> Request:
+        state, start = self.state, self.state.start
+        choice = state.choice()
+        if choice is not AUTO:
+            choice = self._declared_part(choice)
+            occasion = choice, state.step if choice.mode == "required" else None
+            if not model.backend.expresses(choice) and self._told != occasion:
+                self._told = occasion
+                self._add(Note(steps.instruction_for(choice)))
+        request = Request(
+            self._offer.messages(),
+            start.instructions,
+            self._offer.tools,
+            choice,
+            start.parallel,
+            start.output_schema if choice.mode != "required" else None,
+            self._memo,
+        )
+        if hooks := self.policy.hooks_for("before_request"):
+            request = await self._hooked(hooks, replace(request, messages=tuple(request.messages)))
+        return request
+
+    def _declared_part(self, choice: ToolChoice) -> ToolChoice:
+        """A choice may allow toolturn's own tools, which a request can name only once declared."""
+        late = [n for n in choice.names if n in steps.OWN_TOOLS]
+        if not late:
+            return choice
+        declared = {tool.name for tool in self._offer.tools} | self.state.added.keys()
+        return ToolChoice(choice.mode, tuple(n for n in choice.names if n in declared))
+
+    async def _hooked(self, hooks: Sequence[Any], value: Any) -> Any:
+        for hook in hooks:
+            try:
+                new = await self.policy.call_hook(hook, value)
+                if not isinstance(new, type(value) | None):
+                    raise TypeError(f"it must return a {type(value).__name__} or None, not {new!r}")
+            except Exception as error:
+                raise Refused(
+                    self.policy.masker.error(f"A hook refused: {describe(error)}")
+                ) from error
+            value = value if new is None else new
+        return value
+
+    def _mended(self, error: ProviderError, model: Model, request: Request) -> bool:
+        """Change what a failure calls for, and say whether the next request may succeed."""
+        if error.kind == "malformed_call":
+            self.journal.record(ReplyRejected(time.time(), Note(f"{steps.MALFORMED_CALL} {error}")))
+            return True
+        if isinstance(error, ContextOverflow):
+            self._compactions += 1
+            allowed = self.plan.compact and self._compactions <= _MOST_COMPACTIONS_IN_A_ROW
+            if shorter := allowed and compacted(self.state.messages):
+                self.journal.record(Compacted(time.time(), shorter))
+                self._told = None
+            return bool(shorter)
+        about_forcing = error.status in (400, 404, 422) and "toolchoice" in "".join(
+            filter(str.isalpha, str(error).lower())
+        )
+        if about_forcing and request.choice.mode != "none" and request.choice != AUTO:
+            log.warning("%s refuses this tool_choice, so toolturn enforces it itself.", model.spec)
+            return model.backend.stop_forcing()
+        return False
+
+
+def result_of(
+    journal: Journal, plan: Plan, deps: Any = None, catalog: Catalog | None = None
+) -> Result[Any]:
+    end = journal.state.end
+    output = None
+    if plan.output and end and end.answer is not None:
+        try:
+            output = plan.output.read(end.answer)
+        except ToolError as error:
+            raise UsageError(
+                f"The run's answer does not fit this agent's output: {error}"
+            ) from None
+    return Result(journal, output, deps=deps, tools=catalog)
+
+
+async def _until(deadline: float, batches: AsyncGenerator[Sequence[Any]]) -> Sequence[Any] | None:
+    try:
+        async with asyncio.timeout_at(deadline) as scope:
+            if asyncio.get_running_loop().time() < deadline:
+                return await anext(batches, None)
+    except TimeoutError:
+        if not scope.expired():
+            raise
+    raise LimitExceeded("The run has used up its time budget.")

@@ -1,0 +1,195 @@
+"""`Model`: one request, with retries, to any service."""
+
+import asyncio
+import logging
+import os
+import random
+import time
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
+from typing import Any, Literal
+
+import msgspec
+from msgspec.structs import replace
+
+from toolturn.core.errors import ProviderError, UsageError
+from toolturn.core.events import ReplyRestarted
+from toolturn.core.exchange import Reply, Request
+from toolturn.core.history import History, Prompt, instructions_with, load_history, user_turn
+from toolturn.core.masking import Masker
+from toolturn.core.messages import Note
+from toolturn.core.steps import instruction_for
+from toolturn.providers.backend import Backend
+from toolturn.providers.connection import Connection, connect
+from toolturn.providers.credentials import Credential
+from toolturn.providers.decoder import Delta
+from toolturn.providers.prices import cost
+from toolturn.runtime.bridge import block
+from toolturn.runtime.choices import Choice, read_choice
+from toolturn.runtime.closing import Closing
+from toolturn.runtime.policy import at_least
+from toolturn.tools.catalog import Catalog, Tools
+
+log = logging.getLogger("toolturn")
+
+_LONGEST_WAIT = 60.0
+
+Batch = Sequence[Delta | ReplyRestarted | Reply]
+
+
+class Model(Closing):
+    """A model on a service, such as `Model("anthropic:claude-sonnet-5-6")`.
+
+    Args:
+        spec: `service:model`.
+        base_url: As in the vendor's own SDK.
+        api_key: A key, or a function that gives one for each request. By default, the service's
+            environment variable.
+        retries: How many times a request is sent again after a passing failure.
+        timeout: Seconds that the server may stay silent.
+        stream: False for a server that cannot stream.
+        tool_protocol: `"text"` for a model without function calling.
+        recover_calls: Run calls that the server failed to parse and returned as text.
+        headers: Sent with each request.
+        quirks: Overrides for the service's record, or the path of a JSON file of them.
+        settings: `max_tokens`, `reasoning_effort`, `provider_tools`, or any field of the request.
+    """
+
+    def __init__(
+        self,
+        spec: str,
+        *,
+        base_url: str | None = None,
+        api_key: Credential = None,
+        retries: int = 3,
+        timeout: float = 300,
+        stream: bool | None = None,
+        tool_protocol: Literal["native", "text"] | None = None,
+        recover_calls: bool = False,
+        headers: Mapping[str, str] | None = None,
+        quirks: Mapping[str, Any] | str | os.PathLike[str] | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(spec, str):
+            raise UsageError(f"A model is a Model or a 'service:model' string, not {spec!r}.")
+        at_least("retries", retries, 0)
+        at_least("timeout", timeout, 1e-3)
+        self.spec, self.retries, self.masker = spec.strip(), retries, Masker()
+        given = {
+            "stream": stream,
+            "tool_protocol": tool_protocol,
+            "recover_calls": recover_calls or None,
+        }
+        chosen = _read_quirks(quirks) | {
+            key: value for key, value in given.items() if value is not None
+        }
+        service, _, name = self.spec.partition(":")
+        self.backend: Backend = connect(
+            Connection(
+                service,
+                name,
+                base_url,
+                api_key,
+                timeout,
+                headers or {},
+                chosen,
+                settings,
+                self.masker,
+            )
+        )
+
+    async def respond(self, request: Request) -> AsyncGenerator[Batch]:
+        """Yield batches of deltas, ending with the reply. A retry is announced."""
+        for attempt in range(self.retries + 1):
+            begun = False
+            try:
+                async with aclosing(self.backend.respond(request)) as batches:
+                    async for batch in batches:
+                        begun = True
+                        if isinstance(last := batch[-1], Reply):
+                            batch = [*batch[:-1], replace(last, model=self.spec)]
+                        yield batch
+                return
+            except ProviderError as caught:
+                error = caught
+            # Outside the `except`, so that no exception that may quote a key stays chained.
+            error.args = (self.masker.error(f"{self.spec}: {error}"),)
+            error.__context__ = error.__cause__ = None
+            wait = error.retry_after
+            wait = min(0.5 * 2**attempt, 8) * random.uniform(0.6, 1) if wait is None else wait
+            if begun:
+                yield [ReplyRestarted(str(error))]
+            if not error.retryable or attempt == self.retries or wait > _LONGEST_WAIT:
+                raise error
+            log.info("Retrying in %.1f s: %s", wait, error)
+            await asyncio.sleep(wait)
+
+    async def areply(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        tools: Tools = (),
+        instructions: str = "",
+        history: History = (),
+        tool_choice: Choice = None,
+        parallel: bool = True,
+    ) -> Reply:
+        """Make one request and run nothing."""
+        catalog = Catalog(tools)
+        await catalog.refresh()
+        messages = load_history(history)
+        if prompt is not None or not messages:
+            messages.append(user_turn(prompt or ""))
+        steps, then = read_choice(tool_choice)
+        choice = steps[0] if steps else then
+        if not self.backend.expresses(choice):
+            log.warning(
+                "%s cannot be held to this tool_choice, so it is only told of it.", self.spec
+            )
+            messages.append(Note(instruction_for(choice)))
+        declared = tuple(tool.declaration for tool in catalog.every())
+        request = Request(
+            messages, instructions_with(instructions, messages), declared, choice, parallel
+        )
+        reply = [batch[-1] async for batch in self.respond(request)][-1]
+        assert isinstance(reply, Reply)
+        usage = replace(reply.usage, cost=cost(self.spec, reply.usage, time.time()))
+        return replace(reply, usage=usage)
+
+    def reply(
+        self,
+        prompt: Prompt | None = None,
+        *,
+        tools: Tools = (),
+        instructions: str = "",
+        history: History = (),
+        tool_choice: Choice = None,
+        parallel: bool = True,
+    ) -> Reply:
+        """Make one request and run nothing."""
+        return block(
+            lambda: self.areply(
+                prompt,
+                tools=tools,
+                instructions=instructions,
+                history=history,
+                tool_choice=tool_choice,
+                parallel=parallel,
+            )
+        )
+
+    async def aclose(self) -> None:
+        await self.backend.aclose()
+
+    def __repr__(self) -> str:
+        return f"Model({self.spec!r})"
+
+
+def _read_quirks(given: Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:
+    if not isinstance(given, str | os.PathLike):
+        return dict(given or {})
+    try:
+        with open(given, encoding="utf-8-sig") as file:
+            return msgspec.json.decode(file.read(), type=dict[str, Any])
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot read the quirks in {os.fspath(given)}: {error}") from None

@@ -1,0 +1,63 @@
+"""Which tools a run declares. The list only grows, unless a tool is withdrawn."""
+
+from collections.abc import Sequence
+
+from toolturn.core.messages import Declaration, Message, ToolsAdded
+from toolturn.core.state import RunState
+from toolturn.runtime.gate import Gate
+from toolturn.tools.catalog import Shelf
+from toolturn.tools.tool import Tool
+
+
+def upfront(
+    shelf: Shelf, history: Sequence[Message], extra: Sequence[Tool]
+) -> tuple[Declaration, ...]:
+    """What a new run declares first. A tool that its history added stays where it was added."""
+    added = {
+        t.name for message in history if isinstance(message, ToolsAdded) for t in message.tools
+    }
+    return shelf.declared(tuple(extra), frozenset(added))
+
+
+class Offer:
+    def __init__(self, state: RunState, gate: Gate) -> None:
+        self._state, self._gate = state, gate
+        self._shelf: Shelf | None = None
+        self._revealed = 0
+        self._withdrawn: set[str] = set()
+        self.tools = state.start.tools
+
+    def additions(self, wanted: Sequence[str] = ()) -> ToolsAdded | None:
+        """The tools to declare before the next request: new, changed, revealed or wanted."""
+        state, gate = self._state, self._gate
+        if gate.shelf is self._shelf and len(state.revealed) == self._revealed and not wanted:
+            return None
+        fresh = self._shelf is None and not state.replies and not state.added
+        self._shelf, self._revealed = gate.shelf, len(state.revealed)
+        if fresh and not (wanted or state.revealed) and self.tools is gate.shelf.upfront:
+            return None
+        declared = {tool.name: tool for tool in state.start.tools} | state.added
+        if (withdrawn := {name for name in declared if not gate.tool(name)}) != self._withdrawn:
+            self._withdrawn = withdrawn
+            self.tools = tuple(t for t in state.start.tools if t.name not in withdrawn)
+        names = [
+            *declared,
+            *(t.name for t in gate.shelf.upfront),
+            *gate.extra,
+            *wanted,
+            *state.revealed,
+        ]
+        current = (tool.declaration for name in dict.fromkeys(names) if (tool := gate.tool(name)))
+        new = tuple(tool for tool in current if declared.get(tool.name) != tool)
+        return ToolsAdded(new) if new else None
+
+    def messages(self) -> Sequence[Message]:
+        if not self._withdrawn:
+            return self._state.messages
+        kept: list[Message] = []
+        for message in self._state.messages:
+            if not isinstance(message, ToolsAdded):
+                kept.append(message)
+            elif tools := tuple(t for t in message.tools if t.name not in self._withdrawn):
+                kept.append(ToolsAdded(tools))
+        return kept

@@ -1,0 +1,67 @@
+"""What a run gives back."""
+
+import copy
+import functools
+from typing import Any, Generic
+
+from msgspec import Struct
+from msgspec.structs import replace
+from typing_extensions import TypeVar
+
+from toolturn.core.events import Entry, LiveEvent, Pending, Status
+from toolturn.core.exchange import Usage
+from toolturn.core.messages import Message, Unsettled
+from toolturn.core.state import Call
+from toolturn.runtime.journal import Journal
+
+Out = TypeVar("Out", default=str)
+
+
+class Result(Generic[Out]):
+    """A run as it stood when it completed, paused or failed."""
+
+    def __init__(
+        self, journal: Journal, output: Any = None, *, deps: Any = None, tools: Any = None
+    ) -> None:
+        state = journal.state
+        self.journal, self.deps, self.tools = journal, deps, tools
+        self.id: str = state.start.id
+        self.status: Status = state.status
+        self._replies = list(state.replies)
+        last = state.replies[-1].reply if state.replies else None
+        answer = state.end.answer if state.end else None
+        self.text: str = (last.text if last else "") or answer or ""
+        if answer is None and state.status == "completed":
+            output = self.text
+        self.output: Out = output
+        """The typed answer, or the text if no type was asked for. None until the run completes."""
+        self.stop: str | None = last.stop if last else None
+        """The provider's own word for why the last reply ended."""
+        self.messages: list[Message] = state.history()
+        self.calls: list[Call] = [call if call.result else copy.copy(call) for call in state.calls]
+        self.pending: list[Pending] = [] if state.final else copy.deepcopy(state.pending)
+        self.unsettled: list[Unsettled] = list(state.unsettled.values())
+        """Calls whose outcome is unknown. Settle one with `resume(results=...)`."""
+
+    @functools.cached_property
+    def usage(self) -> Usage:
+        from toolturn.providers.prices import cost
+
+        total = Usage(cost=0.0)
+        for entry in self._replies:
+            reply = entry.reply
+            total += replace(reply.usage, cost=cost(reply.model, reply.usage, entry.time))
+        return total
+
+    def __repr__(self) -> str:
+        pending = f", pending={self.pending!r}" if self.pending else ""
+        return f"Result(id={self.id!r}, status={self.status!r}, text={self.text!r}{pending})"
+
+
+class Finished(Struct, Generic[Out], frozen=True):
+    """The last event of a stream."""
+
+    result: Result[Out]
+
+
+Event = Entry | LiveEvent | Finished[Any]

@@ -1,0 +1,272 @@
+"""`Toolbox`: the same executor, for people who keep their own loop and SDK."""
+
+import asyncio
+import dataclasses
+import os
+import time
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from toolturn.core.errors import ApprovalRequired, UsageError
+from toolturn.core.events import ModelReplied, RunEnded, RunStarted
+from toolturn.core.exchange import Reply
+from toolturn.core.history import unsettled_in, with_unique_ids
+from toolturn.core.jsontext import encode
+from toolturn.core.masking import Masker
+from toolturn.core.messages import Assistant, Note, ToolCall, Unsettled
+from toolturn.core.state import Call, RunState
+from toolturn.core.steps import refusal
+from toolturn.providers.codec import Codec
+from toolturn.providers.connection import dialect_codec
+from toolturn.providers.services import SERVICES
+from toolturn.runtime.bridge import block
+from toolturn.runtime.closing import Closing
+from toolturn.runtime.executor import Executor
+from toolturn.runtime.gate import Gate
+from toolturn.runtime.journal import Journal, Listener, in_store
+from toolturn.runtime.policy import Approver, Hooks, Policy, as_list
+from toolturn.runtime.threads import Steadfast
+from toolturn.tools.catalog import Catalog, Shelf, Tools
+from toolturn.tools.tool import Tool, scope_set
+
+if TYPE_CHECKING:
+    from toolturn.store import Store, StoreLocation
+
+_KEPT_CHARACTERS = 256 << 20
+
+
+class Toolbox(Closing):
+    """Declares tools in any dialect, and validates and runs the calls of a provider's reply."""
+
+    def __init__(
+        self,
+        tools: Tools,
+        *,
+        scopes: Iterable[str] = (),
+        approver: Approver | None = None,
+        hooks: Hooks | Sequence[Hooks] = (),
+        listeners: Listener | Sequence[Listener] = (),
+        secrets: Iterable[str] = (),
+        store: "StoreLocation | None" = None,
+        embeddings: bool = False,
+        parallel: bool = True,
+        max_concurrency: int = 64,
+        max_result_bytes: int | None = 5 * 1024,
+        tool_timeout: float | None = 120,
+    ) -> None:
+        self.catalog = Catalog(tools, embeddings=embeddings)
+        self.scopes, self._parallel = scope_set(scopes), parallel
+        self.listeners: list[Listener] = as_list(listeners)
+        masker = Masker(secrets)
+        # The client is the caller's, so its key is most likely one of these.
+        for variable in {name for service in SERVICES.values() for name in service.key_variables}:
+            masker.add_credential(os.environ.get(variable, "").strip())
+        self.policy = Policy(
+            masker=masker,
+            approver=approver,
+            hooks=as_list(hooks),
+            tool_timeout=tool_timeout,
+            max_result_bytes=max_result_bytes,
+            max_concurrency=max_concurrency,
+        )
+        self.store: Store | None = None
+        if store is not None:
+            from toolturn.store import open_store
+
+            self.store = open_store(store)
+        self._codecs: dict[str, Codec[Any]] = {}
+        self._full_results: dict[str, str] = {}
+        self._unsettled: dict[str, dict[str, Unsettled]] = {}
+
+    async def list_tools(self) -> Sequence[Tool]:
+        """The tools within the grant."""
+        return (await self._shelf()).granted
+
+    async def _shelf(self) -> Shelf:
+        await self.catalog.refresh()
+        return self.catalog.shelf(self.scopes)
+
+    def _shelf_now(self) -> Shelf:
+        return block(self._shelf) if self.catalog.dynamic else self.catalog.shelf(self.scopes)
+
+    def search(self, query: str, k: int = 10) -> list[Tool]:
+        """The tools that best match a query, best first."""
+        return self._shelf_now().search(query, k)
+
+    def declare(self, dialect: str) -> list[dict[str, Any]]:
+        """The dialect's `tools` value, as plain JSON data."""
+        shelf = self._shelf_now()
+        if dialect == "mcp":
+            from toolturn.tools.mcp_declarations import mcp_declaration
+
+            return [mcp_declaration(tool) for tool in shelf.granted]
+        codec, tools = self._codec(dialect), shelf.everything(self._pages(shelf))
+        declared: list[dict[str, Any]] = msgspec.json.decode(codec.start(tools).declared or b"[]")
+        return declared
+
+    def _codec(self, dialect: str) -> Codec[Any]:
+        return self._codecs.get(dialect) or self._codecs.setdefault(dialect, dialect_codec(dialect))
+
+    def _pages(self, shelf: Shelf) -> bool:
+        return self.policy.max_result_bytes is not None or any(
+            t.max_result_bytes for t in shelf.granted
+        )
+
+    def execute(
+        self,
+        reply: Any,
+        dialect: str,
+        *,
+        deps: Any = None,
+        approver: Approver | None = None,
+        conversation: str = "",
+    ) -> list[dict[str, Any]]:
+        """Run a reply's calls, and return what to append: the assistant's turn, then the results.
+
+        A write with an unknown outcome makes later writes in the same `conversation` need approval.
+        """
+        return block(
+            lambda: self.aexecute(
+                reply, dialect, deps=deps, approver=approver, conversation=conversation
+            )
+        )
+
+    async def aexecute(
+        self,
+        reply: Any,
+        dialect: str,
+        *,
+        deps: Any = None,
+        approver: Approver | None = None,
+        conversation: str = "",
+    ) -> list[dict[str, Any]]:
+        codec, shelf = self._codec(dialect), await self._shelf()
+        wire = codec.start(shelf.everything(self._pages(shelf)))
+        decoder = codec.decoder(wire, "application/json")
+        try:
+            decoder.feed(encode(codec.sdk_reply(reply)))
+        except (TypeError, AttributeError):
+            raise UsageError(
+                f"execute takes a {dialect} reply, as an SDK object or a dict."
+            ) from None
+        decoded = decoder.finish()[-1]
+        assert isinstance(decoded, Reply)
+        if decoded.ending in ("refusal", "malformed") and (decoded.calls or not decoded.text):
+            raise refusal(decoded)
+        policy = dataclasses.replace(self.policy, approver=approver) if approver else self.policy
+        state = await self._run(decoded, shelf, policy, deps, conversation)
+        messages = state.history()[len(state.start.messages) :] or [decoded.message]
+        items = []
+        for message in messages:
+            items += codec.render(message, wire)
+            wire.last = items[-1] if items else None
+        appended: list[dict[str, Any]] = msgspec.json.decode(encode(items))
+        return appended
+
+    async def acall(
+        self,
+        name: str,
+        arguments: str,
+        *,
+        deps: Any = None,
+        approver: Approver | None = None,
+        conversation: str = "",
+        on_event: Any = None,
+    ) -> Call:
+        """Run one call, given its arguments as JSON text. The result is whole, not capped."""
+        policy = dataclasses.replace(
+            self.policy, approver=approver or self.policy.approver, for_model=False
+        )
+        reply = Reply(Assistant((ToolCall("call", name, arguments),)))
+        state = await self._run(reply, await self._shelf(), policy, deps, conversation, on_event)
+        return state.calls[0]
+
+    @property
+    def unsettled(self) -> list[Unsettled]:
+        """The calls whose outcome is unknown."""
+        return [doubt for doubts in list(self._unsettled.values()) for doubt in doubts.values()]
+
+    def settle(self, call_id: str) -> None:
+        """Say that an unknown outcome has been looked into, so that writes go on unasked."""
+        if not [doubts.pop(call_id) for doubts in self._unsettled.values() if call_id in doubts]:
+            raise UsageError(f"No call with an unknown outcome has the id {call_id!r}.")
+
+    async def _run(
+        self,
+        reply: Reply,
+        shelf: Shelf,
+        policy: Policy,
+        deps: Any,
+        conversation: str,
+        on_event: Any = None,
+    ) -> RunState:
+        now, nonce = time.time(), os.urandom(10).hex()
+        doubts = tuple(self._unsettled.get(conversation, {}).values())
+        earlier = (
+            (Note("Earlier calls have unknown outcomes.", unsettled=doubts),) if doubts else ()
+        )
+        scopes = tuple(sorted(self.scopes))
+        start = RunStarted(
+            now, f"run-{nonce[:16]}", nonce, earlier, parallel=self._parallel, scopes=scopes
+        )
+        journal = await Journal.create(start, self.store)
+        assert journal
+        journal.listeners, state = self.listeners, journal.state
+        state.full_results = self._full_results
+        journal.record(
+            ModelReplied(
+                now,
+                msgspec.structs.replace(reply, message=with_unique_ids(reply.message, set())),
+                now,
+            )
+        )
+        gate = Gate(journal, policy, shelf, deps)
+        executor = Executor(gate, paging=policy.for_model)
+        try:
+            await self._refuse_if_held(gate)
+            async for events in executor.run_round():
+                for event in events if on_event else ():
+                    await on_event(event)
+        finally:
+            await asyncio.shield(
+                Steadfast(self._end(executor, conversation), loop=asyncio.get_running_loop())
+            )
+        return state
+
+    async def _refuse_if_held(self, gate: Gate) -> None:
+        """Nothing here can pause, so find out before anything runs."""
+        for call in gate.state.round:
+            tool = gate.tool(call.name)
+            if tool and (tool.external or (tool.runs_alone and not gate.policy.approver)):
+                await gate.admit(call, ask=False)
+        if pending := tuple(gate.state.pending):
+            names = ", ".join(dict.fromkeys(item.name for item in pending))
+            why = (
+                " An earlier write's outcome is unknown: see Toolbox.settle."
+                if pending[0].unsettled
+                else ""
+            )
+            raise ApprovalRequired(
+                f"Nothing was run: {names} needs a decision. Pass approver=.{why}", pending
+            )
+
+    async def _end(self, executor: Executor, conversation: str) -> None:
+        await executor.stop()
+        state = executor.state
+        if doubts := unsettled_in(state.history()[len(state.start.messages) :]):
+            self._unsettled.setdefault(conversation, {}).update(doubts)
+        if any(call.result and call.result.handle for call in state.calls):
+            kept = 0
+            for handle, text in reversed(list(self._full_results.items())):
+                if kept > _KEPT_CHARACTERS:
+                    self._full_results.pop(handle, None)
+                kept += len(text)
+        executor.journal.record(RunEnded(time.time(), "abandoned" if state.round else "completed"))
+        await executor.journal.flush(release=True)
+
+    async def aclose(self) -> None:
+        await self.catalog.aclose()
+        if self.store:
+            await in_store(self.store, self.store.close)

@@ -1,0 +1,63 @@
+"""A scripted model, for testing an agent with no provider."""
+
+import re
+from collections import deque
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolturn.core.errors import UsageError
+from toolturn.core.events import TextDelta
+from toolturn.core.exchange import CallReady, Reply, Request
+from toolturn.core.masking import Masker
+from toolturn.core.messages import Assistant, Text, ToolCall
+from toolturn.providers.backend import Backend
+from toolturn.providers.decoder import Delta
+from toolturn.providers.quirks import Quirks
+from toolturn.runtime.model import Model
+from toolturn.tools.results import as_json
+
+__all__ = ["Scripted", "calls"]
+
+Line = str | ToolCall | Sequence[str | ToolCall] | Reply | BaseException
+
+
+def calls(name: str, /, **arguments: Any) -> ToolCall:
+    """A call for a script. Put several in a list to have them in one reply."""
+    return ToolCall("", name, as_json(arguments))
+
+
+class Scripted(Model):
+    """Gives its replies in order: text, a call, a list of these, or an exception to raise.
+
+    A function in the script is given the `Request`, and returns any of those.
+    """
+
+    def __init__(self, *replies: Line | Callable[[Request], Line], **quirks: Any) -> None:
+        self.spec, self.retries, self.masker = "scripted", 0, Masker()
+        self.requests: list[Request] = []
+        """Every request so far."""
+        self.backend = _Script(deque(replies), self.requests, Quirks(**quirks))
+
+
+class _Script(Backend):
+    def __init__(self, lines: deque[Any], requests: list[Request], quirks: Quirks) -> None:
+        self._lines, self._requests, self.quirks = lines, requests, quirks
+
+    async def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
+        self._requests.append(replace(request, messages=list(request.messages)))
+        if not self._lines:
+            raise UsageError(f"The script has no reply for request {len(self._requests)}.")
+        line = self._lines.popleft()
+        line = line(self._requests[-1]) if callable(line) else line
+        if isinstance(line, BaseException):
+            raise line
+        if not isinstance(line, Reply):
+            items = line if isinstance(line, list | tuple) else [line]
+            line = Reply(Assistant(tuple(Text(i) if isinstance(i, str) else i for i in items)))
+        for word in re.findall(r"\s*\S+|\s+", line.text):
+            yield [TextDelta(word)]
+        for index, call in enumerate(line.calls[:-1]):
+            yield [CallReady(index, call)]
+        yield [line]

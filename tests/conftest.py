@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+from support.server import Server, completion, streamed
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+
+
+@pytest.fixture
+def server():
+    with Server() as started:
+        yield started
+
+
+@pytest.fixture(params=[completion, streamed], ids=["whole", "streamed"])
+def reply(request):
+    """Builds a Chat reply; a test that uses it runs streamed and not."""
+    return request.param
