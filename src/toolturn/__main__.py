@@ -1,0 +1,3 @@
+from toolturn.cli.main import main
+
+main()
