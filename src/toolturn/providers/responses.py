@@ -1,0 +1,258 @@
+"""OpenAI Responses: requests. Nothing is stored there, so each request carries every item."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from toolturn.core.errors import UsageError
+from toolturn.core.exchange import Request, ToolChoice
+from toolturn.core.jsontext import encode, sendable_arguments
+from toolturn.core.messages import (
+    Assistant,
+    Declaration,
+    Media,
+    Part,
+    Reasoning,
+    Results,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolsAdded,
+    User,
+)
+from toolturn.providers.adapt import adapt
+from toolturn.providers.codec import Codec, Json, Outgoing, Wire, as_text, as_url, result_text
+from toolturn.providers.names import Names, wire_id
+from toolturn.providers.quirks import Quirks
+from toolturn.providers.responses_computer import computer_call, computer_output
+from toolturn.providers.responses_decoder import ResponsesDecoder
+
+_IMAGES = ("image/png", "image/jpeg", "image/webp", "image/gif", "image/*")
+_ENCRYPTED = "reasoning.encrypted_content"
+
+
+class ResponsesQuirks(Quirks, frozen=True, kw_only=True):
+    subsets: bool = True
+    reasons: bool = False
+    """Encrypted reasoning can be asked for, which a model without reasoning refuses."""
+    adds_tools: bool = False
+    """An `additional_tools` item adds tools midway, and `tool_choice` can name them."""
+    instructions_in_input: bool = False
+    """The `instructions` field would be placed after the input, where it is never cached."""
+    audio: bool = False
+
+
+class ResponsesCodec(Codec[ResponsesQuirks]):
+    quirks_type = ResponsesQuirks
+    families = (
+        (r"(^|[/.])o[1-9]|gpt-[5-9](?!-chat)|codex", {"reasons": True}),
+        (r"^gpt-(5\.[6-9]|[6-9])", {"adds_tools": True}),
+        (r"gpt-(6\.[2-9]|[7-9])", {"instructions_in_input": True}),
+        (r"^gpt-6\.3-astra", {"audio": True}),
+    )
+
+    def __init__(
+        self, model: str, producer: str, quirks: ResponsesQuirks, settings: Mapping[str, Any]
+    ) -> None:
+        super().__init__(model, producer, quirks, settings)
+        fields = self.settings
+        if fields.get("background"):
+            raise UsageError("background=True needs stored responses, which toolturn does not use.")
+        if (most := fields.pop("max_tokens", None)) is not None:
+            fields["max_output_tokens"] = most
+        for setting, group, key in (
+            ("reasoning_effort", "reasoning", "effort"),
+            ("verbosity", "text", "verbosity"),
+        ):
+            if value := fields.pop(setting, None):
+                fields[group] = {**(fields.get(group) or {}), key: value}
+        if quirks.reasons or fields.get("reasoning"):
+            fields["include"] = list(dict.fromkeys([*(fields.get("include") or ()), _ENCRYPTED]))
+
+    def declare(self, tools: Sequence[Declaration], names: Names) -> list[Json]:
+        declared: list[Json] = []
+        for tool in tools:
+            if native := _native(tool):
+                if native not in declared and native not in self.provider_tools:
+                    declared.append(native)
+                continue
+            wanted = self.quirks.strict and tool.strict is not False
+            schema, strict = adapt(tool.schema, self.quirks.schemas or "openai", strict=wanted)
+            declared.append(
+                {
+                    "type": "function",
+                    "name": names.wire(tool.name),
+                    "description": tool.description,
+                    "parameters": schema,
+                    "strict": strict,  # left out, it makes the model fill in every optional field
+                }
+            )
+        return declared
+
+    def tools_added(self, message: ToolsAdded, wire: Wire) -> list[Json] | None:
+        listed = {tool.name for tool in wire.tools}
+        if not (self.quirks.adds_tools and wire.declared) or any(
+            tool.name in listed or _native(tool) for tool in message.tools
+        ):
+            return None
+        tools = self.declare(message.tools, wire.names)
+        return [{"type": "additional_tools", "role": "developer", "tools": tools}]
+
+    def user(self, message: User, wire: Wire) -> list[Json]:
+        parts = [self._part(p) for p in message.parts if isinstance(p, Media) or p.text.strip()]
+        if not parts:
+            return []
+        only_text = len(parts) == 1 and parts[0]["type"] == "input_text"
+        return [{"role": "user", "content": parts[0]["text"] if only_text else parts}]
+
+    def _part(self, part: Text | Media) -> Json:
+        if isinstance(part, Text):
+            return {"type": "input_text", "text": part.text}
+        if part.media_type in _IMAGES:
+            return {"type": "input_image", "image_url": as_url(part), "detail": "auto"}
+        if part.media_type == "application/pdf":
+            if part.url:
+                return {"type": "input_file", "file_url": part.url}
+            name = part.name or "file.pdf"
+            return {"type": "input_file", "filename": name, "file_data": as_url(part)}
+        if self.quirks.audio and part.data and part.media_type.startswith("audio/"):
+            return {"type": "input_audio", "audio_url": as_url(part)}
+        return {"type": "input_text", "text": as_text(part)}
+
+    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+        parts = [part for part in message.parts if _sendable(part)]
+        # "Item 'rs_…' of type 'reasoning' was provided without its required following item."
+        while parts and isinstance(parts[-1], Reasoning):
+            parts.pop()
+        # "Item 'fc_…' of type 'function_call' was provided without its required 'reasoning' item."
+        with_ids = all(_sendable(part) for part in message.parts if isinstance(part, Reasoning))
+        items: list[Json] = []
+        calls = wire.notes["calls"] = []
+        for part in parts:
+            kept = dict(part.opaque or ())
+            if isinstance(part, Text | ToolCall) and not with_ids:
+                kept.pop("id", None)
+            if isinstance(part, Text):
+                kept = _message(part.text, kept)
+            elif isinstance(part, ToolCall):
+                calls.append(kept := self._call(part, kept, message, wire))
+            items.append(kept)
+        return items
+
+    def _call(self, call: ToolCall, kept: Json, turn: Assistant, wire: Wire) -> Json:
+        call_id = call.id if turn.producer else wire_id(call.id)
+        arguments = sendable_arguments(call.arguments)
+        if kept.get("type") == "computer_call" or (
+            not turn.producer and call.name == _computer(wire)
+        ):
+            if item := computer_call(call_id, arguments, kept):
+                return item
+        return {
+            **kept,
+            "type": "function_call",
+            "call_id": call_id,
+            "name": wire.names.wire(call.name),
+            "arguments": arguments,
+        }
+
+    def results(self, message: Results, wire: Wire) -> list[Json]:
+        items: list[Json] = []
+        remarks: list[Json] = []
+        for call, result in zip(wire.notes["calls"], message.results, strict=True):
+            if call["type"] == "computer_call":
+                item, remark = computer_output(call, result)
+                remarks += [{"role": "user", "content": remark}] if remark else []
+            else:
+                item = {"type": "function_call_output", "call_id": call["call_id"]}
+                item["output"] = self._output(result)
+                if "caller" in call:
+                    item["caller"] = call["caller"]
+            items.append(item)
+        return items + remarks
+
+    def _output(self, result: ToolResult) -> str | list[Json]:
+        text = result_text(result)
+        if result.media and self.quirks.result_images:
+            return [self._part(part) for part in (Text(text), *result.media)]
+        return "\n".join([text, *map(as_text, result.media)])
+
+    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+        quirks = self.quirks
+        body: Json = {"model": self.model, "store": False, **self.settings}
+        if quirks.stream:
+            body["stream"] = True
+        if request.output_schema is not None and (
+            form := self._format(request.output_schema, wire)
+        ):
+            body["text"] = {**(body.get("text") or {}), "format": form}
+        if wire.declared:
+            body["tools"] = wire.declared
+            if quirks.parallel_switch and not request.parallel:
+                body["parallel_tool_calls"] = False
+        leading = []
+        if request.instructions and quirks.instructions_in_input:
+            leading.append({"role": "developer", "content": request.instructions})
+        elif request.instructions:
+            body["instructions"] = request.instructions
+        body["input"] = [*leading, *wire.items]
+        if wire.declared and (choice := self._choice(request.choice, wire)) != "auto":
+            body["tool_choice"] = choice
+        return Outgoing("/responses", encode(body))
+
+    def _format(self, wanted: Json, wire: Wire) -> Json | None:
+        if self.quirks.output in ("json_mode", "none"):
+            return {"type": "json_object"} if self.quirks.output == "json_mode" else None
+        if "format" not in wire.notes:
+            schema, strict = adapt(
+                wanted, self.quirks.schemas or "openai", strict=self.quirks.strict
+            )
+            wire.notes["format"] = {"name": "answer", "schema": schema, "strict": strict}
+        return {"type": "json_schema", **wire.notes["format"]}
+
+    def _choice(self, wanted: ToolChoice, wire: Wire) -> Json | str:
+        choice = self.nearest(wanted)
+        if not choice.names:
+            return choice.mode
+        kinds = {tool.name: native["type"] for tool in wire.tools if (native := _native(tool))}
+        tools: list[Json] = []
+        for name in choice.names:
+            function = {"type": "function", "name": wire.names.wire(name)}
+            if (tool := {"type": kinds[name]} if name in kinds else function) not in tools:
+                tools.append(tool)
+        if len(tools) == 1 and choice.mode == "required":
+            return tools[0]
+        return {"type": "allowed_tools", "mode": choice.mode, "tools": tools}
+
+    def decoder(self, wire: Wire, content_type: str) -> ResponsesDecoder:
+        return ResponsesDecoder(self.producer, wire.names, content_type, _computer(wire))
+
+
+def _native(tool: Declaration) -> Json | None:
+    return (tool.native or {}).get("openai-responses", {}).get("declare")  # type: ignore[no-any-return]
+
+
+def _computer(wire: Wire) -> str | None:
+    """The name of the tool that runs `computer_call` items."""
+    for tool in wire.tools:
+        if tool.native and (native := _native(tool)) and native["type"].startswith("computer"):
+            return tool.name
+    return None
+
+
+def _sendable(part: Part) -> bool:
+    if isinstance(part, Reasoning):
+        # By id alone: "Item with id 'rs_…' not found. Items are not persisted when `store` is…"
+        return any(map((part.opaque or {}).get, ("encrypted_content", "content")))
+    return not isinstance(part, Text) or bool(part.text.strip())
+
+
+def _message(text: str, kept: Json) -> Json:
+    annotations = kept.pop("annotations", [])
+    if "id" not in kept:
+        phase = {"phase": kept["phase"]} if "phase" in kept else {}
+        return {"role": "assistant", "content": text, **phase}
+    content = [{"type": "output_text", "text": text, "annotations": annotations}]
+    return (
+        {"type": "message", "role": "assistant", "status": "completed"}
+        | kept
+        | {"content": content}
+    )
