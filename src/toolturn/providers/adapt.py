@@ -1,8 +1,24 @@
-"""Adapting a schema to what a target accepts, with its meaning kept."""
+"""Adapting a schema to what a target accepts, with its meaning kept.
+
+Whatever the original accepts can still be sent. The original has the last word on what arrives.
+"""
 
 from typing import NamedTuple
 
+from toolturn.core.errors import UsageError
 from toolturn.core.schemas import Schema
+from toolturn.providers.adapt_merge import Flattener, noted
+from toolturn.providers.adapt_refs import body, gathered, inlined, pruned
+from toolturn.providers.adapt_strict import obstacles, require_all, strict_cost
+from toolturn.providers.adapt_subset import Subset
+from toolturn.providers.adapt_targets import TARGETS, Rules, Target
+from toolturn.tools.validation import _OPENING_KEYWORDS
+
+__all__ = ["Adapted", "adapt", "strict_cost", "strict_obstacles"]
+
+# "schema must have type 'object' and not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top"
+_COMBINING = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
+_NOT_AT_THE_ROOT = ("enum", "const", "not")
 
 
 class Adapted(NamedTuple):
@@ -12,5 +28,46 @@ class Adapted(NamedTuple):
 
 def adapt(schema: Schema, target: str, *, strict: bool) -> Adapted:
     """`strict` asks for strict mode; the result says whether the schema could have it."""
-    plain = {key: value for key, value in schema.items() if key != "$schema"}
-    return Adapted({**plain, "properties": plain.get("properties", {})}, False)
+    wanted = _target(target)
+    sent, exact = _with_object_root(gathered(schema))
+    if wanted.inlines:
+        sent = inlined(sent)
+    if strict and exact and wanted.strict:
+        closes_itself = schema.get("properties") and not _OPENING_KEYWORDS & schema.keys()
+        closed = {**sent, "additionalProperties": False} if closes_itself else sent
+        if held := _strictly(closed, wanted.strict):
+            return Adapted(held, True)
+    return Adapted(Subset(sent, wanted.always).schema if wanted.always else sent, False)
+
+
+def strict_obstacles(schema: Schema, target: str) -> list[str]:
+    """Why the target's strict mode would refuse the schema as it is written, before adaptation."""
+    rules = _target(target).strict
+    return list(dict.fromkeys(obstacles(schema, rules))) if rules else []
+
+
+def _target(name: str) -> Target:
+    if name not in TARGETS:
+        raise UsageError(f"There are no schema rules named {name!r}. Use {', '.join(TARGETS)}.")
+    return TARGETS[name]
+
+
+def _with_object_root(schema: Schema) -> tuple[Schema, bool]:
+    """The schema as one plain object, and whether that says all that the original did."""
+    exact = True
+    if _COMBINING & schema.keys():
+        flattener = Flattener(schema)
+        root = flattener.one_object(body(schema))
+        schema, exact = pruned({**root, "$defs": schema.get("$defs", {})}), flattener.exact
+    dropped = {keyword: schema.pop(keyword) for keyword in _NOT_AT_THE_ROOT if keyword in schema}
+    schema |= {"type": "object", "properties": schema.get("properties", {})}
+    return noted(schema, dropped), exact and not dropped
+
+
+def _strictly(schema: Schema, rules: Rules) -> Schema | None:
+    if schema.get("additionalProperties") is not False:
+        return None
+    subset = Subset(schema, rules)
+    if rules.all_required and not require_all(subset.schema, subset.null_by_default):
+        return None
+    return subset.schema if subset.exact and not any(obstacles(subset.schema, rules)) else None

@@ -1,0 +1,38 @@
+"""`toolturn tools`: the declarations that a provider would be sent."""
+
+from typing import Annotated
+
+import typer
+
+from toolturn.cli.common import JsonOption, McpOption, load_tools, print_json
+from toolturn.core.errors import UsageError
+from toolturn.providers.services import DIALECTS
+from toolturn.runtime.toolbox import Toolbox
+
+app = typer.Typer(add_completion=False)
+
+_DIALECTS = (*DIALECTS, "mcp")
+
+
+@app.command()
+def tools(
+    targets: Annotated[list[str] | None, typer.Argument(metavar="FILE_OR_MODULE...")] = None,
+    dialect: Annotated[
+        str, typer.Option("--dialect", "-d", help=f"One of {', '.join(_DIALECTS)}.")
+    ] = "openai-chat",
+    scope: Annotated[
+        list[str] | None, typer.Option(help="Only what this grant allows. By default, every tool.")
+    ] = None,
+    mcp: McpOption = None,
+    as_json: JsonOption = True,
+) -> None:
+    """Print, as JSON, the `tools` value that a provider would be sent."""
+    if dialect not in _DIALECTS:
+        raise UsageError(f"There is no dialect {dialect!r}. Use {', '.join(_DIALECTS)}.")
+    if not (targets or mcp):
+        raise UsageError("Name a file or a module that has tools, or give --mcp FILE.")
+    with Toolbox(load_tools(targets, mcp), scopes=scope or ()) as toolbox:
+        if not scope:
+            toolbox.declare("mcp")  # starts the toolsets, whose tools may need scopes too
+            toolbox.scopes = frozenset(s for t in toolbox.catalog.every() for s in t.scopes)
+        print_json(toolbox.declare(dialect))

@@ -1,0 +1,139 @@
+"""Rewriting a schema in a target's subset of JSON Schema. It only ever accepts more."""
+
+import math
+from typing import Any
+
+from toolturn.core.schemas import Schema, map_children
+from toolturn.providers.adapt_merge import (
+    ANNOTATIONS,
+    Flattener,
+    both,
+    constrains,
+    distinct,
+    noted,
+    types_of,
+)
+from toolturn.providers.adapt_refs import body, pruned
+from toolturn.providers.adapt_targets import STRUCTURAL, WORTH_SAYING, Rules
+
+_TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
+_TYPE_NAMES |= {type(None): "null", list: "array", dict: "object"}
+_ANY_TYPE = ("string", "number", "boolean", "object", "array", "null")
+_ONLY_FOR = dict.fromkeys(("properties", "required", "additionalProperties"), "object")
+_ONLY_FOR["items"] = "array"
+_SAYS_NOTHING = (("default", None), ("uniqueItems", False), ("deprecated", False))
+_ABOUT_THE_WHOLE = ("description", "title", "default", "examples", "deprecated", "discriminator")
+
+
+class Subset:
+    """Under strict rules, what cannot be rewritten stays, for `strict_obstacles` to find."""
+
+    def __init__(self, schema: Schema, rules: Rules) -> None:
+        self._rules, self._flattener = rules, Flattener(schema)
+        self.null_by_default: dict[int, Schema] = {}
+        """The nodes whose default was null, by identity, since the keyword may be gone."""
+        root = self._rewrite(body(schema), frozenset())
+        if definitions := schema.get("$defs"):
+            root["$defs"] = {n: self._rewrite(d, frozenset()) for n, d in definitions.items()}
+        self.schema, self.exact = pruned(root), self._flattener.exact
+
+    def _rewrite(self, given: Any, within: frozenset[str]) -> Any:
+        if not isinstance(given, dict):
+            return given
+        node = given
+        if len(node.get("allOf", ())) == 1 and node.keys() - ANNOTATIONS == {"allOf"}:
+            node = both(_as_node(node["allOf"][0]), {k: node[k] for k in node if k != "allOf"})
+        if "allOf" in node or ("$ref" in node and constrains(node)):
+            node, within = self._flattener.flat(node, within)
+        if within:
+            self._flattener.room -= 1
+        null_by_default = node.get("default", ...) is None
+        node = self._accepted(self._respelled(self._alternatives(dict(node))))
+        node = map_children(node, lambda child: self._rewrite(child, within))
+        if "$ref" in node and node.keys() - {"$ref"} - self._rules.beside_ref:
+            node["anyOf"] = [{"$ref": node.pop("$ref")}]
+        if self._rules.spells_out_any and not node.keys() & {"type", "anyOf", "$ref"}:
+            node = {"type": list(_ANY_TYPE), "items": {}, **node}
+        if null_by_default:
+            self.null_by_default[id(node)] = node
+        return node
+
+    def _alternatives(self, node: Schema) -> Schema:
+        """`anyOf` with nothing beside it: each branch takes over the node's other constraints."""
+        if "oneOf" in node and "anyOf" not in node:
+            node["anyOf"] = node.pop("oneOf")
+        if "anyOf" not in node:
+            return node
+        branches = [_as_node(branch) for branch in node.pop("anyOf") if branch is not False]
+        whole = {k: node.pop(k) for k in _ABOUT_THE_WHOLE if k in node}
+        if constrains(node):
+            self._flattener.room -= len(branches) * len(str(node)) // 20
+            if self._flattener.room < 0:
+                self._flattener.exact = False
+                return node | whole
+            shared = {k: v for k, v in node.items() if k not in ("oneOf", "$ref")}
+            self._flattener.exact &= shared == node
+            branches = [both(shared, branch) for branch in branches]
+        return {"anyOf": [b for b in branches if b.get("type") != []] or [{}], **whole}
+
+    def _respelled(self, node: Schema) -> Schema:
+        rules = self._rules
+        if "const" in node and ("const" not in rules.keywords or "enum" in node):
+            node["enum"] = [node.pop("const")]
+        if options := ([node["const"]] if "const" in node else node.get("enum")):
+            kinds = list(dict.fromkeys(_TYPE_NAMES[type(option)] for option in options))
+            node.setdefault("type", kinds[0] if len(kinds) == 1 else kinds)
+            if "array" in kinds:
+                node.setdefault("items", {})
+            if len(types_of(node)) > 1 and not rules.type_beside_mixed_enum:
+                del node["type"]
+        if kinds := types_of(node):
+            node = {k: v for k, v in node.items() if _ONLY_FOR.get(k, kinds[0]) in kinds}
+        if "properties" in node and node.get("additionalProperties") is False:
+            node["properties"] = {n: p for n, p in node["properties"].items() if p is not False}
+        if rules.strict and "object" in kinds:
+            node.setdefault("properties", {})
+        if "patternProperties" in node and not rules.strict:  # it would apply to their names too
+            node.pop("additionalProperties", None)
+        for keyword in "items", "additionalProperties":
+            if node.get(keyword) is True and (keyword == "items" or rules.spells_out_any):
+                node[keyword] = {}
+        if "prefixItems" in node and "prefixItems" not in rules.keywords:
+            node = self._without_tuple(node)
+        if "minimum" in rules.keywords and "exclusiveMinimum" not in rules.keywords:
+            _make_bounds_inclusive(node)
+        return node
+
+    def _without_tuple(self, node: Schema) -> Schema:
+        leading, rest = node["prefixItems"], node.get("items", {})
+        if rest is False:
+            node["maxItems"] = min(len(leading), node.get("maxItems", len(leading)))
+        ends = node.get("maxItems", math.inf) <= len(leading)
+        kinds = distinct(leading if ends else [*leading, rest])
+        if len(kinds) == 1:
+            del node["prefixItems"]
+        node["items"] = kinds[0] if len(kinds) == 1 else {"anyOf": kinds}
+        return node
+
+    def _accepted(self, node: Schema) -> Schema:
+        rules, kept, dropped = self._rules, {}, {}
+        for keyword, value in node.items():
+            if rules.accepts(keyword, value) or (rules.strict and keyword in STRUCTURAL):
+                kept[keyword] = value
+            elif keyword in WORTH_SAYING and (keyword, value) not in _SAYS_NOTHING:
+                dropped[keyword] = value
+        return noted(kept, dropped)
+
+
+def _as_node(schema: Any) -> Schema:
+    return schema if isinstance(schema, dict) else {}
+
+
+def _make_bounds_inclusive(node: Schema) -> None:
+    for bound, exclusive, step in (
+        ("minimum", "exclusiveMinimum", 1),
+        ("maximum", "exclusiveMaximum", -1),
+    ):
+        if exclusive in node and bound not in node:
+            whole = node.get("type") == "integer" and isinstance(node[exclusive], int)
+            node[bound] = node.pop(exclusive) + step if whole else node[exclusive]
