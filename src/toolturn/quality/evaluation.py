@@ -1,0 +1,167 @@
+"""`evaluate`: how often a model makes the calls that cases expect."""
+
+import asyncio
+import os
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypedDict, Unpack
+
+from msgspec.structs import replace
+
+from toolturn.core.errors import UsageError
+from toolturn.quality.cases import Case, Cases, load_cases
+from toolturn.quality.files import suggestion
+from toolturn.quality.report import CaseResult, Report, Trial, summarise
+from toolturn.quality.trial import HOOKS, Attempt, stub
+from toolturn.runtime.agent import Agent
+from toolturn.runtime.bridge import block
+from toolturn.runtime.model import Model
+from toolturn.runtime.policy import at_least
+from toolturn.tools.catalog import Catalog, Tools
+from toolturn.tools.tool import Tool
+
+
+class EvalOptions(TypedDict, total=False):
+    """See docs/eval.md for what each option does."""
+
+    instructions: str
+    repeats: int
+    concurrency: int | None
+    baseline: Report | str | os.PathLike[str] | None
+    run_tools: bool
+    tool_search: bool | None
+    progress: Callable[[int, int], object] | None
+
+
+def evaluate(
+    cases: Cases, model: str | Model, tools: Tools = (), **options: Unpack[EvalOptions]
+) -> Report:
+    """Put each case to the model, and judge its calls. No tool runs unless `run_tools` is set."""
+    return block(lambda: aevaluate(cases, model, tools, **options))
+
+
+async def aevaluate(
+    cases: Cases, model: str | Model, tools: Tools = (), **options: Unpack[EvalOptions]
+) -> Report:
+    for name in options.keys() - EvalOptions.__annotations__.keys():
+        hint = suggestion(name, EvalOptions.__annotations__, "options")
+        raise UsageError(f"evaluate has no option {name!r}. {hint}")
+    at_least("repeats", options.get("repeats"), 1)
+    at_least("concurrency", options.get("concurrency"), 1)
+    loaded = load_cases(cases)
+    baseline = _baseline(options.get("baseline"), loaded)
+    catalog = Catalog(tools or ())
+    asked = model if isinstance(model, Model) else Model(model)
+    try:
+        await catalog.refresh()
+        report = await _Evaluation(asked, catalog.every(), options).run(loaded)
+    finally:
+        if asked is not model:
+            await asked.aclose()
+    return replace(report, baseline=report.compare(baseline)) if baseline else report
+
+
+def _baseline(given: Any, cases: Sequence[Case]) -> Report | None:
+    if given is None:
+        return None
+    report = given if isinstance(given, Report) else Report.load(given)
+    answered = {(case.id, case.input) for case in report.cases if case.tally[1]}
+    if not any((case.id, case.input) in answered for case in cases):
+        raise UsageError("The baseline has an answer to none of these cases.")
+    return report
+
+
+class _Evaluation:
+    def __init__(self, model: Model, tools: Sequence[Tool], options: EvalOptions) -> None:
+        self._model, self._options = model, options
+        self._tools = {tool.name: tool for tool in tools}
+        self._run_tools = options.get("run_tools", False)
+        self._agents: dict[frozenset[str], Agent[str]] = {}
+        self._pairs: Counter[tuple[str, str]] = Counter()
+        self._reached = False
+        self._hopeless = ""
+
+    def _tools_of(self, case: Case) -> Mapping[str, Tool]:
+        return self._tools if case.tools is None else {tool.name: tool for tool in case.tools}
+
+    def _check(self, case: Case) -> None:
+        tools = self._tools_of(case)
+        try:
+            if case.tools is None and not tools:
+                raise ValueError("there are no tools to offer. Give them with --tools or tools=.")
+            for step in case.expect:
+                for expected in step:
+                    expected.check(tools)
+            for name in case.results.keys() - tools.keys():
+                raise ValueError(f"results names {name!r}. {suggestion(name, tools, 'tools')}")
+        except ValueError as error:
+            raise UsageError(f"{case.source}: {error}") from None
+
+    def _agent(self, case: Case) -> Agent[str]:
+        key = frozenset(case.results if self._run_tools else ())
+        if case.tools is None and key in self._agents:
+            return self._agents[key]
+        real = self._run_tools and case.tools is None
+        tools = self._tools_of(case).values()
+        agent: Agent[str] = Agent(
+            self._model,
+            tools=[t if real and t.name not in key else stub(t) for t in tools],
+            instructions=self._options.get("instructions", ""),
+            tool_search=self._options.get("tool_search") if case.tools is None else False,
+            scopes={scope for tool in tools for scope in tool.scopes},
+            hooks=HOOKS,
+            max_corrections=0,
+            max_rounds=100,
+            compact=False,
+        )
+        return self._agents.setdefault(key, agent) if case.tools is None else agent
+
+    async def _try(self, case: Case) -> Trial:
+        if self._hopeless:
+            return Trial(outcome="error", why=f"not tried, after: {self._hopeless}")
+        attempt = Attempt(case, self._tools_of(case), self._run_tools and case.tools is None)
+        trial = await attempt.run(self._agent(case))
+        self._pairs.update(attempt.verdict.pairs)
+        if attempt.failure is None:
+            self._reached = True
+        elif attempt.failure.kind in ("auth", "quota", "connection") and not self._reached:
+            self._hopeless = trial.why
+        return trial
+
+    async def run(self, cases: Sequence[Case]) -> Report:
+        for case in cases:
+            self._check(case)
+        repeats, progress = self._options.get("repeats", 1), self._options.get("progress")
+        trials: list[list[Trial]] = [[] for _ in cases]
+        waiting = (index for index in range(len(cases)) for _ in range(repeats))
+        total, done = len(cases) * repeats, 0
+
+        async def work() -> None:
+            nonlocal done
+            for index in waiting:
+                trials[index].append(await self._try(cases[index]))
+                done += 1
+                if progress:
+                    progress(done, total)
+
+        # The embedded model answers one request at a time, and a queue would count as latency.
+        usual = 1 if self._model.spec.startswith(("local", "scripted")) else 4
+        count = min(self._options.get("concurrency") or usual, total)
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(count):
+                    group.create_task(work())
+        except ExceptionGroup as errors:
+            raise errors.exceptions[0] from None
+        return summarise(self._model.spec, list(map(_result, cases, trials)), self._pairs)
+
+
+def _result(case: Case, trials: list[Trial]) -> CaseResult:
+    return CaseResult(
+        id=case.id,
+        input=case.input,
+        tag=case.tag,
+        expect=[[expected.shown() for expected in step] for step in case.expect],
+        accuracy=sum(trial.outcome == "right" for trial in trials) / len(trials),
+        trials=trials,
+    )

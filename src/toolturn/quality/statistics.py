@@ -1,0 +1,37 @@
+"""The interval of a score, and whether two scores differ by more than chance."""
+
+import math
+from collections.abc import Iterable
+
+_Z_95 = 1.959964
+
+
+def wilson(share: float, count: int) -> tuple[float, float]:
+    """Wilson's 95% interval."""
+    pull = _Z_95**2 / count
+    centre = (share + pull / 2) / (1 + pull)
+    reach = math.sqrt(pull * share * (1 - share) + pull**2 / 4) / (1 + pull)
+    return min(max(centre - reach, 0.0), share), max(min(centre + reach, 1.0), share)
+
+
+def paired_chances(cases: Iterable[tuple[int, int, int, int]]) -> tuple[float, float]:
+    """The chances of so few, and of so many, right answers now if nothing had changed.
+
+    A case is (right before, tried before, right now, tried now). This is the exact permutation test
+    that swaps trials only within a case. With one trial a side, it is McNemar's exact test.
+    """
+    chances, seen = [1.0], 0
+    for right_before, before, right_now, now in cases:
+        right, trials = right_before + right_now, before + now
+        least, most = max(0, right - before), min(right, now)
+        if least == most:
+            continue
+        seen += right_now - least
+        wider = [0.0] * (len(chances) + most - least)
+        for count in range(least, most + 1):
+            ways = math.comb(right, count) * math.comb(trials - right, now - count)
+            weight = ways / math.comb(trials, now)
+            for total, chance in enumerate(chances, count - least):
+                wider[total] += chance * weight
+        chances = wider
+    return min(math.fsum(chances[: seen + 1]), 1.0), min(math.fsum(chances[seen:]), 1.0)

@@ -1,0 +1,111 @@
+"""One try at a case: the ordinary loop, with stubs for tools, ended once the verdict is known."""
+
+import contextvars
+import time
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from toolturn.core.errors import LimitExceeded, ProviderError
+from toolturn.core.exchange import Reply, Usage
+from toolturn.core.messages import Assistant, System, Text, ToolCall
+from toolturn.core.state import PAGER
+from toolturn.core.steps import refusal
+from toolturn.providers.prices import cost
+from toolturn.quality.cases import Case
+from toolturn.quality.judge import Verdict, judge
+from toolturn.quality.report import MadeCall, Trial
+from toolturn.runtime.agent import Agent
+from toolturn.runtime.policy import Hooks
+from toolturn.tools.catalog import SEARCH
+from toolturn.tools.tool import Tool
+
+_DEFAULT_RESULT = {"ok": True}
+_THE_END = Reply(Assistant((Text("The case is over."),)))
+
+_current: contextvars.ContextVar["Attempt"] = contextvars.ContextVar("toolturn_attempt")
+HOOKS = Hooks(after_reply=lambda reply: _current.get().observe(reply))
+
+
+def stub(tool: Tool) -> Tool:
+    """A tool that is declared and validated like this one, and returns the case's result."""
+
+    async def stand_in(*positional: Any, **arguments: Any) -> Any:
+        return _current.get().result_of(tool.name)
+
+    declared = tool.declaration
+    made: Tool = Tool(
+        *(stand_in, tool.name, tool.description, tool.validator),
+        strict=declared.strict,
+        native=declared.native,
+        pinned=tool.pinned,
+    )
+    made.needs_instance = False
+    return made
+
+
+class Attempt:
+    def __init__(self, case: Case, tools: Mapping[str, Tool], run_tools: bool) -> None:
+        self._case, self._tools, self._run_tools = case, tools, run_tools
+        self._calls: list[ToolCall] = []
+        self._answered: Counter[str] = Counter()
+        self._usage, self._text = Usage(), ""
+        self.failure: ProviderError | None = None
+        self.verdict = Verdict(
+            "error", "a tool needs approval or an outside result: give it a stub"
+        )
+
+    def result_of(self, name: str) -> Any:
+        result = self._case.results.get(name, _DEFAULT_RESULT)
+        if isinstance(result, dict) and isinstance(each := result.get("$each"), list) and each:
+            self._answered[name] += 1
+            return each[min(self._answered[name], len(each)) - 1]
+        return result
+
+    def observe(self, reply: Reply) -> Reply | None:
+        """Lets the loop go on only after right calls, so a wrong call never runs."""
+        self._usage += reply.usage
+        self._text = reply.text
+        if reply.ending in ("refusal", "malformed"):
+            self._failed(refusal(reply))
+            return _THE_END
+        if reply.ending == "length" and not (reply.calls or reply.text.strip()):
+            return None  # the loop reports it
+        calls = [c for c in reply.calls if c.name in self._tools or c.name not in (SEARCH, PAGER)]
+        if not calls and (reply.calls or reply.ending == "continue"):
+            return None
+        self._calls += calls
+        verdict = judge(self._case.expect, self._calls, self._tools)
+        has_results = self._run_tools or len(self._case.expect) > 1 or self._case.results
+        if verdict.outcome == "missed_call" and calls and has_results:
+            return None
+        self.verdict = verdict
+        return _THE_END
+
+    def _failed(self, error: ProviderError) -> None:
+        if error.kind == "malformed_call":  # the model's fault, whoever noticed it
+            outcome: Any = "bad_arguments" if self._case.expect else "needless_call"
+            self.verdict = Verdict(outcome, "made a call that could not be read")
+        else:
+            self.failure, self.verdict = error, Verdict("error", str(error))
+
+    async def run(self, agent: Agent[str]) -> Trial:
+        case, began = self._case, time.perf_counter()
+        history = [System(case.instructions), *case.history] if case.instructions else case.history
+        _current.set(self)
+        try:
+            await agent.arun(case.input, history=history)
+        except ProviderError as error:
+            self._failed(error)
+        except LimitExceeded as error:
+            self.verdict = Verdict("error", str(error))
+        return Trial(
+            outcome=self.verdict.outcome,
+            why=self.verdict.why,
+            calls=[MadeCall(call.name, call.arguments) for call in self._calls],
+            text=self._text,
+            input_tokens=self._usage.input_tokens,
+            output_tokens=self._usage.output_tokens,
+            seconds=time.perf_counter() - began,
+            cost=cost(agent.plan.models[0].spec, self._usage, time.time()),
+        )
