@@ -16,6 +16,7 @@ from toolturn.providers.backend import Backend
 from toolturn.providers.codec import Codec
 from toolturn.providers.credentials import Authoriser, Credential, KeyAuthoriser
 from toolturn.providers.services import SERVICES, Service, codec_type, find_service
+from toolturn.providers.text_backend import Recovery, TextProtocol
 
 
 @dataclasses.dataclass(repr=False)
@@ -60,7 +61,10 @@ def connect(connection: Connection) -> Backend:
         connection.masker,
         required=service.needs_key,
     )
-    return HttpBackend(codec, base_url, authoriser, connection.headers, connection.timeout)
+    backend = HttpBackend(codec, base_url, authoriser, connection.headers, connection.timeout)
+    if backend.quirks.tool_protocol == "text":
+        return TextProtocol(backend, connection.model)
+    return Recovery(backend, connection.model) if backend.quirks.recover_calls else backend
 
 
 def _service(connection: Connection) -> Service:

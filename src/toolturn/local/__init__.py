@@ -1,0 +1,91 @@
+"""`local:`, a model that runs on this machine in llama.cpp."""
+
+import importlib.util
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+import psutil
+
+from toolturn.core.errors import UsageError, missing_extra
+from toolturn.local.backend import LocalBackend
+from toolturn.local.engine import Launch
+from toolturn.local.profile import Profile
+from toolturn.providers.chat import ChatQuirks
+from toolturn.providers.connection import Connection
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+
+_EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "llguidance")
+_HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+|(/\w[\w.-]*)+\.gguf)?", re.ASCII)
+_QUIRKS = {"paging": False, "files": False, "result_images": False, "schemas": "llama-cpp"}
+
+
+class Settings(msgspec.Struct):
+    grammar: bool = True
+    threads: Annotated[int, msgspec.Meta(ge=1, le=512)] | None = None
+    context_size: Annotated[int, msgspec.Meta(ge=256, le=1 << 24)] = 4096
+    max_tokens: Annotated[int, msgspec.Meta(ge=1)] = 1024
+    profile: Profile = Profile()
+
+
+def connect(connection: Connection) -> LocalBackend:
+    """Check what can be checked at once. Nothing is fetched or loaded before the first request."""
+    if connection.base_url:
+        raise UsageError("local: takes no base_url. For a server, use llama-cpp: or compatible:.")
+    if not all(map(importlib.util.find_spec, _EXTRA)):
+        raise missing_extra("local", "The embedded model")
+    given: dict[str, Any] = {"threads": os.environ.get("TOOLTURN_THREADS") or None}
+    given |= connection.settings
+    try:
+        settings = msgspec.convert(given, Settings, strict=False)
+        quirks = msgspec.convert({**_QUIRKS, **connection.quirks, "stream": True}, ChatQuirks)
+        sampling = {key: given[key] for key in given.keys() - set(Settings.__struct_fields__)}
+        msgspec.json.encode(sampling)
+    except (msgspec.ValidationError, TypeError) as error:
+        raise UsageError(f"The model's quirks or settings are wrong: {error}") from None
+    source = _source(connection.model or DEFAULT_MODEL)
+    return LocalBackend(
+        Launch(source, settings.threads or _cores(), settings.context_size),
+        quirks,
+        {"temperature": 0, "max_tokens": settings.max_tokens, **sampling},
+        settings.profile,
+        grammar=settings.grammar,
+        idle=connection.timeout,
+    )
+
+
+def _source(name: str) -> str:
+    """An absolute path, or a name on the hub."""
+    path = Path(os.path.expanduser(name)).absolute()
+    try:
+        if (path / "config.json").is_file():
+            return str(path)
+        with path.open("rb") as file:
+            magic = file.read(4)
+    except (OSError, ValueError) as error:
+        # `models/x.gguf` is far more often a mistyped path than a repository.
+        if _HUB_NAME.fullmatch(name) and not (name.endswith(".gguf") and name.count("/") == 1):
+            return name
+        raise UsageError(
+            f"Cannot read the model {name!r}: {getattr(error, 'strerror', error)}. "
+            "Write local:, local:PATH.gguf or local:OWNER/REPOSITORY."
+        ) from None
+    if magic != b"GGUF":
+        raise UsageError(f"{name} is not a GGUF file.")
+    return str(path)
+
+
+def _cores() -> int:
+    """llama.cpp's threads spin while they wait for each other, so one too many is very slow."""
+    most = [psutil.cpu_count(logical=False) or 1]
+    if hasattr(os, "sched_getaffinity"):
+        most.append(len(os.sched_getaffinity(0)))
+    try:
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        most.append(max(1, int(quota) // int(period)))
+    except (OSError, ValueError):
+        pass  # not in a container with a CPU limit
+    return min(most)

@@ -1,0 +1,88 @@
+"""llama.cpp in a child process, so that a download can be cancelled and a crash is an error."""
+
+import asyncio
+import concurrent.futures
+import json
+import os
+import secrets
+import subprocess
+import sys
+import threading
+import weakref
+from typing import NamedTuple
+
+from toolturn.core.errors import ProviderError, UsageError
+
+
+class Launch(NamedTuple):
+    source: str
+    threads: int
+    context_size: int
+
+
+class Engine:
+    """One loaded model. Its process ends when the last reference to it is dropped."""
+
+    def __init__(self, launch: Launch) -> None:
+        self.key = secrets.token_urlsafe(24)
+        self.has_tool_template: bool | None = None
+        self._address: concurrent.futures.Future[str] = concurrent.futures.Future()
+        self._address.set_running_or_notify_cancel()  # so one waiter cannot cancel it for all
+        # -P: a file in the working folder must not stand in for a module.
+        command = [sys.executable, "-P", "-m", "toolturn.local.worker"]
+        process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        self._ended = threading.Event()
+        weakref.finalize(self, _stop, process, os.getpid())
+        settings = {**launch._asdict(), "key": self.key}
+        arguments = process, json.dumps(settings), self._address, self._ended
+        threading.Thread(target=_attend, args=arguments, name="toolturn-local", daemon=True).start()
+
+    @property
+    def alive(self) -> bool:
+        return not self._ended.is_set()
+
+    async def address(self) -> str:
+        """Wait until the model is loaded."""
+        return await asyncio.wrap_future(self._address)
+
+
+_engines: weakref.WeakValueDictionary[Launch, Engine] = weakref.WeakValueDictionary()
+_starting = threading.Lock()
+
+
+def engine_for(launch: Launch) -> Engine:
+    """Models with the same weights and sizes share one process, and its prompt cache."""
+    with _starting:
+        engine = _engines.get(launch)
+        if engine is None or not engine.alive:
+            engine = _engines[launch] = Engine(launch)
+        return engine
+
+
+def _attend(
+    process: subprocess.Popen[bytes],
+    settings: str,
+    address: concurrent.futures.Future[str],
+    ended: threading.Event,
+) -> None:
+    assert process.stdin and process.stdout
+    with process:
+        try:
+            os.write(process.stdin.fileno(), f"{settings}\n".encode())
+            answer = json.loads(process.stdout.readline())
+        except (OSError, ValueError):
+            answer = {}
+        if "address" in answer:
+            address.set_result(answer["address"])
+            process.wait()
+    ended.set()
+    if "error" in answer:
+        address.set_exception(UsageError(answer["error"]))
+    elif not answer:
+        why = f"llama.cpp ended with status {process.returncode} while loading the model."
+        address.set_exception(ProviderError(f"{why} It may have run out of memory."))
+
+
+def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
+    if os.getpid() == owner:  # a forked child shares the model, and must leave it running
+        process.kill()

@@ -1,0 +1,156 @@
+"""Back ends that take calls out of another back end's text."""
+
+import re
+from abc import abstractmethod
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+
+from msgspec.structs import replace
+
+from toolturn.core.events import TextDelta
+from toolturn.core.exchange import AUTO, Reply, Request, ToolChoice
+from toolturn.core.messages import Reasoning, Results, Text
+from toolturn.providers.backend import Backend
+from toolturn.providers.decoder import Delta
+from toolturn.providers.text_calls import TAGS, Offered, Reading, read_calls, warn_of_text_call
+from toolturn.providers.text_prompt import as_prompted, offered_tools
+
+_HEAD = 40  # characters: enough to tell whether a reply opens like a call
+_OPENS_LIKE_A_CALL = re.compile(
+    r'(```\w*\s*)?(\[?\s*\{\s*"(name|arguments|parameters)"|<tool_|<fu)'
+)
+_QUOTING = re.compile(r"\\[nrt]|[\s\\]|&lt;|<")
+
+
+class Withheld:
+    """Passes on streamed text, up to the first thing that may turn out to be a call."""
+
+    def __init__(self) -> None:
+        self.passed = 0
+        self._waiting = ""
+        self._stopped = False
+
+    def feed(self, text: str) -> str:
+        if self._stopped:
+            return ""
+        waiting = self._waiting = self._waiting + text
+        if not self.passed:
+            head = waiting.lstrip()
+            if head[:1] in "{[<`" and len(head) < _HEAD:
+                return ""
+            if _OPENS_LIKE_A_CALL.match(head):
+                self._stopped = True
+                return ""
+        end = len(waiting)
+        for bracket in re.finditer("<", waiting):
+            start = waiting[bracket.start() : bracket.start() + _HEAD]
+            self._stopped = start.startswith(TAGS)
+            if self._stopped or any(tag.startswith(start) for tag in TAGS):
+                end = bracket.start()
+                break
+        self._waiting = waiting[end:]
+        self.passed += end
+        return waiting[:end]
+
+
+class _TextReader(Backend):
+    def __init__(self, inner: Backend, model: str) -> None:
+        self._inner, self._model, self.quirks = inner, model, inner.quirks
+
+    def _sent(self, request: Request) -> Request:
+        return request
+
+    @abstractmethod
+    def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
+        """The reply to give, where its text holds calls or an attempt at one."""
+
+    async def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
+        offered, withheld = offered_tools(request), Withheld()
+        async with aclosing(self._inner.respond(self._sent(request))) as batches:
+            async for batch in batches:
+                items: list[Delta | Reply] = []
+                for item in batch:
+                    if offered and isinstance(item, TextDelta):
+                        items += [TextDelta(text)] if (text := withheld.feed(item.text)) else []
+                    elif offered and isinstance(item, Reply):
+                        reply = self._read(item, request, offered)
+                        text = reply.text[withheld.passed :]
+                        items += [TextDelta(text), reply] if text else [reply]
+                    else:
+                        items.append(item)
+                if items:
+                    yield items
+
+    def _read(self, reply: Reply, request: Request, offered: Offered) -> Reply:
+        if reply.calls or reply.ending not in ("done", "length"):
+            return reply
+        reading = read_calls(reply.text, offered, cut_off=reply.ending == "length")
+        markup = reply.text[len(reading.prose) : len(reply.text.rstrip()) - len(reading.rest)]
+        if not markup.strip() or _quotes_a_result(markup, request):
+            return reply
+        return self._taken(reply, reading, offered)
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+
+class TextProtocol(_TextReader):
+    """`tool_protocol="text"`: the prompt declares the tools, and the server sees only text."""
+
+    def __init__(self, inner: Backend, model: str) -> None:
+        super().__init__(inner, model)
+        if self.quirks.output == "with_tools":  # an answer held to a schema leaves no room for tags
+            self.quirks = replace(self.quirks, output="alone")
+
+    def expresses(self, choice: ToolChoice) -> bool:
+        return choice == AUTO
+
+    def _sent(self, request: Request) -> Request:
+        instructions, messages = as_prompted(request, images=self.quirks.result_images)
+        return Request(messages, instructions, (), AUTO, True, request.output_schema, request.memo)
+
+    def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
+        if reading.rest and not reading.rest.lstrip(" ").startswith(("\n", "\r")):
+            return reply  # the markup is the subject of a sentence
+        # Amid prose it may be a call or an example, so the model is asked again.
+        if reading.malformed or (reading.rest and reading.prose.strip()):
+            return replace(_with_calls(reply, Reading(reading.prose)), ending="malformed")
+        return _with_calls(reply, reading)
+
+
+class Recovery(_TextReader):
+    """`recover_calls=True`: a reply that is nothing but calls of offered tools counts as calls."""
+
+    def expresses(self, choice: ToolChoice) -> bool:
+        return self._inner.expresses(choice)
+
+    def stop_forcing(self) -> bool:
+        changed = self._inner.stop_forcing()
+        self.quirks = self._inner.quirks
+        return changed
+
+    def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
+        alone = not reading.prose.strip() and not reading.rest
+        if alone and reading.calls and all(call.name in offered for call in reading.calls):
+            return _with_calls(reply, reading)
+        if alone and reading.malformed and not reply.text.lstrip().startswith("```"):
+            return replace(_with_calls(reply, reading), ending="malformed")
+        warn_of_text_call(reply, self._model)
+        return reply
+
+
+def _with_calls(reply: Reply, reading: Reading) -> Reply:
+    """Opaque state on the text would bring the markup back, so only the reasoning keeps its."""
+    reasoning = [part for part in reply.message.parts if isinstance(part, Reasoning)]
+    prose = [Text(reading.prose)] if reading.prose.strip() else []
+    return replace(
+        reply, message=replace(reply.message, parts=(*reasoning, *prose, *reading.calls))
+    )
+
+
+def _quotes_a_result(markup: str, request: Request) -> bool:
+    """A model that repeats a page which holds a call has not chosen to make that call."""
+    results = (r for m in request.messages if isinstance(m, Results) for r in m.results)
+    suspects = [r.text for r in results if "name" in r.text or "function=" in r.text]
+    wanted = _QUOTING.sub("", markup)
+    return any(wanted in _QUOTING.sub("", text) for text in suspects)
