@@ -10,26 +10,37 @@ from collections.abc import Callable
 from pathlib import Path
 
 from toolturn.core.errors import StoreError, UsageError
-from toolturn.store.sql import FORMAT_VERSION, TABLES, Execute, Store, T, check_version
+from toolturn.store.sql import Store, T, check_number
+from toolturn.store.tables import FORMAT_VERSION, TABLES, Execute, check_version
 
 _APPLICATION_ID = 0x746F6F6C  # "tool"
 _CHECK_WHOLE_UP_TO = 32 << 20  # a larger file is checked entry by entry, as it is read
 _stores: "weakref.WeakSet[SQLiteStore]" = weakref.WeakSet()
+_creating = threading.Lock()
 
 
 class SQLiteStore(Store):
+    """
+    Args:
+        path: The file. It is made on first use, with its folders, for its owner only.
+        lease_seconds: How long a silent worker keeps its runs.
+        lock_timeout: How long a write waits while another process has the file locked.
+    """
+
     now = "((julianday('now') - 2440587.5) * 86400)"
 
     def __init__(
         self, path: str | os.PathLike[str], *, lease_seconds: float = 20, lock_timeout: float = 10
     ) -> None:
         super().__init__(lease_seconds)
+        check_number("lock_timeout", lock_timeout, 0)
         if "://" in (text := os.fspath(path)) or text in ("", ":memory:"):
             raise UsageError("A store is the path of a file, or a postgresql:// URL.")
         self.path, self._lock_timeout = Path(path).expanduser().absolute(), lock_timeout
         self._lock = threading.Lock()
         self._connection: sqlite3.Connection | None = None
-        _stores.add(self)
+        with _forking:
+            _stores.add(self)
 
     def transact(self, work: Callable[[Execute], T], *, write: bool) -> T:
         try:
@@ -44,8 +55,10 @@ class SQLiteStore(Store):
     def _connect(self) -> sqlite3.Connection:
         self.path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
         # Only ever a new file: closing any descriptor of one in use would drop SQLite's locks.
-        with contextlib.suppress(FileExistsError):
+        with _creating, contextlib.suppress(FileExistsError):
             os.close(os.open(self.path, os.O_CREAT | os.O_EXCL | os.O_WRONLY, 0o600))
+        if self.path.is_file() and self.path.stat().st_size == 1:  # SQLite would overwrite it
+            raise sqlite3.DatabaseError("file is not a database")
         connection = sqlite3.connect(
             self.path, self._lock_timeout, isolation_level=None, check_same_thread=False
         )
@@ -58,6 +71,7 @@ class SQLiteStore(Store):
                     raise sqlite3.DatabaseError(f"it is damaged ({' '.join(verdict.split())})")
             connection.execute("PRAGMA synchronous = FULL")
             connection.execute("PRAGMA fullfsync = ON")
+            connection.execute("PRAGMA secure_delete = ON")
         except BaseException:
             connection.close()
             raise
@@ -110,10 +124,12 @@ class SQLiteStore(Store):
 
 
 _held_over_fork: list[SQLiteStore] = []
+_forking = threading.Lock()
 
 
 def _before_fork() -> None:
     # SQLite's locks do not survive a fork, so no connection may be carried across one.
+    _forking.acquire()
     for store in list(_stores):
         store._lock.acquire()
         _held_over_fork.append(store)
@@ -123,6 +139,7 @@ def _before_fork() -> None:
 def _after_fork() -> None:
     while _held_over_fork:
         _held_over_fork.pop()._lock.release()
+    _forking.release()
 
 
 if hasattr(os, "register_at_fork"):

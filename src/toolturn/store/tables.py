@@ -1,0 +1,80 @@
+"""The stored format: its version, its tables, and entries as rows."""
+
+import zlib
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from toolturn.core.errors import StoreError
+from toolturn.core.events import Entry
+from toolturn.core.jsontext import encode
+
+FORMAT_VERSION = 1
+TABLES = (
+    """CREATE TABLE toolturn_runs (
+        id TEXT PRIMARY KEY, conversation TEXT, turn INTEGER NOT NULL,
+        created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
+        status TEXT NOT NULL, model TEXT NOT NULL, prompt TEXT NOT NULL, length INTEGER NOT NULL,
+        holder TEXT, fence INTEGER NOT NULL, expires DOUBLE PRECISION NOT NULL)""",
+    """CREATE UNIQUE INDEX toolturn_turns ON toolturn_runs (conversation, turn)
+        WHERE conversation IS NOT NULL""",
+    "CREATE INDEX toolturn_newest ON toolturn_runs (created)",
+    """CREATE TABLE toolturn_entries (
+        run TEXT NOT NULL, position INTEGER NOT NULL, checksum BIGINT NOT NULL,
+        data {bytes} NOT NULL, PRIMARY KEY (run, position))""",
+)
+
+Execute = Callable[[str, Sequence[Any]], Any]
+"""Runs one statement with `?` placeholders, and returns a DB-API cursor."""
+
+_ROWS_A_STATEMENT = 50
+_decode_entry = msgspec.json.Decoder(Entry).decode
+
+
+def check_version(found: int, where: str) -> None:
+    if found != FORMAT_VERSION:
+        mend = "Upgrade toolturn" if found > FORMAT_VERSION else "It is damaged"
+        raise StoreError(
+            f"{where} is in format {found}, and this toolturn reads format {FORMAT_VERSION}. "
+            f"{mend}. Nothing was changed."
+        )
+
+
+def damaged(run_id: str, why: object) -> StoreError:
+    return StoreError(f"The journal of run {run_id!r} is damaged: {why}.")
+
+
+def insert_entries(execute: Execute, run_id: str, start: int, entries: Sequence[Entry]) -> None:
+    """Rows that are there already are our own, from a commit whose acknowledgement was lost."""
+    for offset in range(0, len(entries), _ROWS_A_STATEMENT):
+        part, values = entries[offset : offset + _ROWS_A_STATEMENT], list[Any]()
+        for position, entry in enumerate(part, start + offset):
+            data = encode(entry)
+            values += run_id, position, zlib.crc32(data), data
+        rows = ", ".join(["(?, ?, ?, ?)"] * len(part))
+        execute(f"INSERT INTO toolturn_entries VALUES {rows} ON CONFLICT DO NOTHING", values)
+
+
+def entry_at(execute: Execute, run_id: str, position: int) -> bytes | None:
+    query = "SELECT data FROM toolturn_entries WHERE run = ? AND position = ?"
+    row = execute(query, (run_id, position)).fetchone()
+    return row[0] if row else None
+
+
+def read_entries(execute: Execute, run_id: str, start: int, length: int) -> list[Entry]:
+    if start >= length > 0:
+        return []
+    rows = execute(
+        "SELECT checksum, data FROM toolturn_entries "
+        "WHERE run = ? AND position >= ? AND position < ? ORDER BY position",
+        (run_id, start, length),
+    ).fetchall()
+    try:
+        if not rows or len(rows) != length - start:
+            raise ValueError("entries are missing")
+        if any(zlib.crc32(data) != checksum for checksum, data in rows):
+            raise ValueError("an entry does not match its checksum")
+        return [_decode_entry(data) for _, data in rows]
+    except (ValueError, TypeError) as error:
+        raise damaged(run_id, error) from None
