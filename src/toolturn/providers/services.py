@@ -34,7 +34,7 @@ class Service(Struct, frozen=True):
     prices: str | None = None
     """The provider's id in genai-prices."""
     prepare: str | None = None
-    """For a cloud, `module:function` that completes a `Connection`."""
+    """`module:function` that completes a `Connection`."""
 
 
 # A Chat server that we know little about: nothing is sent that it might refuse.
@@ -81,6 +81,7 @@ SERVICES: dict[str, Service] = {
         "anthropic",
         url_variable="ANTHROPIC_BASE_URL",
         prices="anthropic",
+        prepare="toolturn.providers.anthropic:prepare",
     ),
     "gemini": Service(_GEMINI_URL, _GEMINI_KEY, "gemini", prices="google"),
     "gemini-interactions": Service(
@@ -90,6 +91,7 @@ SERVICES: dict[str, Service] = {
         None,
         ["AWS_BEARER_TOKEN_BEDROCK"],
         "bedrock",
+        url_variable="AWS_ENDPOINT_URL_BEDROCK_RUNTIME",
         prices="aws",
         prepare="toolturn.providers.aws:prepare",
     ),
@@ -97,6 +99,13 @@ SERVICES: dict[str, Service] = {
         None,
         ["AZURE_OPENAI_API_KEY"],
         "openai-responses",
+        prices="azure",
+        prepare="toolturn.providers.azure:prepare",
+    ),
+    "azure-chat": Service(
+        None,
+        ["AZURE_OPENAI_API_KEY"],
+        quirks=_OPENAI_CHAT,
         prices="azure",
         prepare="toolturn.providers.azure:prepare",
     ),

@@ -1,0 +1,252 @@
+"""Anthropic Messages: requests."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Raw
+
+from toolturn.core.exchange import Request, ToolChoice
+from toolturn.core.jsontext import encode
+from toolturn.core.messages import (
+    Assistant,
+    Declaration,
+    Media,
+    Part,
+    ProviderItem,
+    Reasoning,
+    Results,
+    Text,
+    ToolCall,
+    ToolsAdded,
+    User,
+)
+from toolturn.providers.adapt import Adapted
+from toolturn.providers.anthropic_decoder import AnthropicDecoder, NativeName
+from toolturn.providers.anthropic_models import (
+    CLAUDE_FAMILIES,
+    OPENING,
+    ClaudeCodec,
+    ClaudeQuirks,
+    input_of,
+    opens_with_model,
+)
+from toolturn.providers.codec import Json, Outgoing, Wire, as_text, in_base64, result_text
+from toolturn.providers.names import wire_id
+
+if TYPE_CHECKING:
+    from toolturn.providers.connection import Connection
+
+VERSION = "2026-10-21"
+_SAMPLING = frozenset({"temperature", "top_p", "top_k"})
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+_THINKING = ("thinking", "redacted_thinking")
+_SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
+
+
+class AnthropicQuirks(ClaudeQuirks, frozen=True, kw_only=True):
+    cache: bool = True
+    """Prompt caching is asked for."""
+    inline_tools: bool = False
+    """A system message can add tools midway, which leaves the history before it as it was."""
+    toolsets: bool = True
+    """The model has Anthropic's own toolsets, such as the one for computer use."""
+
+
+class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
+    quirks_type = AnthropicQuirks
+    families = (
+        *CLAUDE_FAMILIES,
+        (r"claude-(fable|mythos-5|opus-(4-8|5)|(sonnet|haiku)-5-[5-9]\b)", {"inline_tools": True}),
+        (r"claude-(3|4-|\w+-4(?!-8))", {"toolsets": False}),
+    )
+    sampling_version = "2023-06-01"
+    """The current version refuses every sampling parameter."""
+
+    def native(self, tool: Declaration) -> Json | None:
+        native: Json | None = tool.native.get("anthropic") if tool.native else None
+        return None if native and "toolset" in native and not self.quirks.toolsets else native
+
+    def function(self, name: str, description: str, adapted: Adapted) -> Json:
+        tool = {"name": name, "description": description, "input_schema": adapted.schema}
+        return {**tool, "strict": True} if adapted.strict else tool
+
+    def _native_names(self, wire: Wire) -> dict[str, NativeName]:
+        """What the model calls the tools that are declared as Anthropic's own."""
+        if wire.notes.get("named for") is not wire.tools:
+            found = {}
+            for tool in wire.tools:
+                if native := self.native(tool):
+                    name = native.get("member") or native.get("declare", native).get("name")
+                    found[tool.name] = native.get("toolset"), name or wire.names.wire(tool.name)
+            wire.notes.update({"named for": wire.tools, "native names": found})
+        names: dict[str, NativeName] = wire.notes["native names"]
+        return names
+
+    def user(self, message: User, wire: Wire) -> list[Json]:
+        blocks = [_content(p) for p in message.parts if isinstance(p, Media) or p.text.strip()]
+        if not blocks:
+            return []
+        wire.notes.pop("container", None)
+        _abandon_server_calls(wire)
+        return [{"role": "user", "content": blocks}]
+
+    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+        blocks = [block for part in message.parts if (block := self._block(part, wire))]
+        if all(block["type"] in _THINKING for block in blocks):
+            return []  # "The final block in an assistant message cannot be `thinking`."
+        items = [*_additions(wire), {"role": "assistant", "content": blocks}]
+        if len(items) > 1:
+            del wire.notes["additions"]
+        waiting = wire.notes.setdefault("server calls", {})
+        for block in blocks:
+            if block["type"] in _SERVER_CALLS:
+                waiting[block.get("id")] = len(wire.items) + len(items) - 1, blocks
+            elif "tool_use_id" in block:
+                waiting.pop(block["tool_use_id"], None)
+        if message.opaque:
+            wire.notes["container"] = message.opaque.get("container")
+        return items
+
+    def _block(self, part: Part, wire: Wire) -> Json | None:
+        match part:
+            case Text(text=text, opaque=extra) if text.strip():
+                return {"type": "text", "text": text, **(extra or {})}
+            case Reasoning(text=text, opaque={"signature": str()} as extra):
+                return {"type": "thinking", "thinking": text, **extra}
+            case ProviderItem(opaque={"type": str()} as block):
+                return dict(block)
+            case ToolCall():
+                wire.notes["has calls"] = True
+                toolset, name = self._wire_name(part.name, wire)
+                block = {"type": "tool_use", "id": wire_id(part.id), "name": name}
+                block["input"] = input_of(part)
+                if toolset:
+                    block["toolset_name"] = toolset
+                return {**block, **(part.opaque or {})}
+        return None
+
+    def _wire_name(self, name: str, wire: Wire) -> NativeName:
+        return self._native_names(wire).get(name) or (None, wire.names.wire(name))
+
+    def results(self, message: Results, wire: Wire) -> list[Json]:
+        calls = [b for b in wire.last["content"] if b["type"] == "tool_use"] if wire.last else []
+        blocks = []
+        for call, result in zip(calls, message.results, strict=True):
+            block: Json = {"type": "tool_result", "tool_use_id": call["id"]}
+            block["content"] = text = result_text(result)
+            # "all content must be type `text` if `is_error` is true"
+            if result.media and self.quirks.result_images and not result.error:
+                block["content"] = [_content(part) for part in (Text(text), *result.media)]
+            elif result.media:
+                block["content"] = "\n".join([text, *map(as_text, result.media)])
+            if result.error:
+                block["is_error"] = True
+            if toolset := call.get("toolset_name"):
+                block["toolset_name"] = toolset
+            blocks.append(block)
+        return [{"role": "user", "content": blocks}]
+
+    def tools_added(self, message: ToolsAdded, wire: Wire) -> list[Json] | None:
+        possible = self.quirks.inline_tools and "inline tools" not in self.refused
+        if not (possible and wire.declared) or any(map(self.native, message.tools)):
+            return None
+        added = wire.notes["added"] = (*wire.notes.get("added", ()), *message.tools)
+        # Declared after all the others, whose strict budget they share.
+        definitions = self.declare((*wire.tools, *added), wire.names)[-len(message.tools) :]
+        wire.notes.setdefault("additions", []).extend(
+            {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}}
+            for definition in definitions
+        )
+        return []
+
+    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+        settings, betas = self.model_fields()
+        body: Json = {"model": self.model, "max_tokens": self.quirks.max_tokens, **settings}
+        if self.quirks.stream:
+            body["stream"] = True
+        # At the top level the marker follows the conversation's end. A second one, after the
+        # tools and instructions, lets other conversations read those from the cache.
+        marker = body.pop("cache_control", {"type": "ephemeral"} if self.quirks.cache else None)
+        marked = {"cache_control": marker} if marker else {}
+        body.update(marked)
+        declared, answer = self.schemas(request, wire)
+        if answer:
+            form = {"type": "json_schema", "schema": answer}
+            body["output_config"] = {**body.get("output_config", {}), "format": form}
+        if declared and marker and wire.tools and not request.instructions:
+            declared = Raw(b"%s,%s]" % (memoryview(declared)[:-2], encode(marked)[1:]))
+        if declared:
+            body["tools"] = declared
+        if request.instructions:
+            body["system"] = [{"type": "text", "text": request.instructions, **marked}]
+        opening = [{"role": "user", "content": OPENING}] if opens_with_model(wire) else []
+        body["messages"] = [*opening, *wire.items, *_additions(wire)]
+        if declared and (choice := self._choice(request, wire)) != {"type": "auto"}:
+            body["tool_choice"] = choice
+        if container := wire.notes.get("container"):
+            body.setdefault("container", container)  # where a waiting call's code is running
+        if "added" in wire.notes:
+            betas.append("inline-tools-2026-09-15")
+        headers = {"anthropic-beta": ",".join(dict.fromkeys(betas))} if betas else {}
+        version = VERSION if _SAMPLING.isdisjoint(settings) else self.sampling_version
+        return self.addressed(body, version, headers)
+
+    def addressed(self, body: Json, version: str, headers: dict[str, str]) -> Outgoing:
+        return Outgoing("/v1/messages", encode(body), {"anthropic-version": version, **headers})
+
+    def _choice(self, request: Request, wire: Wire) -> Json:
+        choice = self.nearest(request.choice) if wire.declared else ToolChoice("none")
+        if choice.mode == "none":
+            return {"type": "none"}
+        sent: Json = {"type": "any" if choice.mode == "required" else "auto"}
+        if choice.mode == "required" and len(choice.names) == 1:
+            toolset, name = self._wire_name(choice.names[0], wire)
+            sent = sent if toolset else {"type": "tool", "name": name}
+        if self.quirks.parallel_switch and not request.parallel:
+            sent["disable_parallel_tool_use"] = True
+        return sent
+
+    def decoder(self, wire: Wire, content_type: str) -> AnthropicDecoder:
+        natives = {theirs: own for own, theirs in self._native_names(wire).items()}
+        return AnthropicDecoder(self.producer, wire.names, content_type, natives)
+
+
+def _content(part: Text | Media) -> Json:
+    if isinstance(part, Text):
+        return {"type": "text", "text": part.text}
+    pdf = part.media_type == "application/pdf"
+    if part.url and (part.is_image or pdf):
+        source = {"type": "url", "url": part.url}
+    elif part.data and (part.media_type in _IMAGES or pdf):
+        source = {"type": "base64", "media_type": part.media_type, "data": in_base64(part)}
+    else:
+        return {"type": "text", "text": as_text(part)}
+    block = {"type": "document" if pdf else "image", "source": source}
+    return {**block, "title": part.name} if pdf and part.name else block
+
+
+def _additions(wire: Wire) -> list[Json]:
+    """Tools added since the model's last turn. They must stand between a user turn and its next."""
+    if wire.notes.get("additions") and wire.last and wire.last["role"] == "user":
+        return [{"role": "system", "content": wire.notes["additions"]}]
+    return []
+
+
+def _abandon_server_calls(wire: Wire) -> None:
+    """A provider-run call that has no result is refused once a user has spoken after it."""
+    waiting = wire.notes.pop("server calls", {})
+    for position, blocks in waiting.values():
+        kept = [b for b in blocks if b["type"] not in _SERVER_CALLS or b.get("id") not in waiting]
+        if not kept or kept[-1]["type"] in _THINKING:
+            kept.append({"type": "text", "text": "[interrupted]"})
+        wire.items[position] = Raw(encode({"role": "assistant", "content": kept}))
+
+
+def prepare(connection: "Connection") -> None:
+    """Take the user's `anthropic-beta` header as betas, so that it does not displace ours."""
+    headers = dict(connection.headers)
+    for name in [name for name in headers if name.lower() == "anthropic-beta"]:
+        if headers[name].isprintable():  # else it stays, to be refused with the other bad headers
+            given = connection.settings.get("betas", ())
+            betas = [beta.strip() for beta in headers.pop(name).split(",")]
+            connection.settings["betas"] = [*([given] if isinstance(given, str) else given), *betas]
+    connection.headers = headers

@@ -1,0 +1,104 @@
+"""What Messages and Converse replies share: a list of blocks, each streamed in pieces."""
+
+import dataclasses
+import json
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw
+
+from toolturn.core.errors import ContextOverflow, ProviderError
+from toolturn.core.exchange import Ending, Reply, Usage
+from toolturn.core.jsontext import is_object
+from toolturn.core.messages import Part, ToolCall
+from toolturn.providers.decoder import Decoder
+from toolturn.providers.names import Names
+
+_ENDINGS: Mapping[str | None, Ending] = {
+    "max_tokens": "length",
+    "pause_turn": "continue",
+    "compaction": "continue",
+    **dict.fromkeys(("refusal", "guardrail_intervened", "content_filtered"), "refusal"),
+    **dict.fromkeys(
+        ("schema_enforcement_failed", "malformed_tool_use", "malformed_model_output"), "malformed"
+    ),
+}
+
+
+@dataclasses.dataclass(slots=True, eq=False)
+class Block:
+    kind: str
+    fields: dict[str, Any]
+    pieces: list[str] = dataclasses.field(default_factory=list)
+    """The block's text, or its input as JSON text."""
+    incomplete: bool = False
+
+
+class BlockDecoder(Decoder):
+    def __init__(self, producer: str, names: Names, content_type: str) -> None:
+        super().__init__(producer, names, content_type)
+        self.blocks: list[Block] = []
+        self.by_index: dict[int, Block] = {}
+        self.stop: str | None = None
+        self.counts: dict[str, Any] = {}
+        self.early = False
+        """Calls are announced as they become whole."""
+        self._calls = 0
+
+    @abstractmethod
+    def part(self, block: Block) -> Part | None: ...
+
+    def begin(self, index: int, block: Block) -> Block:
+        # A block's own stop event proves nothing: it also closes a call that was cut off.
+        if self.early and self.blocks and self.blocks[-1].kind == "tool_use":
+            call = self.part(self.blocks[-1])
+            if isinstance(call, ToolCall) and not call.cut_off and is_object(call.arguments):
+                # With no input yet, it may be interleaved with the block that begins now.
+                if self.blocks[-1].pieces or self.blocks[-1] not in self.by_index.values():
+                    self.ready(self._calls - 1, call)
+        if block.kind == "tool_use":
+            self._calls += 1
+            self.count_calls(self._calls)
+        self.blocks.append(block)
+        self.by_index[index] = block
+        return block
+
+    def finished(self, usage: Usage, *, opaque: Any = None, refusal: str = "") -> Reply:
+        if self.stop == "model_context_window_exceeded":
+            raise ContextOverflow("The model's context window was exceeded.")
+        if not (self.blocks or self.stop):
+            raise ProviderError("The reply failed, with no message in it.", kind="server")
+        parts = [part for block in self.blocks if (part := self.part(block)) is not None]
+        ending = _ENDINGS.get(self.stop, "done")
+        if self.stop == "tool_use" and not any(isinstance(part, ToolCall) for part in parts):
+            ending = "malformed"
+        return self.build(parts, usage, self.stop, ending, opaque=opaque, refusal=refusal)
+
+
+def raw_at(data: bytes | Raw, *path: str) -> Raw:
+    """The JSON text at a path of keys. Empty where only a lenient parser can read the whole."""
+    try:
+        for key in path:
+            data = msgspec.json.decode(data, type=dict[str, Raw])[key]
+    except (ValueError, KeyError):
+        return Raw()
+    return Raw(data)
+
+
+def raw_items(data: Raw, count: int) -> list[Raw]:
+    return msgspec.json.decode(data, type=list[Raw]) if data and count else [Raw()] * count
+
+
+def input_text(raw: Raw, value: Any) -> str:
+    """A call's input as the model wrote it, since parsing rounds numbers and merges keys."""
+    if isinstance(value, str):
+        return value  # some gateways encode it twice
+    return bytes(raw).decode(errors="replace") if raw else json.dumps(value, ensure_ascii=False)
+
+
+def parsed_input(block: Block) -> Any:
+    """A provider-run call's input, or None where it was cut off."""
+    text = "".join(block.pieces) or "{}"
+    return json.loads(text) if is_object(text) else None

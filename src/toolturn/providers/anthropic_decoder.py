@@ -1,0 +1,176 @@
+"""Anthropic Messages: replies."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from toolturn.core.exchange import Reply, Usage
+from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
+from toolturn.providers.anthropic_blocks import (
+    Block,
+    BlockDecoder,
+    input_text,
+    parsed_input,
+    raw_at,
+    raw_items,
+)
+from toolturn.providers.failures import provider_error
+from toolturn.providers.names import Names
+
+NativeName = tuple[str | None, str]
+"""A toolset, if any, and the tool's name in it."""
+
+
+class _Event(Struct, gc=False):
+    type: str = ""
+    index: int = 0
+    delta: dict[str, Any] | None = None
+    content_block: dict[str, Any] | None = None
+    message: Any = None
+    usage: dict[str, Any] | None = None
+    incomplete: bool | None = None
+    error: Any = None
+
+
+_decode_event = msgspec.json.Decoder(_Event).decode
+
+
+class AnthropicDecoder(BlockDecoder):
+    def __init__(
+        self, producer: str, names: Names, content_type: str, natives: Mapping[NativeName, str]
+    ) -> None:
+        super().__init__(producer, names, content_type)
+        self._natives = natives
+        self._container: str | None = None
+        self._refusal = ""
+
+    def event(self, data: bytes) -> None:
+        try:
+            event = _decode_event(data)
+        except ValueError:
+            if data.strip() == b"[DONE]":  # added by some gateways
+                return
+            event = self.load(data, _Event)
+        match event.type:
+            case "content_block_delta":
+                self._delta(self.by_index[event.index], event.delta or {})
+            case "content_block_start":
+                self._start(event.index, event.content_block or {}, data, "content_block")
+            case "content_block_stop":
+                if block := self.by_index.pop(event.index, None):
+                    block.incomplete = bool(event.incomplete)
+            case "message_start":
+                self._message(event.message, raw_at(data, "message", "content"))
+                self.early = True
+            case "message_delta":
+                self._outcome(event.delta or {}, event.usage)
+                self.complete = self.stop is not None
+            case "message_stop":
+                self.complete = self.closed = True
+            case kind if kind == "error" or event.error:
+                raise provider_error(data)
+
+    def whole(self, body: bytes) -> None:
+        message = self.load(body, dict[str, Any])
+        if message.get("error") or message.get("type") == "error":
+            raise provider_error(body)
+        self._message(message, raw_at(body, "content"))
+
+    def _message(self, message: dict[str, Any], raw: Raw) -> None:
+        content = message.get("content") or []
+        if isinstance(content, str):
+            content, raw = [{"type": "text", "text": content}], Raw()
+        for index, text in enumerate(raw_items(raw, len(content))):
+            self._start(index, content[index], text)
+        self._outcome(message, message.get("usage"))
+
+    def _outcome(self, fields: dict[str, Any], usage: dict[str, Any] | None) -> None:
+        self.stop = fields.get("stop_reason") or self.stop
+        if container := fields.get("container"):
+            self._container = container["id"]
+        if details := fields.get("stop_details"):
+            self._refusal = details.get("explanation") or details.get("category") or ""
+        # Cumulative. A count that a later event leaves out stands.
+        self.counts.update(item for item in (usage or {}).items() if item[1])
+
+    def _start(self, index: int, given: dict[str, Any], raw: bytes | Raw, *path: str) -> None:
+        # A null stands for a field that requests do not take, such as `citations: null`.
+        fields = {key: value for key, value in given.items() if value is not None}
+        kind = fields.pop("type")
+        if kind == "fallback":  # another model takes over from one that refused
+            self.early = False
+            self.blocks = [b for b in self.blocks if b.kind != "tool_use" and not b.incomplete]
+        block = self.begin(index, Block(kind, fields))
+        if kind in ("text", "thinking"):
+            self._delta(block, {"type": f"{kind}_delta", kind: fields.pop(kind, "")})
+        elif kind == "tool_use" and (value := fields.pop("input", {})) != {}:
+            block.pieces.append(input_text(raw_at(raw, *path, "input"), value))
+
+    def _delta(self, block: Block, delta: dict[str, Any]) -> None:
+        match delta.get("type"):
+            case "text_delta":
+                if text := delta["text"]:
+                    block.pieces.append(text)
+                    if block.kind == "text":
+                        self.say(text)
+            case "input_json_delta":
+                if text := delta["partial_json"]:
+                    block.pieces.append(text)
+            case "thinking_delta":
+                if text := delta["thinking"]:
+                    block.pieces.append(text)
+                    self.think(text)
+            case "signature_delta":
+                block.fields["signature"] = block.fields.get("signature", "") + delta["signature"]
+            case "citations_delta":
+                block.fields.setdefault("citations", []).append(delta["citation"])
+            case "compaction_delta":
+                block.fields.update((k, v) for k, v in delta.items() if k != "type" and v)
+
+    def part(self, block: Block) -> Part | None:
+        fields, text = block.fields, "".join(block.pieces)
+        if block.kind == "text":
+            cited = [_citation(citation) for citation in fields.get("citations", ())]
+            return Text(text, {"citations": cited} if cited else None) if text else None
+        if block.kind == "thinking":
+            signed = fields.get("signature") and not block.incomplete
+            return Reasoning(text, fields if signed else None)
+        if block.kind == "tool_use":
+            return self._call(block, text or "{}")
+        if block.pieces and "input" in fields:
+            fields = {**fields, "input": parsed_input(block)}
+        elif block.pieces:
+            fields = {**fields, "text": fields.get("text", "") + text}
+        if block.incomplete or fields.get("input", {}) is None:
+            return None
+        return ProviderItem({"type": block.kind, **fields})
+
+    def _call(self, block: Block, arguments: str) -> ToolCall:
+        extra = dict(block.fields)
+        call_id, name = str(extra.pop("id", "")), str(extra.pop("name", ""))
+        toolset = extra.get("toolset_name")
+        if own := self._natives.get((toolset, name)):
+            name = self.names.wire(own)
+        elif toolset:  # it must not reach a function that happens to share the member's name
+            extra["name"], name = name, f"{toolset}.{name}"
+        return ToolCall(call_id, name, arguments, extra or None, block.incomplete)
+
+    def reply(self) -> Reply:
+        counts = self.counts
+        read = int(counts.get("cache_read_input_tokens", 0))
+        written = int(counts.get("cache_creation_input_tokens", 0))
+        usage = Usage(
+            int(counts.get("input_tokens", 0)) + read + written,
+            int(counts.get("output_tokens", 0)),
+            read,
+            written,
+            int(counts.get("output_tokens_details", {}).get("thinking_tokens") or 0),
+        )
+        opaque = {"container": self._container} if self._container else None
+        return self.finished(usage, opaque=opaque, refusal=self._refusal)
+
+
+def _citation(citation: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in citation.items() if key != "file_id"}  # output only

@@ -1,0 +1,160 @@
+"""Amazon Bedrock Converse: replies."""
+
+import base64
+import struct
+from typing import Any
+
+from toolturn.core.errors import missing_extra
+from toolturn.core.exchange import Reply, Usage
+from toolturn.core.jsontext import encode
+from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
+from toolturn.providers.anthropic_blocks import (
+    Block,
+    BlockDecoder,
+    input_text,
+    parsed_input,
+    raw_at,
+    raw_items,
+)
+from toolturn.providers.decoder import Framing
+from toolturn.providers.failures import provider_error
+
+
+class AwsEventStream:
+    """AWS's binary framing. Each event comes out as a JSON object with its type as the one key."""
+
+    def __init__(self) -> None:
+        try:
+            from botocore import eventstream  # type: ignore[import-untyped]
+        except ImportError:
+            raise missing_extra("bedrock", "Streaming from Bedrock") from None
+        self._buffer, self._broken = eventstream.EventStreamBuffer(), eventstream.ParserError
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        self._buffer.add_data(chunk)
+        try:
+            return [_labelled(message.headers, message.payload) for message in self._buffer]
+        except (self._broken, struct.error) as error:
+            raise ValueError(str(error)) from None
+
+    def rest(self) -> list[bytes]:
+        return []
+
+
+def _labelled(headers: dict[str, Any], payload: bytes) -> bytes:
+    if headers.get(":message-type", "event") == "event":
+        return b"{%s:%s}" % (encode(headers.get(":event-type", "")), payload or b"{}")
+    if kind := headers.get(":exception-type"):
+        return b'{"error":{"type":%s,"body":%s}}' % (encode(kind), payload or b"{}")
+    said = {"message": headers.get(":error-message")}
+    return encode({"error": {"type": headers.get(":error-code"), "body": said}})
+
+
+class BedrockDecoder(BlockDecoder):
+    def framing(self, content_type: str) -> Framing | None:
+        return AwsEventStream() if "eventstream" in content_type.lower() else None
+
+    def event(self, data: bytes) -> None:
+        ((kind, event),) = self.load(data).items()
+        self.early = True
+        match kind:
+            case "contentBlockDelta":
+                self._delta(event.get("contentBlockIndex", 0), event["delta"])
+            case "contentBlockStart":
+                self._start(event.get("contentBlockIndex", 0), event.get("start") or {})
+            case "contentBlockStop":
+                self.by_index.pop(event.get("contentBlockIndex", 0), None)
+            case "messageStop":
+                self.stop, self.complete = event.get("stopReason"), True
+            case "metadata":
+                self.counts = event.get("usage") or {}
+            case "error":
+                raise provider_error({**event["body"], "type": event["type"]})
+            case _ if kind.endswith("Exception"):
+                raise provider_error({**event, "type": kind})
+        self.closed = self.complete and bool(self.counts)  # these two come in either order
+
+    def whole(self, body: bytes) -> None:
+        reply = self.load(body, dict[str, Any])
+        if "output" not in reply and "stopReason" not in reply:
+            raise provider_error(body)
+        content = (reply.get("output") or {}).get("message", {}).get("content") or []
+        raws = raw_items(raw_at(body, "output", "message", "content"), len(content))
+        for index, (given, raw) in enumerate(zip(content, raws, strict=True)):
+            if use := given.get("toolUse"):
+                value = use.pop("input", {})
+                self._start(index, given)
+                if value != {}:
+                    self.blocks[-1].pieces.append(
+                        input_text(raw_at(raw, "toolUse", "input"), value)
+                    )
+            elif reasoning := given.get("reasoningContent"):
+                self._delta(index, {"reasoningContent": reasoning.get("reasoningText", reasoning)})
+            elif cited := given.get("citationsContent"):
+                text = "".join(part.get("text", "") for part in cited.get("content", ()))
+                self._delta(index, {"text": text})
+            elif "text" in given:
+                self._delta(index, given)
+            elif given:
+                self.begin(index, Block("other", given))
+        self.stop, self.counts = reply.get("stopReason"), reply.get("usage") or {}
+
+    def _start(self, index: int, start: dict[str, Any]) -> None:
+        if use := start.get("toolUse"):
+            theirs = use.get("type") == "server_tool_use"
+            self.begin(index, Block("server_tool_use" if theirs else "tool_use", use))
+        elif result := start.get("toolResult"):
+            self.begin(index, Block("other", {"toolResult": {**result, "content": []}}))
+
+    def _open(self, index: int, kind: str) -> Block:
+        """Text and reasoning have no start event."""
+        block = self.by_index.get(index)
+        return block if block and block.kind == kind else self.begin(index, Block(kind, {}))
+
+    def _delta(self, index: int, delta: dict[str, Any]) -> None:
+        if text := delta.get("text"):
+            self._open(index, "text").pieces.append(text)
+            self.say(text)
+        elif use := delta.get("toolUse"):
+            if text := use.get("input"):
+                self.by_index[index].pieces.append(text)
+        elif result := delta.get("toolResult"):
+            self.by_index[index].fields["toolResult"]["content"] += result
+        elif reasoning := delta.get("reasoningContent"):
+            if data := reasoning.get("redactedContent"):
+                self._open(index, "redacted").pieces.append(data)
+                return
+            block = self._open(index, "reasoning")
+            if text := reasoning.get("text"):
+                block.pieces.append(text)
+                self.think(text)
+            if signature := reasoning.get("signature"):
+                block.fields["signature"] = block.fields.get("signature", "") + signature
+
+    def part(self, block: Block) -> Part | None:
+        fields, text = block.fields, "".join(block.pieces)
+        match block.kind:
+            case "text":
+                return Text(text)
+            case "reasoning":
+                return Reasoning(text, fields.get("signature"))
+            case "redacted":
+                if len(block.pieces) > 1:  # each piece is base64 by itself
+                    text = base64.b64encode(b"".join(map(base64.b64decode, block.pieces))).decode()
+                return ProviderItem({"reasoningContent": {"redactedContent": text}})
+            case "tool_use":
+                call_id, name = fields.get("toolUseId") or "", fields.get("name") or ""
+                return ToolCall(str(call_id), str(name), text or "{}")
+            case "server_tool_use":
+                value = parsed_input(block)
+                return (
+                    None if value is None else ProviderItem({"toolUse": {**fields, "input": value}})
+                )
+        return ProviderItem(fields)
+
+    def reply(self) -> Reply:
+        counts = self.counts
+        read = int(counts.get("cacheReadInputTokens") or 0)
+        written = int(counts.get("cacheWriteInputTokens") or 0)
+        sent = int(counts.get("inputTokens") or 0) + read + written
+        return self.finished(Usage(sent, int(counts.get("outputTokens") or 0), read, written))
