@@ -1,19 +1,65 @@
 """A tool as MCP declares it."""
 
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple, get_args
 
 import msgspec
 
+from toolturn.core.schemas import Schema, resolve
+from toolturn.tools.results import Revealing, Summary
 from toolturn.tools.tool import Tool
+
+WRAPPER = "result"
+_PLAIN = (Any, object, str, None, type(None))
+_NOT_SENT_AS_JSON = (bytes, Summary, Revealing)
+
+
+class Output(NamedTuple):
+    schema: Schema
+    wrapped: bool
+    """The value is under `WRAPPER`, since the handshake era allows only an object."""
 
 
 def mcp_declaration(tool: Tool) -> dict[str, Any]:
-    annotations: dict[str, bool] = {}
+    declaration: dict[str, Any] = {
+        "name": tool.name,
+        "description": tool.description,
+        "inputSchema": tool.schema,
+    }
+    if output := output_of(tool):
+        declaration["outputSchema"] = output.schema
     if tool.effect:
-        annotations = {
+        declaration["annotations"] = {
             "readOnlyHint": tool.effect == "read",
             "idempotentHint": tool.effect != "write",
         }
-    declaration = {"name": tool.name, "description": tool.description, "inputSchema": tool.schema}
     copied: dict[str, Any] = msgspec.to_builtins(declaration)
-    return {**copied, "annotations": annotations} if annotations else copied
+    return copied
+
+
+def output_of(tool: Tool) -> Output | None:
+    """None where the return annotation is missing, is only text, or has no JSON Schema."""
+    returns = tool.validator.return_type() if hasattr(tool.validator, "return_type") else Any
+    if returns in _PLAIN or any(part in _NOT_SENT_AS_JSON for part in _parts(returns)):
+        return None
+    from pydantic import TypeAdapter
+
+    from toolturn.tools.pytypes import _portable
+
+    try:
+        schema = TypeAdapter(_portable(returns, {}, {})).json_schema(mode="serialization")
+    except Exception:  # any type may be returned, and is then served without a schema
+        return None
+    if "$ref" in schema:  # a recursive type
+        schema = {**resolve(schema, schema.pop("$ref")), **schema}
+    if schema.get("type") == "object":
+        return Output(schema, wrapped=False)
+    definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
+    wrapper = {"type": "object", "properties": {WRAPPER: schema}, "required": [WRAPPER]}
+    return Output(wrapper | definitions, wrapped=True)
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    yield annotation
+    for argument in get_args(annotation):
+        yield from _parts(argument)

@@ -1,0 +1,86 @@
+"""From a finished call to its MCP result."""
+
+import base64
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+from urllib.parse import quote
+
+import jsonschema_rs
+import msgspec
+from mcp import types
+
+from toolturn.core.errors import ToolError
+from toolturn.core.failures import error_fields
+from toolturn.core.masking import Masker
+from toolturn.core.messages import Media
+from toolturn.core.state import Call
+from toolturn.tools.mcp_declarations import WRAPPER, Output
+from toolturn.tools.results import as_json
+
+
+def failure(error: ToolError) -> types.CallToolResult:
+    text = types.TextContent(text=as_json(error_fields(error)))
+    return types.CallToolResult(content=[text], is_error=True)
+
+
+class Answerer:
+    """For the calls of one tool."""
+
+    def __init__(self, output: Output | None) -> None:
+        self._wrapped = bool(output and output.wrapped)
+        self._validator = None
+        if output:
+            with contextlib.suppress(ValueError):  # a pattern that only Python can read
+                self._validator = jsonschema_rs.validator_for(output.schema, offline=True)
+
+    def answer(self, call: Call, masker: Masker) -> types.CallToolResult:
+        result = call.result
+        assert result
+        content: list[Any] = [_block(media, masker) for media in result.media]
+        if result.text or not content:
+            content.insert(0, types.TextContent(text=result.text))
+        if result.error or not (self._validator or isinstance(call.value, dict)):
+            return types.CallToolResult(content=content, is_error=bool(result.error))
+        for value in _readings(result.text, isinstance(call.value, str)):
+            structured = {WRAPPER: value} if self._wrapped else value
+            if self._fits(structured):
+                return types.CallToolResult(content=content, structured_content=structured)
+        if not self._validator:
+            return types.CallToolResult(content=content)
+        # Clients throw away a success that breaks its schema.
+        details = f"The call ran, but its result is not of the declared type: {result.text}"
+        return failure(ToolError(details, kind="invalid_result", hint="Do not repeat it."))
+
+    def _fits(self, structured: Any) -> bool:
+        if self._validator is None:
+            return isinstance(structured, dict)
+        return bool(self._validator.is_valid(structured))
+
+
+def _readings(text: str, was_string: bool) -> Iterator[Any]:
+    """Read back from the text, which hooks and masking have been over, and not from the value."""
+    if was_string:
+        yield text
+    with contextlib.suppress(msgspec.DecodeError, RecursionError):
+        yield msgspec.json.decode(text)
+    yield text
+
+
+def _block(media: Media, masker: Masker) -> Any:
+    name, kind = media.name or "attachment", media.media_type
+    if media.url:
+        return types.ResourceLink(name=name, uri=media.url, mime_type=kind)
+    data = base64.b64encode(media.data).decode()
+    if media.is_image:
+        return types.ImageContent(data=data, mime_type=kind)
+    if kind.startswith("audio/"):
+        return types.AudioContent(data=data, mime_type=kind)
+    uri = f"attachment:///{quote(name)}"
+    if kind.startswith("text/") or kind.endswith(("json", "xml")):
+        with contextlib.suppress(UnicodeDecodeError):
+            text = masker.values(media.data.decode("utf-8-sig"))
+            readable = types.TextResourceContents(uri=uri, mime_type=kind, text=text)
+            return types.EmbeddedResource(resource=readable)
+    blob = types.BlobResourceContents(uri=uri, mime_type=kind, blob=data)
+    return types.EmbeddedResource(resource=blob)

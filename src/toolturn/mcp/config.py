@@ -1,0 +1,210 @@
+"""`load`: the `mcpServers` JSON that editors and desktop clients keep."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from toolturn.core.errors import UsageError
+from toolturn.mcp.client import Connection, connect
+from toolturn.mcp.errors import need_sdk
+from toolturn.mcp.target import secrets_in
+
+_LARGEST_FILE = 16 << 20
+_STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
+_REFERENCE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]*))?\}")
+_URL_KEYS = ("url", "serverUrl", "httpUrl")
+_TYPES = ("stdio", "local", "http", "streamablehttp", "remote", "sse")
+_OWN_KEYS = ("prefix", "approval", "effect", "resources", "protocol", "start_timeout")
+
+
+class _Object(dict[str, Any]):
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(pairs)
+        self.repeated = [key for key, n in Counter(key for key, _ in pairs).items() if n > 1]
+
+
+def load(path: str | os.PathLike[str], *, prefix: bool = False, **options: Any) -> list[Connection]:
+    """A toolset for each enabled server in a file. See docs/mcp.md.
+
+    `prefix` puts each server's name before its tools' names. `options` go to `connect`, and what
+    the file says of a server comes first.
+    """
+    need_sdk()
+    file = Path(path).expanduser()
+    text = _without(_TRAILING_COMMA, _without(_COMMENT, _read(file)))
+    try:
+        document = json.loads(text, object_pairs_hook=_Object)
+    except json.JSONDecodeError as error:
+        escape = " In a path, write \\\\ or /." if "escape" in error.msg else ""
+        why = f"{error.msg.removesuffix(' at')} (column {error.colno}).{escape}"
+        raise UsageError(f"{file}, line {error.lineno}: not valid JSON: {why}") from None
+    except (RecursionError, ValueError):
+        raise UsageError(f"{file} is nested too deeply, or holds too long a number.") from None
+    key, servers = _servers(document, file)
+    connections = []
+    for name, entry in servers.items():
+        try:
+            if name in servers.repeated:
+                raise UsageError("two servers have this name.")
+            if not isinstance(entry, dict):
+                raise UsageError('expected an object with a "command" or a "url".')
+            if not _field(entry, "disabled", bool) and _field(entry, "enabled", bool) is not False:
+                target, own = _Entry(entry, file).arguments()
+                given = {"prefix": f"{name}_" if prefix else "", **options, **own}
+                connections.append(connect(target, name=name, **given))
+        except UsageError as error:
+            line = _line_of(text, key, name)
+            raise UsageError(f"{file}, line {line}: server {name!r}: {error}") from None
+    return connections
+
+
+def _read(file: Path) -> str:
+    try:
+        with file.open("rb") as opened:
+            data = opened.read(_LARGEST_FILE + 1)
+        if len(data) > _LARGEST_FILE:
+            raise UsageError(f"{file} is over {_LARGEST_FILE >> 20} MB, too large for settings.")
+        return data.decode("utf-8-sig")
+    except OSError as error:
+        raise UsageError(f"Cannot read {file}: {error.strerror}.") from None
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{file}, line {line}: not UTF-8. Save the file as UTF-8.") from None
+
+
+def _without(pattern: re.Pattern[str], text: str) -> str:
+    """Blank what matches outside strings, so that lines and columns stay as they were."""
+    return pattern.sub(lambda match: match[1] or re.sub(r"[^\n]", " ", match[0]), text)
+
+
+def _servers(document: Any, file: Path) -> tuple[str, _Object]:
+    if isinstance(document, _Object):
+        for holder in document, document.get("mcp"):  # VS Code's settings nest them
+            for key in "mcpServers", "servers":
+                if isinstance(holder, dict) and isinstance(holder.get(key), _Object):
+                    return key, holder[key]
+        if document and all(
+            isinstance(entry, dict) and entry.keys() & {"command", *_URL_KEYS}
+            for entry in document.values()
+        ):
+            return "", document
+    raise UsageError(
+        f'{file} lists no MCP servers. Expected {{"mcpServers": {{"NAME": {{"command": ...}}}}}}.'
+    )
+
+
+def _line_of(text: str, *keys: str) -> int:
+    position = 0
+    for key in filter(None, keys):
+        spelt = re.escape(json.dumps(key, ensure_ascii=False))
+        if found := re.compile(rf"{spelt}\s*:").search(text, position):
+            position = found.end()
+    return text.count("\n", 0, position) + 1
+
+
+def _field(entry: dict[str, Any], key: str, kind: type) -> Any:
+    value = entry.get(key)
+    if value is not None and not isinstance(value, kind):
+        names = {bool: "true or false", str: "a string", list: "a list", dict: "an object"}
+        raise UsageError(f'"{key}" must be {names[kind]}.')
+    return value
+
+
+class _Entry:
+    def __init__(self, entry: dict[str, Any], file: Path) -> None:
+        self._entry, self._secrets = entry, list[str]()
+        folder = file.absolute().parent
+        self._workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
+
+    def arguments(self) -> tuple[str | list[str], dict[str, Any]]:
+        """What to give `connect`."""
+        entry = self._entry
+        own = {key: entry[key] for key in _OWN_KEYS if key in entry}
+        for option, keys in (
+            ("allow", ("allow", "includeTools")),
+            ("deny", ("deny", "excludeTools", "disabledTools")),
+        ):
+            if lists := [_field(entry, key, list) for key in keys if entry.get(key) is not None]:
+                own[option] = [name for names in lists for name in names]
+        kind = _field(entry, "type", str) or str(entry.get("transport") or "stdio")
+        if re.sub("[-_]", "", kind.lower()) not in _TYPES:
+            raise UsageError(f"its type is {kind!r}, not stdio, http or sse.")
+        url = next(filter(None, (_field(entry, key, str) for key in _URL_KEYS)), None)
+        if bool(url) == bool(entry.get("command")):
+            raise UsageError('give it either a "command" or a "url".')
+        target: str | list[str]
+        if url:
+            target, own["headers"] = self._expanded(url), self._mapping("headers")
+            if kind.lower() == "sse":
+                own["protocol"] = "sse"
+        else:
+            target, own["env"] = self._command(), self._env_file() | self._mapping("env")
+            if cwd := _field(entry, "cwd", str):
+                own["cwd"] = self._path(cwd)
+        return target, {**own, "secrets": self._secrets}
+
+    def _command(self) -> list[str]:
+        command, args = self._entry["command"], _field(self._entry, "args", list) or []
+        if not isinstance(command, list):
+            command = [_field(self._entry, "command", str)]
+        words = [self._text(word, "args") for word in (*command, *args)]
+        if len(words) == 1 and not shutil.which(os.path.expanduser(words[0])):
+            try:  # a whole command line
+                words = shlex.split(command[0], posix=os.name == "posix")
+            except ValueError as error:
+                raise UsageError(f'"command" cannot be split into words: {error}.') from None
+            words = [self._expanded(word) for word in words]
+        return [*map(os.path.expanduser, words[:1]), *words[1:]]
+
+    def _path(self, text: str) -> Path:
+        return self._workspace / os.path.expanduser(self._expanded(text))
+
+    def _env_file(self) -> dict[str, str]:
+        name = _field(self._entry, "envFile", str)
+        text = _read(self._path(name)) if name else ""
+        line = r"""(?m)^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|([^\r\n]*))"""
+        return {
+            key: double or single or bare.partition(" #")[0].strip()
+            for key, double, single, bare in re.findall(line, text)
+        }
+
+    def _mapping(self, key: str) -> dict[str, str]:
+        values = (_field(self._entry, key, dict) or {}).items()
+        return {name: self._text(value, key) for name, value in values if value is not None}
+
+    def _text(self, value: Any, key: str) -> str:
+        if isinstance(value, str):
+            return self._expanded(value)
+        if isinstance(value, int | float):
+            return json.dumps(value)
+        raise UsageError(f'"{key}" may hold only strings, numbers, true and false.')
+
+    def _expanded(self, text: str) -> str:
+        return _REFERENCE.sub(self._resolved, text)
+
+    def _resolved(self, reference: re.Match[str]) -> str:
+        source, name, default = reference.groups()
+        places = {
+            "workspaceFolder": str(self._workspace),
+            "workspaceFolderBasename": self._workspace.name,
+            "userHome": os.path.expanduser("~"),
+            "pathSeparator": os.sep,
+        }
+        if not source and name in places:
+            return places[name]
+        if source == "input":  # an editor would ask for it
+            name = re.sub(r"\W", "_", name).upper()
+        value = os.environ.get(name)
+        if not value and default is not None:
+            return default
+        if value is None:
+            raise UsageError(f"it uses {reference[0]}. Set the environment variable {name}.")
+        self._secrets += secrets_in({name: value})
+        return value

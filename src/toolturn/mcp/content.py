@@ -1,0 +1,106 @@
+"""From what a server sends to what a tool returns: nothing is lost, and nothing is said twice."""
+
+import base64
+import binascii
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from toolturn.core.jsontext import encode
+from toolturn.core.messages import Assistant, Media, Message, Text, User
+from toolturn.tools.results import returned_error
+
+Piece = str | Media
+
+
+def as_data(model: Any) -> dict[str, Any]:
+    data: dict[str, Any] = model.model_dump(
+        mode="json", by_alias=True, exclude_none=True, exclude={"meta", "icons", "annotations"}
+    )
+    return data
+
+
+def _media(encoded: str, media_type: str | None, name: str | None = None) -> Piece:
+    try:
+        data = base64.b64decode(encoded + "==")
+    except (binascii.Error, ValueError):
+        return f"[{media_type or 'content'} that is not valid base64]"
+    return Media(data, media_type or "application/octet-stream", name)
+
+
+def resource_piece(resource: Any) -> Piece:
+    if hasattr(resource, "text"):
+        return str(resource.text)
+    return _media(resource.blob, resource.mime_type, resource.uri.rpartition("/")[2] or None)
+
+
+def pieces(blocks: Iterable[Any]) -> Iterator[Piece]:
+    for block in blocks:
+        match block.type:
+            case "text":
+                yield block.text
+            case "image" | "audio":
+                yield _media(block.data, block.mime_type)
+            case "resource":
+                yield f"[resource {block.resource.uri}]"
+                yield resource_piece(block.resource)
+            case _:
+                yield encode(as_data(block)).decode()
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        return text
+
+
+def _repeats(structured: dict[str, Any], blocks: list[Any]) -> bool:
+    """Whether it only wraps the blocks in one key, as SDKs do for a value that is no object."""
+    if len(structured) != 1:
+        return False
+    [(key, value)] = structured.items()
+    if key not in ("result", "content", "text"):  # any other name says something of its own
+        return False
+    texts = [block.text for block in blocks if block.type == "text"]
+    parsed = [_parsed(text) for text in texts]
+    spellings = (*texts, *parsed, texts, parsed, [as_data(block) for block in blocks])
+    return bool(blocks) and value in spellings
+
+
+def result_value(result: Any) -> Any:
+    """A dict where the result is only that, else text, or a list of text and media."""
+    blocks, structured = result.content, result.structured_content
+    if structured is None or _repeats(structured, blocks):
+        return joined(pieces(blocks))
+    rest = [b for b in blocks if not (b.type == "text" and _parsed(b.text) == structured)]
+    if not rest and not returned_error(structured):  # only `isError` makes an error
+        return structured
+    return joined([*pieces(rest), encode(structured).decode()])
+
+
+def joined(found: Iterable[Piece]) -> str | list[Piece]:
+    items = list(found)
+    texts = [item for item in items if isinstance(item, str)]
+    return "\n".join(texts) if len(texts) == len(items) else items
+
+
+def as_text(value: Any) -> str:
+    if isinstance(value, list):
+        return "\n".join(item if isinstance(item, str) else f"[{item!r}]" for item in value)
+    return encode(value).decode() if isinstance(value, dict) else str(value)
+
+
+def prompt_messages(prompt: Any) -> list[Message]:
+    """One message for each run of the same role, since providers want the roles to alternate."""
+    turns: list[tuple[str, list[Piece]]] = []
+    for message in prompt.messages:
+        if not turns or turns[-1][0] != message.role:
+            turns.append((message.role, []))
+        turns[-1][1].extend(pieces([message.content]))
+    return [
+        User(tuple(Text(part) if isinstance(part, str) else part for part in parts))
+        if role == "user"
+        else Assistant((Text(as_text(parts)),))
+        for role, parts in turns
+    ]

@@ -1,0 +1,76 @@
+"""Serving over Streamable HTTP, to those who may call."""
+
+import hmac
+import socket
+import sys
+from collections.abc import Iterable
+from typing import Any
+
+import uvicorn
+from mcp.server.transport_security import TransportSecuritySettings
+from starlette.datastructures import Headers
+from starlette.responses import JSONResponse
+
+from toolturn.core.errors import UsageError
+from toolturn.mcp.server import ToolServer
+from toolturn.mcp.target import is_loopback
+from toolturn.runtime.policy import as_list
+
+PATH = "/mcp"
+
+
+def _in_url(host: str) -> str:
+    return f"[{host}]" if ":" in host else host
+
+
+def guarded_app(server: ToolServer, host: str, token: str | None, origins: Iterable[str]) -> Any:
+    local = [_in_url(name) for name in ("127.0.0.1", "localhost", "::1", host)]
+    local = [name + port for name in local for port in ("", ":*")] if is_loopback(host) else []
+    security = TransportSecuritySettings(
+        # A page that rebinds its name to this address does not have the token. Without a token,
+        # only the Host header gives it away.
+        validate_host=not token,
+        allowed_hosts=local,
+        allowed_origins=[
+            *(f"http://{name}" for name in local),
+            *(origin.rstrip("/") for origin in as_list(origins)),
+        ],
+    )
+    app = server.sdk.streamable_http_app(streamable_http_path=PATH, transport_security=security)
+    if token:
+        server.toolbox.policy.masker.add_credential(token)
+        app.add_middleware(_RequireToken, token)
+    return app
+
+
+class _RequireToken:
+    def __init__(self, app: Any, token: str) -> None:
+        self._app, self._token = app, token.encode()
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        app = self._app
+        if scope["type"] != "lifespan":
+            scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
+            right = hmac.compare_digest(given.strip().encode(), self._token)
+            if not (right and scheme.lower() == "bearer"):
+                why = {"error": "invalid_token", "error_description": "Send the server's token."}
+                app = JSONResponse(why, 401, {"WWW-Authenticate": "Bearer"})
+        await app(scope, receive, send)
+
+
+async def serve_http(app: Any, host: str, port: int) -> None:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family)
+    except (OSError, OverflowError) as error:
+        why = getattr(error, "strerror", None) or error
+        raise UsageError(f"Cannot listen on {_in_url(host)}:{port}: {why}.") from None
+    with listener:
+        # asyncio sets this only on sockets that it made. Without it, an event waits 40 ms.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        url = f"http://{_in_url(host)}:{listener.getsockname()[1]}{PATH}"
+        print(f"Serving MCP at {url}", file=sys.stderr, flush=True)
+        config = uvicorn.Config(
+            app, lifespan="on", log_config=None, access_log=False, timeout_graceful_shutdown=3
+        )
+        await uvicorn.Server(config).serve([listener])

@@ -1,0 +1,78 @@
+"""Which of a server's tools are mounted, under what names, and how far they are trusted."""
+
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from typing import Any
+
+from toolturn.core.errors import ToolDefinitionError, UsageError
+from toolturn.tools.tool import Tool, ToolOptions
+
+_OPTIONS = [name for name in ToolOptions.__annotations__ if name not in ("native", "inline")]
+
+
+def _patterns(option: str, given: Iterable[str]) -> list[str]:
+    patterns = (
+        list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    )
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise UsageError(f"{option} takes tool names, or patterns such as 'read_*'.")
+    return patterns
+
+
+def _matches(name: str, pattern: str) -> bool:
+    return name == pattern or fnmatchcase(name, pattern)
+
+
+class Mounting:
+    def __init__(
+        self, allow: Iterable[str] | None, deny: Iterable[str], prefix: str, options: dict[str, Any]
+    ) -> None:
+        self._allow = ["*"] if allow is None else _patterns("allow", allow)
+        self._deny = _patterns("deny", deny)
+        if not isinstance(prefix, str):
+            raise UsageError(f"prefix is a string, not {prefix!r}.")
+        self.prefix = prefix + "_" if prefix[-1:].isalnum() else prefix
+        self._options = {
+            option: dict(value) if isinstance(value, Mapping) else {"*": value}
+            for option, value in options.items()
+        }
+        for option, values in self._options.items():
+            _patterns(option, values)
+            for value in values.values():
+                _check(option, value)
+
+    def admits(self, name: str) -> bool:
+        allowed = any(_matches(name, pattern) for pattern in self._allow)
+        return allowed and not any(_matches(name, pattern) for pattern in self._deny)
+
+    def unmatched(self, names: list[str]) -> list[str]:
+        """The names and patterns that fit no tool, which are likely to be mistyped."""
+        given = [*self._allow, *self._deny, *(p for v in self._options.values() for p in v)]
+        return [p for p in given if p != "*" and not any(_matches(name, p) for name in names)]
+
+    def options(self, name: str, *, read_only: bool, idempotent: bool = False) -> dict[str, Any]:
+        """A tool's own name comes first, and then the longest pattern that fits."""
+        chosen: dict[str, Any] = {}
+        for option, values in self._options.items():
+            if fitting := [pattern for pattern in values if _matches(name, pattern)]:
+                chosen[option] = values[name if name in values else max(fitting, key=len)]
+        if chosen.get("effect") == "hints":
+            chosen["effect"] = "read" if read_only else "idempotent" if idempotent else "write"
+        effect = chosen.setdefault("effect", None if read_only else "write")
+        if chosen.get("approval") is None:
+            chosen["approval"] = not (effect == "read" or (read_only and effect is None))
+        return chosen
+
+
+def _check(option: str, value: Any) -> None:
+    """Refuse now what would otherwise fail only once the server has started."""
+    if option not in _OPTIONS:
+        raise UsageError(f"Unknown option {option!r}. The tool options: {', '.join(_OPTIONS)}.")
+    if option == "approval" and not (isinstance(value, bool | None) or callable(value)):
+        raise UsageError(f"approval is true, false or a function, not {value!r}.")
+    if not callable(value) and (option, value) != ("effect", "hints"):
+        options: Any = {"effect": "read", option: value}
+        try:
+            Tool.from_schema("any", "", None, print, **options)
+        except (ToolDefinitionError, TypeError) as error:
+            raise UsageError(str(error).removeprefix("Tool 'any': ")) from None

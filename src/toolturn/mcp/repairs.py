@@ -1,0 +1,70 @@
+"""Middleware for replies that the SDK would refuse whole because of one flaw in them."""
+
+import logging
+from typing import Any
+
+from mcp.types import ContentBlock
+from mcp.types.methods import validate_server_result
+from pydantic import TypeAdapter, ValidationError
+
+from toolturn.core.jsontext import encode, preview
+from toolturn.mcp import errand
+
+log = logging.getLogger("toolturn.mcp")
+
+_block: TypeAdapter[Any] = TypeAdapter(ContentBlock)
+
+
+async def repair(message: Any, send: Any) -> Any:
+    result = await send(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        version = message.context.protocol_version
+        result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result}
+        tools = (_tool(declared, result, version) for declared in result["tools"])
+        return {**result, "tools": [tool for tool in tools if tool]}
+    if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
+        return _call_result(result)
+    return result
+
+
+def _tool(declared: Any, page: dict[str, Any], version: str) -> dict[str, Any] | None:
+    """Only what is used, so that a flaw elsewhere does no harm."""
+    name = declared.get("name") if isinstance(declared, dict) else declared
+    try:
+        hints = declared.get("annotations")
+        hints = hints if isinstance(hints, dict) else {}
+        schema = {k: v for k, v in (declared.get("inputSchema") or {}).items() if v is not None}
+        tool = {
+            "name": name,
+            "description": declared.get("description") or declared.get("title") or "",
+            "inputSchema": {"type": "object", **(schema or {"properties": {}})},
+            "annotations": {k: hints.get(k) is True for k in ("readOnlyHint", "idempotentHint")},
+        }
+        validate_server_result("tools/list", version, {**page, "tools": [tool]})
+    except (AttributeError, ValidationError):
+        asking = errand.current.get()
+        shown = asking.mask(preview(name))
+        log.warning("%s: the tool %s is malformed, and is left out.", asking.target, shown)
+        return None
+    return tool
+
+
+def _call_result(result: dict[str, Any]) -> dict[str, Any]:
+    content = result.get("content") or []
+    blocks = [_known(block) for block in (content if isinstance(content, list) else [content])]
+    repaired = {**result, "content": blocks, "isError": bool(result.get("isError"))}
+    repaired["resultType"] = "complete"
+    # The handshake era allows only an object here.
+    if not isinstance(structured := result.get("structuredContent"), dict | None):
+        repaired["structuredContent"] = {"result": structured}
+    return repaired
+
+
+def _known(block: Any) -> Any:
+    try:
+        _block.validate_python(block, by_name=False)
+        if "type" in block:
+            return block
+    except ValidationError:
+        pass
+    return {"type": "text", "text": block if isinstance(block, str) else encode(block).decode()}

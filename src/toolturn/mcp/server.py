@@ -1,0 +1,177 @@
+"""A toolbox behind the SDK's low-level server."""
+
+import asyncio
+import contextlib
+import importlib.metadata
+import secrets
+from collections.abc import AsyncIterator, Sequence
+from typing import Any
+
+from mcp import types
+from mcp.server import Server, ServerRequestContext
+from mcp.types.version import MODERN_PROTOCOL_VERSIONS
+
+from toolturn.core.errors import (
+    ApprovalRequired,
+    OutcomeUnknown,
+    ToolError,
+    ToolturnError,
+    UsageError,
+)
+from toolturn.mcp.answers import Answerer, failure
+from toolturn.mcp.served import QUESTION, ServedCall
+from toolturn.runtime.policy import at_least, log
+from toolturn.runtime.toolbox import Toolbox
+from toolturn.tools.catalog import Tools
+from toolturn.tools.mcp_declarations import mcp_declaration, output_of
+from toolturn.tools.tool import Tool
+
+_MOST_WAITING = 1024
+
+
+class ToolServer:
+    def __init__(
+        self,
+        tools: Tools | Toolbox,
+        *,
+        name: str = "toolturn",
+        instructions: str | None = None,
+        deps: Any = None,
+        approval_ttl: float = 600,
+        unknown_ttl: float | None = 3600,
+        **options: Any,
+    ) -> None:
+        if isinstance(tools, Toolbox) and options:
+            raise UsageError(f"Give {', '.join(options)} to the Toolbox, or serve plain tools.")
+        at_least("approval_ttl", approval_ttl, 0)
+        at_least("unknown_ttl", unknown_ttl, 0)
+        self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools, **options)
+        self._deps, self._approval_ttl, self._unknown_ttl = deps, approval_ttl, unknown_ttl
+        self._granted: Sequence[Tool] | None = None
+        self._declared: dict[str, types.Tool] = {}
+        self._answerers: dict[str, Answerer] = {}
+        self._running: set[ServedCall] = set()
+        self._waiting: dict[str, ServedCall] = {}
+        self._expiring: set[str] = set()
+        self.sdk: Server[Any] = Server(
+            name,
+            version=importlib.metadata.version("toolturn"),
+            instructions=instructions,
+            lifespan=self._lifespan,
+            get_tool_input_schema=self._input_schema,
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+        )
+
+    @contextlib.asynccontextmanager
+    async def _lifespan(self, server: object) -> AsyncIterator[None]:
+        try:
+            await self.refresh()
+            yield
+        finally:
+            await asyncio.shield(self._finish())
+
+    async def _finish(self) -> None:
+        """The executor lets a write that has started finish."""
+        if tasks := [call.task for call in self._running]:
+            for task in tasks:
+                if not task.cancelling():
+                    task.cancel()
+            await asyncio.wait(tasks)
+        await self.toolbox.aclose()
+
+    async def refresh(self) -> None:
+        granted = await self.toolbox.list_tools()
+        if granted is not self._granted:
+            served = [tool for tool in granted if not tool.external]
+            self._declared = {t.name: types.Tool.model_validate(mcp_declaration(t)) for t in served}
+            self._answerers = {tool.name: Answerer(output_of(tool)) for tool in served}
+            self._granted = granted
+
+    def _input_schema(self, name: str) -> dict[str, Any] | None:
+        return self._declared[name].input_schema if name in self._declared else None
+
+    async def _list_tools(self, request: object, params: object) -> types.ListToolsResult:
+        await self.refresh()
+        return types.ListToolsResult(tools=list(self._declared.values()))
+
+    async def _call_tool(
+        self, request: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> types.CallToolResult | types.InputRequiredResult:
+        try:
+            await self.refresh()
+            call = self._resumed(request, params) or self._started(request, params)
+            if question := await call.next_question():
+                state = secrets.token_urlsafe(32)
+                self._waiting[state] = call
+                call.task.add_done_callback(lambda _: self._waiting.pop(state, None))
+                if len(self._waiting) > _MOST_WAITING:
+                    self._waiting.pop(next(iter(self._waiting))).task.cancel()
+                return types.InputRequiredResult(
+                    input_requests={QUESTION: question}, request_state=state
+                )
+            answerer = self._answerers.get(call.name) or Answerer(None)
+            return answerer.answer(call.task.result(), self.toolbox.policy.masker)
+        except ToolError as refusal:
+            return failure(refusal)
+        except ApprovalRequired:
+            return failure(ToolError("This tool's results come from outside, so it is not served."))
+        except ToolturnError as error:  # the journal's, whose message may name the database
+            self.toolbox.policy.log_exception(f"Serving {params.name!r} failed.", error)
+            return failure(OutcomeUnknown("The server failed. Its log has the cause."))
+
+    def _resumed(
+        self, request: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> ServedCall | None:
+        if params.request_state is None:
+            return None
+        call = self._waiting.pop(params.request_state, None)
+        if call is None:
+            why = "Not run: this request for approval has expired or has already been answered."
+            raise ToolError(why, kind="permission")
+        if (call.name, call.arguments) != (params.name, params.arguments or {}):
+            call.task.cancel()
+            raise ToolError("Not run: the approval was for another call.", kind="permission")
+        call.resume(request, (params.input_responses or {}).get(QUESTION))
+        return call
+
+    def _started(
+        self, request: ServerRequestContext[Any], params: types.CallToolRequestParams
+    ) -> ServedCall:
+        call = ServedCall(
+            self.toolbox,
+            request,
+            params,
+            deps=self._deps,
+            conversation=_client_of(request),
+            approval_ttl=self._approval_ttl,
+        )
+        self._running.add(call)
+        call.task.add_done_callback(lambda _: self._ended(call))
+        return call
+
+    def _ended(self, call: ServedCall) -> None:
+        self._running.discard(call)
+        if self._unknown_ttl is not None:
+            for doubt in self.toolbox.unsettled:
+                if doubt.id not in self._expiring:
+                    self._expiring.add(doubt.id)
+                    call.task.get_loop().call_later(self._unknown_ttl, self._forget, doubt.id)
+
+    def _forget(self, call_id: str) -> None:
+        """Nobody can call `settle` on a server, so a doubt would block a client for ever."""
+        self._expiring.discard(call_id)
+        with contextlib.suppress(UsageError):
+            self.toolbox.settle(call_id)
+            log.warning("The outcome of call %s is still unknown. Writes go on unasked.", call_id)
+
+
+def _client_of(request: ServerRequestContext[Any]) -> str:
+    """Whom an unknown outcome concerns: a session, or where there is none, a program on a host."""
+    http = request.request
+    if http is None:
+        return ""
+    if request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
+        return str(http.headers.get("mcp-session-id", ""))
+    client = request.session.client_params
+    return f"{http.client.host if http.client else ''} {client.client_info.name if client else ''}"

@@ -1,0 +1,79 @@
+"""`serve`: tools as an MCP server."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from toolturn.core.errors import UsageError
+from toolturn.mcp.errors import need_sdk
+from toolturn.mcp.stdio import claim_stdio
+from toolturn.mcp.target import is_loopback
+from toolturn.runtime.toolbox import Toolbox
+from toolturn.tools.catalog import Tools
+
+LOOPBACK = "127.0.0.1"
+
+
+def serve(tools: Tools | Toolbox, **options: Any) -> None:
+    """Serve until the input ends or Ctrl-C. It takes the options of `aserve`."""
+    with contextlib.suppress(KeyboardInterrupt):
+        asyncio.run(aserve(tools, **options))
+
+
+async def aserve(
+    tools: Tools | Toolbox,
+    *,
+    http: bool = False,
+    host: str = LOOPBACK,
+    port: int = 8000,
+    token: str | None = None,
+    origins: Iterable[str] = (),
+    **options: Any,
+) -> None:
+    """Serve over stdio, or with `http` over Streamable HTTP. See docs/mcp-server.md.
+
+    `options` are `name`, `instructions`, `deps`, `approval_ttl`, `unknown_ttl`, and those of
+    `Toolbox`, such as `scopes`, `secrets` and `store`.
+    """
+    need_sdk()
+    if not isinstance(http, bool):
+        raise UsageError("http is True or False. The address goes in host= and port=.")
+    token = _checked_token(token, host) if http else None
+    stdio: Any = None if http else claim_stdio()
+    from toolturn.mcp.server import ToolServer
+
+    server = ToolServer(tools, **options)
+    await server.refresh()  # a fault in the tools is raised here, and not inside a transport
+    if http:
+        from toolturn.mcp.http import guarded_app, serve_http
+
+        return await serve_http(guarded_app(server, host, token, origins), host, port)
+    from mcp.server.stdio import stdio_server
+
+    async with stdio_server(stdio, stdio) as (reading, writing):
+        await server.sdk.run(reading, writing, server.sdk.create_initialization_options())
+
+
+def http_app(
+    tools: Tools | Toolbox, *, token: str | None = None, origins: Iterable[str] = (), **options: Any
+) -> Any:
+    """An ASGI app that answers at `/mcp`. Without a token, it answers only to loopback names."""
+    need_sdk()
+    from toolturn.mcp.http import guarded_app
+    from toolturn.mcp.server import ToolServer
+
+    token = _checked_token(token, LOOPBACK)
+    return guarded_app(ToolServer(tools, **options), LOOPBACK, token, origins)
+
+
+def _checked_token(token: str | None, host: str) -> str | None:
+    if token is None and not is_loopback(host):
+        raise UsageError(
+            f"Other machines can reach {host or 'every address'}, so a token is required. "
+            "Pass token=, or on the command line set TOOLTURN_MCP_TOKEN."
+        )
+    if token is not None and not re.fullmatch("[!-~]+", token.strip()):
+        raise UsageError("The token must be ASCII text without spaces, and not empty.")
+    return token and token.strip()
