@@ -8,6 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from toolturn import Agent, Tool, tool
+from toolturn.core.messages import ToolCall
+from toolturn.testing import Scripted
+
 ROOT = Path(__file__).resolve().parents[2]
 
 
@@ -34,3 +38,13 @@ def need_shared(folder):
 def told(call):
     """What the model was told about a call, parsed."""
     return json.loads(call.result.text)
+
+
+def call_once(function, arguments="{}", **options):
+    """The record of one call to a tool, made through an agent. `arguments` may be raw text."""
+    made = function if isinstance(function, Tool) else tool(function)
+    text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+    model = Scripted(ToolCall("c", made.name, text), "done")
+    result = Agent(model, tools=[made], **options).run("go")
+    assert result.text == "done"
+    return result.calls[0]

@@ -88,10 +88,12 @@ def run(
 ) -> None:
     """Answer one prompt with your tools."""
     recipe = Recipe(model, base_url, tools or [], mcp or [], max_rounds)
-    with _reporting(as_json, store, no_store) as report:
-        with recipe.agent(None if no_store else store_location(store), instructions) as agent:
-            stream = agent.stream(prompt, scopes=scopes, metadata=recipe.metadata())
-            report(_ask_until_done(agent, show_run(stream)))
+    with (
+        _reporting(as_json, store, no_store) as report,
+        recipe.agent(None if no_store else store_location(store), instructions) as agent,
+    ):
+        stream = agent.stream(prompt, scopes=scopes, metadata=recipe.metadata())
+        report(_ask_until_done(agent, show_run(stream)))
 
 
 @chat_app.command()

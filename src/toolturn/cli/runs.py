@@ -39,9 +39,8 @@ def list_runs(
         return print_json(found)
     for run in found:
         when = datetime.datetime.fromtimestamp(run.created)
-        print(
-            f"{safe(run.id)}  {when:%Y-%m-%d %H:%M}  {run.status:<11}  {clip(one_line(run.prompt), 60)}"
-        )
+        prompt = clip(one_line(run.prompt), 60)
+        print(f"{safe(run.id)}  {when:%Y-%m-%d %H:%M}  {run.status:<11}  {prompt}")
     if not found:
         print("No runs.")
 

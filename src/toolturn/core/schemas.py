@@ -14,6 +14,18 @@ _SUBSCHEMAS = frozenset(
         *("unevaluatedItems", "unevaluatedProperties"),
     }
 )
+_OPENING_KEYWORDS = frozenset(
+    {"additionalProperties", "patternProperties", "unevaluatedProperties", "dependentSchemas"}
+    | {"anyOf", "oneOf", "allOf", "$ref", "if", "dependencies"}
+)
+
+
+def closes_itself(root: Schema) -> bool:
+    """Whether a tool's schema takes only its listed parameters, without saying so.
+
+    Most authors list their parameters and never think to close the list.
+    """
+    return bool(root.get("properties")) and not _OPENING_KEYWORDS & root.keys()
 
 
 def map_children(schema: Schema, change: Callable[[Any], Any]) -> Schema:

@@ -143,6 +143,16 @@ class RunState:
         return [pending for call in self.round for pending in call.waiting]
 
     @property
+    def text(self) -> str:
+        """The latest reply's text, with that of the replies which it continues."""
+        first = len(self.replies) - 1
+        while first > 0 and (earlier := self.replies[first - 1].reply).ending == "continue":
+            if earlier.calls:
+                break
+            first -= 1
+        return "".join([entry.reply.text for entry in self.replies[first:]])
+
+    @property
     def final(self) -> bool:
         return self.status in ("completed", "abandoned")
 

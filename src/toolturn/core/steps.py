@@ -81,10 +81,10 @@ def _after_reply(state: RunState, reply: Reply, typed: bool) -> Step | None:
         return None
     if (choice := state.choice()).mode == "required":
         return Reject(instruction_for(choice))
-    if reply.ending == "length" and not reply.text.strip():
+    if reply.ending == "length" and not state.text.strip():
         message = "The model reached its token limit before it wrote anything. Raise max_tokens."
         return Fail(ProviderError(message, kind="invalid_reply"))
-    return Answer(reply.text)
+    return Answer(state.text)
 
 
 def refusal(reply: Reply) -> ProviderError:

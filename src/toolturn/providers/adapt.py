@@ -6,13 +6,12 @@ Whatever the original accepts can still be sent. The original has the last word 
 from typing import NamedTuple
 
 from toolturn.core.errors import UsageError
-from toolturn.core.schemas import Schema
+from toolturn.core.schemas import Schema, closes_itself
 from toolturn.providers.adapt_merge import Flattener, noted
 from toolturn.providers.adapt_refs import body, gathered, inlined, pruned
 from toolturn.providers.adapt_strict import obstacles, require_all, strict_cost
 from toolturn.providers.adapt_subset import Subset
 from toolturn.providers.adapt_targets import TARGETS, Rules, Target
-from toolturn.tools.validation import _OPENING_KEYWORDS
 
 __all__ = ["Adapted", "adapt", "strict_cost", "strict_obstacles"]
 
@@ -33,8 +32,7 @@ def adapt(schema: Schema, target: str, *, strict: bool) -> Adapted:
     if wanted.inlines:
         sent = inlined(sent)
     if strict and exact and wanted.strict:
-        closes_itself = schema.get("properties") and not _OPENING_KEYWORDS & schema.keys()
-        closed = {**sent, "additionalProperties": False} if closes_itself else sent
+        closed = {**sent, "additionalProperties": False} if closes_itself(schema) else sent
         if held := _strictly(closed, wanted.strict):
             return Adapted(held, True)
     return Adapted(Subset(sent, wanted.always).schema if wanted.always else sent, False)

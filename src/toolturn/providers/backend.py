@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 
 from toolturn.core.exchange import Reply, Request, ToolChoice
+from toolturn.core.schemas import Schema
 from toolturn.providers.decoder import Delta
 from toolturn.providers.quirks import Quirks
 
@@ -17,6 +18,10 @@ class Backend(ABC):
 
     def expresses(self, choice: ToolChoice) -> bool:
         """Whether the request alone tells the model of this choice."""
+        return True
+
+    def holds_to(self, schema: Schema) -> bool:
+        """Whether this schema can be sent as the answer's format."""
         return True
 
     def stop_forcing(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Raw
 
-from toolturn.core.errors import LimitExceeded
+from toolturn.core.errors import LimitExceeded, ProviderError
 from toolturn.core.exchange import Request, ToolChoice
 from toolturn.core.jsontext import encode
 from toolturn.core.messages import (
@@ -107,6 +107,18 @@ class Codec(ABC, Generic[Q]):
         if hasattr(reply, "model_dump"):
             return reply.model_dump(mode="json", by_alias=True, exclude_unset=True, warnings=False)
         return reply
+
+    def sdk_messages(self, items: list[Json], reply: Any) -> list[Json]:
+        """Rendered items as the SDK that gave `reply` takes them."""
+        return items
+
+    def recover(self, error: ProviderError, request: Request) -> bool:
+        """Change how the run is encoded, if that mends this refusal. True only so many times."""
+        return False
+
+    def holds_to(self, schema: Json) -> bool:
+        """Whether this schema can be sent as the answer's format."""
+        return True
 
     def expresses(self, choice: ToolChoice) -> bool:
         """Whether the request alone tells the model of this choice."""

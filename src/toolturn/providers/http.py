@@ -3,8 +3,8 @@
 import asyncio
 import io
 import logging
-import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
+from time import monotonic
 from typing import Any
 
 import aiohttp
@@ -16,10 +16,11 @@ from toolturn.core.exchange import Reply, Request, ToolChoice
 from toolturn.core.rewrites import weight
 from toolturn.providers import transport
 from toolturn.providers.backend import Backend
-from toolturn.providers.codec import Codec
+from toolturn.providers.codec import Codec, Wire
 from toolturn.providers.credentials import Authoriser
 from toolturn.providers.decoder import Delta
 from toolturn.providers.failures import provider_error
+from toolturn.providers.text_calls import warn_of_text_call
 
 log = logging.getLogger("toolturn")
 
@@ -45,82 +46,91 @@ class HttpBackend(Backend):
             idle,
         )
         self._base = URL(base_url)
-        self._urls: dict[str, URL] = {}
+        self._urls: dict[str, tuple[URL, str]] = {}
         self._proxy = transport.proxy_for(self._base)
         self._headers = {"Content-Type": "application/json", "User-Agent": "toolturn"}
         self._own_headers = {name: value.strip() for name, value in headers.items()}
-        self._timeout = aiohttp.ClientTimeout(total=None, connect=min(idle, 30), sock_read=idle)
         self._warned_of_cut = False
 
     def expresses(self, choice: ToolChoice) -> bool:
         return self.codec.expresses(choice)
+
+    def holds_to(self, schema: dict[str, Any]) -> bool:
+        return self.codec.holds_to(schema)
 
     def stop_forcing(self) -> bool:
         before = self.quirks
         self.quirks = self.codec.quirks = replace(before, forcing="none", subsets=False)
         return self.quirks != before
 
-    def _url(self, path: str) -> URL:
+    def _url(self, path: str) -> tuple[URL, str]:
         if path not in self._urls:
             base = str(self._base.with_query(None)).rstrip("/")
-            self._urls[path] = URL(base + path, encoded=True).extend_query(self._base.query)
+            url = URL(base + path, encoded=True).extend_query(self._base.query)
+            self._urls[path] = url, str(url)
         return self._urls[path]
 
     async def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
-        wire = self.codec.wire(request)
-        path, body, extra = self.codec.assemble(request, wire)
-        url = self._url(path)
-        credentials = await self._authoriser.headers(str(url), body)
-        headers = {**self._headers, **extra, **credentials, **self._own_headers}
         pool = await transport.pool()
         pool.in_flight += 1
+        silence = _Silence(self._idle)
         try:
-            async with await self._post(pool.session, url, body, headers) as response:
+            response, wire, size = await self._send(pool.session, request, silence)
+            try:
                 content = response.content
-                if not 200 <= response.status < 300:
-                    raise await _failure(response)
                 decoder = self.codec.decoder(wire, response.headers.get("Content-Type", ""))
-                quiet_since = None
                 while not decoder.closed and (chunk := await content.readany()):
                     events = decoder.events
                     if deltas := decoder.feed(chunk):
+                        silence.since = None  # the consumer's time is not the server's
                         yield deltas
-                    if decoder.events > events:
-                        quiet_since = None
-                    # Comments and padding keep a socket busy without answering.
-                    elif (
-                        time.monotonic() - (quiet_since := quiet_since or time.monotonic())
-                        > self._idle
-                    ):
-                        raise TimeoutError
+                    if deltas or decoder.events > events:  # keep-alive comments do not count
+                        silence.since = monotonic()
                 if not content.is_eof():
                     await _linger(content)
-        except TimeoutError:
-            message = f"{url.host} sent nothing for {self._idle:g} s."
+            finally:
+                response.release()
+        except (TimeoutError, asyncio.CancelledError) as error:
+            if isinstance(error, asyncio.CancelledError) and not silence.was_the_cause():
+                raise
+            message = f"{self._base.host} sent nothing for {self._idle:g} s."
             raise ProviderError(message, kind="timeout") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise _connection_failure(url, error) from None
+            raise _connection_failure(self._base, error) from None
         finally:
+            silence.timer.cancel()
             pool.in_flight -= 1
         last = decoder.finish()
-        if isinstance(reply := last[-1], Reply) and not self._warned_of_cut:
-            self._check_prompt_was_read(request, len(body), reply.usage.input_tokens)
+        if isinstance(reply := last[-1], Reply):
+            if not self._warned_of_cut:
+                self._check_prompt_was_read(request, size, reply.usage.input_tokens)
+            if wire.declared and not self.quirks.recover_calls:
+                warn_of_text_call(reply, self.codec.model)
         yield last
 
-    async def _post(
-        self, session: aiohttp.ClientSession, url: URL, body: bytes, headers: Mapping[str, str]
-    ) -> aiohttp.ClientResponse:
-        large = len(body) > _LARGE_BODY
-        # The read timeout starts once the body is sent, so sending a large one needs its own.
-        async with asyncio.timeout(2 * self._idle if len(body) > _ERROR_BYTES else None):
-            return await session.post(
+    async def _send(
+        self, session: aiohttp.ClientSession, request: Request, silence: "_Silence"
+    ) -> tuple[aiohttp.ClientResponse, Wire, int]:
+        while True:
+            wire = self.codec.wire(request)
+            path, body, extra = self.codec.assemble(request, wire)
+            url, text = self._url(path)
+            credentials = await self._authoriser.headers(text, body)
+            response = await session.post(
                 url,
-                data=io.BytesIO(body) if large else body,
-                headers=headers,
+                data=io.BytesIO(body) if len(body) > _LARGE_BODY else body,
+                headers={**self._headers, **extra, **credentials, **self._own_headers},
                 proxy=self._proxy,
-                timeout=self._timeout,
                 allow_redirects=False,
             )
+            silence.since = monotonic()
+            if 200 <= response.status < 300:
+                silence.watch(response.content)
+                return response, wire, len(body)
+            async with response:
+                error = await _failure(response)
+            if not self.codec.recover(error, request):
+                raise error
 
     def _check_prompt_was_read(self, request: Request, size: int, tokens: int) -> None:
         suspect = max(tokens * _SUSPECT_CHARACTERS_PER_TOKEN, 16_000)
@@ -134,6 +144,37 @@ class HttpBackend(Backend):
 
     async def aclose(self) -> None:
         await transport.release()
+
+
+class _Silence:
+    """Times out a request that hears nothing. One timer: aiohttp's own is reset for each chunk."""
+
+    def __init__(self, limit: float) -> None:
+        self.since: float | None = monotonic()
+        self._limit, self._loop, self._sender = (
+            limit,
+            asyncio.get_running_loop(),
+            asyncio.current_task(),
+        )
+        self._content: aiohttp.StreamReader | None = None
+        self._cancelled = False
+        self.timer = self._loop.call_later(limit, self._check)
+
+    def watch(self, content: aiohttp.StreamReader) -> None:
+        self._content = content
+
+    def _check(self) -> None:
+        left = self._limit if self.since is None else self.since + self._limit - monotonic()
+        if left > 0:
+            self.timer = self._loop.call_later(left, self._check)
+        elif self._content:  # any task may be reading by now
+            self._content.set_exception(TimeoutError())
+        elif self._sender:
+            self._cancelled = self._sender.cancel()
+
+    def was_the_cause(self) -> bool:
+        """Whether a cancellation was this timer's alone."""
+        return self._cancelled and self._sender is not None and self._sender.uncancel() == 0
 
 
 async def _failure(response: aiohttp.ClientResponse) -> ProviderError:

@@ -4,12 +4,12 @@ import os
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 from toolturn.core.errors import RunBusy, ToolDefinitionError, UsageError, missing_extra
 from toolturn.core.events import RunResumed, RunStarted
 from toolturn.core.exchange import ToolChoice, Usage
+from toolturn.core.generators import owned
 from toolturn.core.history import Prompt, instructions_with, load_history, user_turn
 from toolturn.core.masking import Masker
 from toolturn.core.messages import Message
@@ -148,7 +148,7 @@ class Agent(Verbs[Out], Closing):
         if isinstance(opened, Result):
             yield [Finished(opened)]
             return
-        async with aclosing(opened.batches()) as batches:
+        async with owned(opened.batches()) as batches:
             async for batch in batches:
                 yield batch
 
@@ -163,7 +163,7 @@ class Agent(Verbs[Out], Closing):
         messages = load_history(history) if (history := options.get("history")) else []
         if prompt is not None or not messages:
             messages.append(user_turn("" if prompt is None else prompt))
-        catalog = self._catalog_with(options.get("tools"))
+        catalog = self._catalog_with(tools := options.get("tools"))
         await catalog.refresh()
         granted = options.get("scopes")
         scopes = self.scopes if granted is None else scope_set(granted)
@@ -175,7 +175,7 @@ class Agent(Verbs[Out], Closing):
                 journal = None
         if journal is None:
             return await self._used(start)
-        return self._driver(journal, catalog, shelf, options.get("deps"))
+        return self._driver(journal, catalog, shelf, options.get("deps"), tools)
 
     def _start(
         self,
@@ -194,7 +194,7 @@ class Agent(Verbs[Out], Closing):
         instructions, output = instructions_with(self.instructions, messages), self.plan.output
         schema, extra = None, []
         if output:
-            how = self._how_to_answer(shelf, then)
+            how = self._how_to_answer(output, shelf, then)
             if how == "tool":
                 if FINAL_ANSWER in shelf.tools:
                     raise ToolDefinitionError(
@@ -225,14 +225,20 @@ class Agent(Verbs[Out], Closing):
             metadata=plain(options.get("metadata")),
         )
 
-    def _how_to_answer(self, shelf: Shelf, choice: ToolChoice) -> str:
-        quirks = [model.backend.quirks for model in self.plan.models]
-        if all(q.output == "with_tools" for q in quirks):
+    def _how_to_answer(self, output: Output, shelf: Shelf, choice: ToolChoice) -> str:
+        """A way that every model of the chain has."""
+        backends = [model.backend for model in self.plan.models]
+        support = {b.quirks.output if b.holds_to(output.schema) else "none" for b in backends}
+        if support == {"with_tools"}:
             return "native"
-        can_call = choice.mode != "none" and all(q.tool_protocol == "native" for q in quirks)
+        can_call = choice.mode != "none" and all(
+            b.quirks.tool_protocol == "native" for b in backends
+        )
         if shelf.tools and choice.mode != "none":
             return "tool" if can_call else "prompt"
-        return "tool" if can_call and any(q.output != "alone" for q in quirks) else "json"
+        if can_call and support & {"json_mode", "none"}:
+            return "tool"
+        return "prompt" if "none" in support else "json"
 
     async def _used(self, start: RunStarted) -> Result[Any]:
         journal = (
@@ -250,16 +256,21 @@ class Agent(Verbs[Out], Closing):
         self, run: Resumable | Journal, options: ResumeOptions, decisions: Decisions | None = None
     ) -> Driver | Result[Any]:
         """Hold an earlier run and record the decisions. A finished run gives its result."""
+        if isinstance(run, Result):  # what cannot be stored is still at hand
+            at_hand: ResumeOptions = {"deps": run.deps, "tools": run.tools}
+            options = {**at_hand, **options}
+        return await self.proceed(await self.hold(run), options, decisions)
+
+    async def proceed(
+        self, journal: Journal, options: ResumeOptions, decisions: Decisions | None = None
+    ) -> Driver | Result[Any]:
+        """Go on with a journal that the caller holds. Any error releases it."""
         given: dict[str, Any] = dict(options)
         deps, tools, granted = (given.pop(key, None) for key in ("deps", "tools", "scopes"))
-        catalog = self._catalog_with(tools)
-        if isinstance(run, Result):  # what cannot be stored is still at hand
-            deps = run.deps if deps is None else deps
-            catalog = run.tools if tools is None and isinstance(run.tools, _PerRun) else catalog
-        journal = await self.hold(run)
         state = journal.state
         try:
             if not state.final:
+                catalog = self._catalog_with(tools)
                 await catalog.refresh()
                 scopes = state.scopes if granted is None else scope_set(granted)
                 shelf = catalog.shelf(scopes, self.plan.tool_search)
@@ -268,7 +279,7 @@ class Agent(Verbs[Out], Closing):
                 )
                 for entry in RunResumed(time.time(), tuple(sorted(scopes))), *made:
                     journal.record(entry)
-                return self._driver(journal, catalog, shelf, deps)
+                return self._driver(journal, catalog, shelf, deps, tools)
         except BaseException:
             await journal.flush(release=True)
             raise
@@ -294,22 +305,20 @@ class Agent(Verbs[Out], Closing):
         return journal.hold()
 
     def _catalog_with(self, tools: Tools | None) -> Catalog:
-        return _PerRun([self.catalog, tools]) if tools else self.catalog
+        return Catalog([self.catalog, tools]) if tools else self.catalog
 
-    def _driver(self, journal: Journal, catalog: Catalog, shelf: Shelf, deps: Any) -> Driver:
+    def _driver(
+        self, journal: Journal, catalog: Catalog, shelf: Shelf, deps: Any, tools: Any
+    ) -> Driver:
         journal.listeners = self.listeners
         gate = Gate(journal, self.policy, shelf, deps)
         if (output := self.plan.output) and FINAL_ANSWER not in shelf.tools:
             if any(tool.name == FINAL_ANSWER for tool in journal.state.start.tools[-1:]):
                 gate.extra[FINAL_ANSWER] = output.tool
-        return Driver(self.plan, gate, catalog, deps)
+        return Driver(self.plan, gate, catalog, deps, tools)
 
     def __repr__(self) -> str:
         return f"Agent({self.plan.models[0].spec!r})"
-
-
-class _PerRun(Catalog):
-    """An agent's tools with those that one run mounted."""
 
 
 def _checked_choice(choice: ToolChoice, shelf: Shelf) -> ToolChoice:

@@ -117,7 +117,8 @@ class Conversation(Verbs[Out]):
                 raise UsageError("A conversation takes history= only with its first prompt.")
             if prompt is not None:
                 user_turn(prompt)  # a bad prompt must not deny what is pending
-            await self._deny_pending()
+            if not (self._journal and self._journal.state.start.id == options.get("run_id")):
+                await self._deny_pending()  # unless it is the same request, sent again
             seeded: RunOptions = {**options, "history": self.messages or options.get("history")}
             return await self.agent.begin(prompt, seeded, self.id, self._turns + 1)
 

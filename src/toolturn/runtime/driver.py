@@ -32,6 +32,7 @@ from toolturn.core.events import (
     TextDelta,
 )
 from toolturn.core.exchange import AUTO, CallReady, Reply, Request, ToolChoice
+from toolturn.core.generators import owned
 from toolturn.core.history import with_unique_ids
 from toolturn.core.messages import Message, Note, User
 from toolturn.core.rewrites import compacted
@@ -68,8 +69,9 @@ class Plan:
 class Driver:
     """Advances one held journal until the run completes, pauses or fails, then releases it."""
 
-    def __init__(self, plan: Plan, gate: Gate, catalog: Catalog, deps: Any) -> None:
-        self.plan, self.gate, self.catalog, self._deps = plan, gate, catalog, deps
+    def __init__(self, plan: Plan, gate: Gate, catalog: Catalog, deps: Any, tools: Any) -> None:
+        self.plan, self.gate, self.catalog = plan, gate, catalog
+        self._deps, self._own_tools = deps, tools
         self.journal, self.state, self.policy = gate.journal, gate.state, gate.policy
         self.executor = Executor(gate, paging=all(m.backend.quirks.paging for m in plan.models))
         self.loop = asyncio.get_running_loop()
@@ -83,13 +85,13 @@ class Driver:
         self._spent = 0.0
 
     def result(self) -> Result[Any]:
-        return result_of(self.journal, self.plan, self._deps, self.catalog)
+        return result_of(self.journal, self.plan, self._deps, self._own_tools)
 
     async def batches(self) -> AsyncGenerator[Sequence[Any]]:
         budget = self.plan.time_budget
         deadline = None if budget is None else self.loop.time() + budget
         try:
-            async with contextlib.aclosing(self._steps()) as batches:
+            async with owned(self._steps()) as batches:
                 while (
                     batch := await (_until(deadline, batches) if deadline else anext(batches, None))
                 ) is not None:
@@ -113,11 +115,15 @@ class Driver:
     async def stop(
         self, status: Status, error: str | None = None, answer: str | None = None
     ) -> None:
-        """End the run, once. Writes finish and are recorded even if the caller stops waiting."""
+        """End the run, once. Writes finish and are recorded even if the caller stops waiting.
+
+        The status `running` only lets go of the run, for another worker to go on with.
+        """
 
         async def end() -> None:
             await self.executor.stop()
-            self.journal.record(RunEnded(time.time(), status, error, answer))
+            if status != "running":
+                self.journal.record(RunEnded(time.time(), status, error, answer))
             await self.journal.flush(release=True)
 
         if self.ending is None:
@@ -131,14 +137,14 @@ class Driver:
             step = steps.next_step(state, plan.limits, typed=FINAL_ANSWER in self.gate.extra)
             match step:
                 case steps.RunCalls():
-                    async with contextlib.aclosing(self.executor.run_round()) as batches:
+                    async with owned(self.executor.run_round()) as batches:
                         async for batch in batches:
                             yield batch
                     if state.round:
                         await self.stop("paused")
                         return
                 case steps.AskModel():
-                    async with contextlib.aclosing(self._ask()) as batches:
+                    async with owned(self._ask()) as batches:
                         async for batch in batches:
                             yield batch
                 case steps.Answer(text=text):
@@ -177,7 +183,7 @@ class Driver:
                 yield journal.take()
             asked = time.time()
             try:
-                async with contextlib.aclosing(model.respond(request)) as batches:
+                async with owned(model.respond(request)) as batches:
                     async for batch in batches:
                         events = journal.take() if journal.outbox else []
                         for item in batch:
@@ -228,7 +234,7 @@ class Driver:
         wanted = [*state.choice().names]
         if gate.shelf.searching and not state.replies:
             prompt = next((m.text for m in reversed(state.messages) if isinstance(m, User)), "")
-            wanted += [tool.name for tool in gate.shelf.search(prompt)]
+            wanted += [tool.name for tool in await gate.shelf.matches(prompt)]
         if added := self._offer.additions([name for name in wanted if name not in steps.OWN_TOOLS]):
             self._add(added)
 
@@ -306,9 +312,7 @@ class Driver:
         return False
 
 
-def result_of(
-    journal: Journal, plan: Plan, deps: Any = None, catalog: Catalog | None = None
-) -> Result[Any]:
+def result_of(journal: Journal, plan: Plan, deps: Any = None, tools: Any = None) -> Result[Any]:
     end = journal.state.end
     output = None
     if plan.output and end and end.answer is not None:
@@ -318,7 +322,7 @@ def result_of(
             raise UsageError(
                 f"The run's answer does not fit this agent's output: {error}"
             ) from None
-    return Result(journal, output, deps=deps, tools=catalog)
+    return Result(journal, output, deps=deps, tools=tools)
 
 
 async def _until(deadline: float, batches: AsyncGenerator[Sequence[Any]]) -> Sequence[Any] | None:

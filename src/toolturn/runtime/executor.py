@@ -10,6 +10,7 @@ from typing import Any
 from toolturn.core.errors import OutcomeUnknown, ToolError
 from toolturn.core.events import CallFinished, CallHeld, CallStarted
 from toolturn.core.exchange import CallReady
+from toolturn.core.generators import owned
 from toolturn.core.jsontext import sendable_arguments
 from toolturn.core.state import PAGER, Call
 from toolturn.runtime import answers
@@ -47,13 +48,6 @@ class Executor:
 
     async def run_round(self) -> AsyncGenerator[Sequence[Any]]:
         """Yield events until each call has a result, or is held, or waits behind one that is."""
-        while True:
-            async for events in self._pass():
-                yield events
-            if not (self._suspended and self.policy.approver):  # who may let an inner run go on
-                return
-
-    async def _pass(self) -> AsyncGenerator[Sequence[Any]]:
         journal, calls = self.journal, self.state.round
         most = self.policy.max_concurrency if self.state.start.parallel else 1
         adopted = self._adopt_early(calls) if self._early else ()
@@ -88,6 +82,10 @@ class Executor:
             yield await self._events()
         if self._crash:
             raise self._crash
+        if self._suspended and self.policy.approver:  # who may let the inner run go on
+            async with owned(self.run_round()) as batches:
+                async for events in batches:
+                    yield events
 
     async def _events(self) -> list[Any]:
         if not self.journal.outbox:

@@ -6,7 +6,6 @@ import os
 import random
 import time
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
 from typing import Any, Literal
 
 import msgspec
@@ -15,6 +14,7 @@ from msgspec.structs import replace
 from toolturn.core.errors import ProviderError, UsageError
 from toolturn.core.events import ReplyRestarted
 from toolturn.core.exchange import Reply, Request
+from toolturn.core.generators import owned
 from toolturn.core.history import History, Prompt, instructions_with, load_history, user_turn
 from toolturn.core.masking import Masker
 from toolturn.core.messages import Note
@@ -103,7 +103,7 @@ class Model(Closing):
         for attempt in range(self.retries + 1):
             begun = False
             try:
-                async with aclosing(self.backend.respond(request)) as batches:
+                async with owned(self.backend.respond(request)) as batches:
                     async for batch in batches:
                         begun = True
                         if isinstance(last := batch[-1], Reply):

@@ -30,7 +30,7 @@ class Result(Generic[Out]):
         self._replies = list(state.replies)
         last = state.replies[-1].reply if state.replies else None
         answer = state.end.answer if state.end else None
-        self.text: str = (last.text if last else "") or answer or ""
+        self.text: str = state.text or answer or ""
         if answer is None and state.status == "completed":
             output = self.text
         self.output: Out = output

@@ -12,6 +12,7 @@ import msgspec
 from toolturn.core.errors import ApprovalRequired, UsageError
 from toolturn.core.events import ModelReplied, RunEnded, RunStarted
 from toolturn.core.exchange import Reply
+from toolturn.core.generators import owned
 from toolturn.core.history import unsettled_in, with_unique_ids
 from toolturn.core.jsontext import encode
 from toolturn.core.masking import Masker
@@ -50,7 +51,7 @@ class Toolbox(Closing):
         listeners: Listener | Sequence[Listener] = (),
         secrets: Iterable[str] = (),
         store: "StoreLocation | None" = None,
-        embeddings: bool = False,
+        embeddings: bool | str = False,
         parallel: bool = True,
         max_concurrency: int = 64,
         max_result_bytes: int | None = 5 * 1024,
@@ -162,8 +163,7 @@ class Toolbox(Closing):
         for message in messages:
             items += codec.render(message, wire)
             wire.last = items[-1] if items else None
-        appended: list[dict[str, Any]] = msgspec.json.decode(encode(items))
-        return appended
+        return codec.sdk_messages(msgspec.json.decode(encode(items)), reply)
 
     async def acall(
         self,
@@ -226,9 +226,10 @@ class Toolbox(Closing):
         executor = Executor(gate, paging=policy.for_model)
         try:
             await self._refuse_if_held(gate)
-            async for events in executor.run_round():
-                for event in events if on_event else ():
-                    await on_event(event)
+            async with owned(executor.run_round()) as batches:
+                async for events in batches:
+                    for event in events if on_event else ():
+                        await on_event(event)
         finally:
             await asyncio.shield(
                 Steadfast(self._end(executor, conversation), loop=asyncio.get_running_loop())
@@ -239,7 +240,8 @@ class Toolbox(Closing):
         """Nothing here can pause, so find out before anything runs."""
         for call in gate.state.round:
             tool = gate.tool(call.name)
-            if tool and (tool.external or (tool.runs_alone and not gate.policy.approver)):
+            gated = tool and (tool.approval or (tool.effect == "write" and gate.state.unsettled))
+            if tool and (tool.external or (gated and not gate.policy.approver)):
                 await gate.admit(call, ask=False)
         if pending := tuple(gate.state.pending):
             names = ", ".join(dict.fromkeys(item.name for item in pending))

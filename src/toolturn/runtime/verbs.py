@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
-from contextlib import aclosing
 from typing import Any, Generic, TypedDict, Unpack
 
 from toolturn.core.errors import UsageError
 from toolturn.core.events import Pending
+from toolturn.core.generators import owned
 from toolturn.core.history import History, Prompt
 from toolturn.runtime.bridge import block, iterate
 from toolturn.runtime.choices import Choice
@@ -101,7 +101,7 @@ async def drain(batches: AsyncGenerator[Sequence[Any]]) -> Result[Any]:
 
 
 async def _flatten(batches: Batches) -> AsyncGenerator[Event]:
-    async with aclosing(batches):
+    async with owned(batches):
         async for batch in batches:
             for event in batch:
                 yield event

@@ -29,6 +29,8 @@ _JSON_TYPES: dict[type, str] = {
 _TIME_FORMATS = ("date", "date-time", "time", "duration")
 _NUMERIC = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _ANYTHING: Schema = {}
+_COMBINING = frozenset({"$ref", "anyOf", "oneOf", "allOf"})
+_SHAPING = frozenset({"properties", "items", "prefixItems"})
 
 
 class Fit(NamedTuple):
@@ -82,14 +84,10 @@ class _Walk:
         if len(path) > MAX_NESTING:
             raise BadJSON(f"it is nested more than {MAX_NESTING} levels deep")
         kinds = _types(schema)
-        if not kinds and "$ref" in schema:
-            return self.fit(value, resolve(self.root, schema["$ref"]), path, hops + 1)
-        if branches := schema.get("anyOf") or schema.get("oneOf"):
-            value = self.best_branch(value, branches, schema, path, hops + 1)
-            if not kinds:
+        if not _COMBINING.isdisjoint(schema):
+            value = self.fit_parts(value, schema, path, hops + 1)
+            if not kinds and _SHAPING.isdisjoint(schema):
                 return value
-        for part in schema.get("allOf", ()):
-            value = self.fit(value, part, path, hops + 1)
 
         kind = _JSON_TYPES[type(value)]
         if kinds and kind not in kinds:
@@ -114,6 +112,19 @@ class _Walk:
         ):
             return self.refuse(value, schema, path)
         return value
+
+    def fit_parts(self, value: Any, schema: Schema, path: Path, hops: int) -> Any:
+        parts = [resolve(self.root, schema["$ref"])] if "$ref" in schema else []
+        for part in (*parts, *schema.get("allOf", ())):
+            value = self.adopt(self.attempt(value, part, path, hops))
+        if branches := schema.get("anyOf") or schema.get("oneOf"):
+            return self.best_branch(value, branches, schema, path, hops)
+        return value
+
+    def adopt(self, fit: Fit) -> Any:
+        self.problems.update(fit.problems)
+        self.changes += fit.changes
+        return fit.value
 
     def refuse(self, value: Any, schema: Schema, path: Path) -> Any:
         self.problems[path] = f"expected {expected(schema, self.root)}, got {preview(value)}"
@@ -172,17 +183,13 @@ class _Walk:
             if not fit.problems and not fit.changes:
                 break
         best = min(fits, key=lambda f: (path in f.problems, len(f.problems), f.changes))
-        if path in best.problems:
-            return self.refuse(value, schema, path)
-        self.problems.update(best.problems)
-        self.changes += best.changes
-        return best.value
+        return self.refuse(value, schema, path) if path in best.problems else self.adopt(best)
 
     def attempt(self, value: Any, branch: Any, path: Path, hops: int) -> Fit:
         # Remembered, or nested unions would take exponential time.
         key = path, id(value), id(branch)
         if key not in self.tried:
-            self.tried[key] = value, Fit(value, {path: ""}, 0)  # what a cycle of references finds
+            self.tried[key] = value, Fit(value, {path: "its schema refers only to itself"}, 0)
             outer = self.problems, self.changes
             self.problems, self.changes = {}, 0
             fitted = self.fit(value, branch, path, hops)

@@ -86,7 +86,13 @@ def render(value: Any, *, hints: bool = True) -> Rendered:
     return Rendered(encode(plain(value, found)).decode(), tuple(found))
 
 
-_encode_objects = msgspec.json.Encoder(enc_hook=lambda value: plain(value)).encode
+def _unknown_object(value: Any) -> Any:
+    if isinstance(value, tuple | list | frozenset):
+        raise TypeError("a key that is not text")
+    return plain(value)
+
+
+_encode_objects = msgspec.json.Encoder(enc_hook=_unknown_object).encode
 
 
 def as_json(value: Any) -> str:
@@ -115,7 +121,10 @@ def plain(value: Any, media: list[Media] | None = None, within: tuple[int, ...] 
         if kind is list or kind is tuple:
             return [plain(item, media, within) for item in value]
         if isinstance(value, Mapping):
-            return {_key(key): plain(item, media, within) for key, item in value.items()}
+            return {
+                _key(plain(key, None, within)): plain(item, media, within)
+                for key, item in value.items()
+            }
         if isinstance(value, set | frozenset):
             return sorted((plain(item, media, within) for item in value), key=str)
         return plain(_simpler(value), media, within)
@@ -127,8 +136,7 @@ def has_own_text(value: object) -> bool:
     return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
-def _key(key: Any) -> str:
-    shown = plain(key)
+def _key(shown: Any) -> str:
     return shown if isinstance(shown, str) else encode(shown).decode()
 
 

@@ -8,14 +8,10 @@ from typing import Any
 from toolturn.core.errors import ToolDefinitionError, ToolError
 from toolturn.core.jsontext import BadJSON, CutOffJSON, clip, encode, parse_arguments
 from toolturn.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn.core.schemas import Schema, nodes
+from toolturn.core.schemas import Schema, closes_itself, nodes
 from toolturn.tools.conform import Path, Problems, conform
 
 _MOST_PROBLEMS = 20
-_OPENING_KEYWORDS = frozenset(
-    {"additionalProperties", "patternProperties", "unevaluatedProperties", "dependentSchemas"}
-    | {"anyOf", "oneOf", "allOf", "$ref", "if", "dependencies"}
-)
 
 
 def cut_off() -> ToolError:
@@ -77,8 +73,7 @@ class SchemaValidator(Validator):
         except (ValueError, TypeError, RecursionError, jsonschema_rs.ReferencingError) as error:
             why = str(error).partition("\n")[0]
             raise ToolDefinitionError(f"Tool {name!r}: its schema cannot be used: {why}") from None
-        # Most authors list their parameters and never think to close the list.
-        listed = () if _OPENING_KEYWORDS & self.schema.keys() else self.schema.get("properties")
+        listed = self.schema["properties"] if closes_itself(self.schema) else ()
         self._known = dict.fromkeys([*listed, *self.schema.get("required", ())]) if listed else {}
 
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:

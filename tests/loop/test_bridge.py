@@ -1,0 +1,121 @@
+import os
+import signal
+import subprocess
+import sys
+import textwrap
+
+import pytest
+from support.server import completion
+
+from toolturn import Agent, tool
+from toolturn.testing import Scripted, calls
+
+PRELUDE = """
+import asyncio, os, sys, threading, time
+from toolturn import Agent, Model, tool
+from toolturn.testing import Scripted, calls
+"""
+
+
+def start(code, *arguments):
+    script = PRELUDE + textwrap.dedent(code)
+    command = [sys.executable, "-X", "dev", "-W", "ignore:This process", "-c", script, *arguments]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def output(process):
+    out, err = process.communicate(timeout=60)
+    err = "\n".join(line for line in err.splitlines() if not line.startswith("Executing <"))
+    assert (process.returncode, err) == (0, "")
+    return out.split()
+
+
+def nested(depth, is_async):
+    if not depth:
+        return "bottom"
+
+    def blocking():
+        return nested(depth - 1, is_async)
+
+    async def on_loop():
+        return nested(depth - 1, is_async)
+
+    inner = tool(on_loop if is_async(depth) else blocking, name="inner")
+    return Agent(Scripted(calls("inner"), "done"), tools=[inner]).run("go").calls[0].value
+
+
+@pytest.mark.parametrize(
+    "is_async", [lambda n: False, lambda n: True, lambda n: n % 2], ids=["sync", "async", "mixed"]
+)
+def test_100_agents_nest_through_blocking_runs(is_async):
+    assert nested(100, is_async) == "bottom"
+
+
+@pytest.mark.slow
+def test_repeated_loops_and_no_close_give_no_warning(server):
+    server.fallback = completion("ok")
+    code = """
+        agent = Agent(Model("compatible:m", base_url=sys.argv[1]))
+        for _ in range(3):
+            print(asyncio.run(agent.arun("hi")).text)
+        print(agent.run("hi").text)
+        with agent:
+            print(agent.run("hi").text)
+        kept = agent.stream("hi")
+        print(agent.run("hi").text, bool(next(kept)))
+    """
+    assert output(start(code, server.url)) == ["ok"] * 6 + ["True"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_runs_and_leaves_the_parent_working(server, tmp_path):
+    server.fallback = completion("ok")
+    code = """
+        agent = Agent(Model("compatible:m", base_url=sys.argv[1]), store=sys.argv[2])
+        def work():
+            inner = Agent(Scripted(calls("ask"), "done"), tools=[tool(lambda: agent.run("hi").text, name="ask")])
+            print(inner.run("go").calls[0].value, flush=True)
+        work()
+        if not (pid := os.fork()):
+            work()
+            os._exit(0)
+        assert os.waitpid(pid, 0)[1] == 0
+        work()
+    """
+    assert output(start(code, server.url, str(tmp_path / "runs.db"))) == ["ok"] * 3
+
+
+@pytest.mark.slow
+def test_a_hung_tool_does_not_keep_the_process_alive():
+    code = """
+        import logging; logging.disable()
+        hang = tool(lambda: threading.Event().wait(), name="hang", timeout=0.01)
+        print(Agent(Scripted(calls("hang"), "done"), tools=[hang]).run("go").calls[0].error)
+        print(asyncio.run(Agent(Scripted(calls("hang"), "done"), tools=[hang]).arun("go")).text)
+    """
+    assert output(start(code)) == ["timeout", "done"]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("options", "error"), [("", "failed"), ("effect='write'", "None"), ("inline=True", "failed")]
+)
+def test_ctrl_c_cancels_and_the_conversation_goes_on(options, error):
+    process = start(f"""
+        import logging, signal; logging.disable()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        @tool({options})
+        def work():
+            print("started", flush=True)
+            time.sleep(1 if "write" in {options!r} else 600)
+        chat = Agent(Scripted(calls("work"), "next"), tools=[work]).conversation()
+        try:
+            chat.run("go")
+        except KeyboardInterrupt as interrupt:
+            print(interrupt.result.status, chat.messages[-1].results[0].error)
+        print(chat.run("go on").text)
+    """)
+    assert process.stdout.readline() == "started\n"
+    process.send_signal(signal.SIGINT)
+    assert output(process) == ["cancelled", error, "next"]

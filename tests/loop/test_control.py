@@ -1,0 +1,179 @@
+import dataclasses
+import json
+
+import pytest
+from pydantic import BaseModel
+from support.server import assert_sendable, call, completion, respond
+
+from toolturn import Agent, ContextOverflow, LimitExceeded, Media, UsageError, events, tool
+from toolturn.testing import Scripted, calls
+
+
+def find(n: int = 0):
+    return "found " + "x" * 500
+
+
+@tool(effect="write")
+def save(n: int = 0):
+    return f"receipt-{n}"
+
+
+def choices(server):
+    return [request.body.get("tool_choice") for request in server.requests]
+
+
+def named(name):
+    return {"type": "function", "function": {"name": name}}
+
+
+def test_forcing_applies_to_the_first_step(server):
+    server.says(completion(call("find")), completion("done"))
+    Agent(server.model(), tools=[find], tool_choice="required").run("go")
+    assert choices(server) == ["required", None]
+
+
+def test_a_pipeline_waits_for_each_step_to_be_taken(server):
+    server.says(
+        *(completion(c) for c in (call("find", {"n": "x"}), call("find"), call("save"), "done"))
+    )
+    Agent(server.model(), tools=[find, save], tool_choice=["find", save, "none"]).run("go")
+    assert choices(server) == [named("find"), named("find"), named("save"), "none"]
+
+
+def test_an_ignored_choice_is_enforced_then_raises(server):
+    server.says(completion(call("save")))
+    server.fallback = completion("I would rather talk.")
+    with pytest.raises(LimitExceeded, match="must call find") as raised:
+        Agent(server.model(), tools=[find, save], tool_choice="find").run("go")
+    assert (len(server.requests), raised.value.result.calls[0].error) == (4, "permission")
+
+
+def test_a_refused_choice_becomes_an_instruction(server):
+    refusal = respond({"error": {"message": "tool_choice is not supported while thinking"}}, 400)
+    server.says(refusal, completion(call("find")), completion("done"))
+    assert Agent(server.model(), tools=[find], tool_choice="find").run("go").text == "done"
+    assert choices(server) == [named("find"), None, None]
+    assert "must call find" in server.requests[1].body["messages"][-1]["content"]
+
+
+def test_a_subset_holds_for_the_whole_run(server):
+    server.says(completion(call("find")), completion(call("save")), completion("done"))
+    result = Agent(server.model("openai-chat:m"), tools=[find, save], tool_choice={"find"}).run(
+        "go"
+    )
+    assert [made.error for made in result.calls] == [None, "permission"]
+    assert choices(server)[2]["allowed_tools"] == {"mode": "auto", "tools": [named("find")]}
+
+
+def test_a_choice_of_no_known_tool_raises():
+    with pytest.raises(UsageError, match="'fnd'"):
+        Agent(Scripted(), tools=[find], tool_choice="fnd").run("go")
+
+
+def test_parallel_false_reaches_the_wire(server):
+    Agent(server.says(completion("ok")).model(), tools=[find], parallel=False).run("go")
+    assert server.requests[0].body["parallel_tool_calls"] is False
+
+
+class City(BaseModel):
+    name: str
+    people: int
+
+
+@dataclasses.dataclass
+class Pair:
+    a: int
+
+
+OSLO = {"name": "Oslo", "people": 7}
+
+
+def test_a_native_answer_combines_with_tools(server, reply):
+    server.says(reply(call("find")), reply(f"```json\n{json.dumps(OSLO)}\n```"))
+    assert Agent(server.model("openai-chat:m"), tools=[find], output=City).run("go").output == City(
+        **OSLO
+    )
+    assert server.requests[0].body["response_format"]["type"] == "json_schema"
+
+
+def test_elsewhere_a_tool_carries_the_answer_and_its_neighbours_run(server, reply):
+    server.says(
+        reply(call("final_answer", {"name": "Oslo"})),
+        reply(call("final_answer", OSLO), call("save")),
+    )
+    result = Agent(server.model(), tools=[save], output=City).run("go")
+    assert (result.output, result.calls[-1].value) == (City(**OSLO), "receipt-0")
+    assert "response_format" not in server.requests[0].body
+    assert len(result.messages[-1].results) == 2
+
+
+@pytest.mark.parametrize(
+    ("wanted", "text", "value"),
+    [
+        (list[int], "[1]", [1]),
+        (list[int], '{"value": ["1"]}', [1]),
+        (bool, "false", False),
+        (Pair, '{"a": 1}', Pair(1)),
+        (dict[str, int], '{"a": 1}', {"a": 1}),
+        (Pair | None, '{"value": null}', None),
+    ],
+)
+def test_any_type_can_be_the_answer(wanted, text, value, tmp_path):
+    agent = Agent(Scripted(text), output=wanted, store=tmp_path / "runs.db")
+    result = agent.run("go")
+    assert result.output == agent.resume(result.id).output == value
+
+
+def test_invalid_answers_go_back_a_limited_number_of_times():
+    model = Scripted(*['{"name": "Oslo", "people": true}'] * 9)
+    with pytest.raises(LimitExceeded, match="people: expected an integer"):
+        Agent(model, output=City).run("go")
+    assert len(model.requests) == 4
+
+
+OVERFLOW = respond({"error": {"message": "too long", "code": "context_length_exceeded"}}, 400)
+
+
+def test_an_overflow_is_compacted_and_the_run_goes_on(server):
+    script = [call("save", {"n": 7}), *(call("find", {"n": n}) for n in range(15))]
+    turns = iter([*(completion(c, reasoning_content="hm") for c in script), completion("done")])
+    server.fallback = lambda request: OVERFLOW if len(request.raw) > 6000 else next(turns)
+    agent = Agent(server.model(), tools=[find, save], instructions="Be kind.")
+    seen = list(agent.stream("the task"))
+    assert sum(isinstance(event, events.Compacted) for event in seen) > 1
+    result, last = seen[-1].result, server.requests[-1]
+    assert (result.text, len(result.calls)) == ("done", 16)
+    assert_sendable(last.body["messages"])
+    assert [m["content"] for m in last.body["messages"][:2]] == ["Be kind.", "the task"]
+    assert last.raw.count(b"receipt-7") == 1
+
+
+def test_an_unknown_outcome_survives_compaction():
+    @tool(effect="write")
+    def pay():
+        raise TimeoutError
+
+    script = [calls("pay"), *[calls("find")] * 4, ContextOverflow("full"), calls("pay")]
+    assert Agent(Scripted(*script), tools=[pay, find]).run("go").status == "paused"
+
+
+@pytest.mark.parametrize("options", [{}, {"compact": False}])
+def test_an_overflow_that_cannot_shrink_is_not_retried(server, options):
+    server.fallback = OVERFLOW
+    with pytest.raises(ContextOverflow) as raised:
+        Agent(server.model(retries=3), **options).run("x" * 9000)
+    assert (len(server.requests), len(raised.value.result.messages)) == (1, 1)
+
+
+def test_old_screenshots_are_evicted_in_batches():
+    def look():
+        return Media(b"png", "image/png", screenshot=True)
+
+    model = Scripted(*[calls("look")] * 30, "done")
+    seen = list(Agent(model, tools=[look], max_rounds=40).stream("go"))
+    shown = [
+        sum(len(r.media) for m in q.messages for r in getattr(m, "results", ()))
+        for q in model.requests
+    ]
+    assert max(shown) == 9 and min(shown[1:]) > 0
+    assert sum(isinstance(event, events.ScreenshotsEvicted) for event in seen) == 3
