@@ -83,7 +83,8 @@ class LocalBackend(Backend):
             yield [reply]
             return
         sent = answer_request(self._profile, request, turns)
-        async with aclosing(self._answer(client, sent, request, planner.usage, {})) as batches:
+        fields = {"max_tokens": most} if (most := self._profile.answer_tokens) else {}
+        async with aclosing(self._answer(client, sent, request, planner.usage, fields)) as batches:
             async for batch in batches:
                 yield batch
 
@@ -91,7 +92,7 @@ class LocalBackend(Backend):
         self, client: Client, sent: Request, request: Request, spent: Usage, fields: dict[str, Any]
     ) -> Batches:
         if request.output_schema is not None and self._grammar:
-            fields = {"grammar": await asyncio.to_thread(answer_grammar, request.output_schema)}
+            fields["grammar"] = await asyncio.to_thread(answer_grammar, request.output_schema)
         async with aclosing(client.stream(sent, **fields)) as batches:
             async for batch in batches:
                 if isinstance(reply := batch[-1], Reply):

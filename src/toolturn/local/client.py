@@ -25,6 +25,8 @@ from toolturn.providers.http import HttpBackend
 _CONTROL_TOKEN = re.compile(
     r"<(?=(?:\||｜)[\w▁]{1,40}(?:\||｜)>|/s>|(?:start|end)_of_turn>)|\[(?=/?INST\])"
 )
+# llama.cpp may close a connection just as it is reused, and a retry would plan all over again.
+_NO_REUSE = {"Connection": "close"}
 
 
 class _Codec(ChatCodec):
@@ -37,7 +39,7 @@ class _Codec(ChatCodec):
 class _Direct(HttpBackend):
     def __init__(self, codec: ChatCodec, address: str, key: str, idle: float) -> None:
         authoriser = KeyAuthoriser(key, (), codec.authorisation, Masker(), required=True)
-        super().__init__(codec, f"{address}/v1", authoriser, {}, idle)
+        super().__init__(codec, f"{address}/v1", authoriser, _NO_REUSE, idle)
         self._proxy = None
 
 
@@ -50,7 +52,7 @@ class Client:
     async def has_tool_template(self) -> bool:
         engine = self._engine
         if engine.has_tool_template is None:
-            url, headers = f"{await engine.address()}/props", {"X-Api-Key": engine.key}
+            url, headers = f"{await engine.address()}/props", {"X-Api-Key": engine.key, **_NO_REUSE}
             try:
                 async with (await transport.pool()).session.get(url, headers=headers) as response:
                     able = json.loads(await response.read())["chat_template_caps"]

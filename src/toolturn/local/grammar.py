@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from toolturn.core.messages import Declaration
-from toolturn.core.schemas import Schema, transform
+from toolturn.core.schemas import Schema, nodes, transform
 from toolturn.providers.text_calls import CLOSE, OPEN
 
 log = logging.getLogger("toolturn")
@@ -21,7 +21,7 @@ _STYLE = {
     "coerce_one_of": True,
     "lenient": True,
 }
-_COMBINING = frozenset({"allOf", "anyOf", "oneOf", "$ref", "patternProperties"})
+_COMBINING = frozenset({"if", "anyOf", "oneOf", "$ref", "patternProperties"})
 
 
 def calls_grammar(tools: Sequence[Declaration], most: int, refusal: str | None) -> str:
@@ -56,7 +56,7 @@ def _json_rule(owner: str, schema_json: str) -> str:
 
     schema = json.loads(schema_json)
     # llama.cpp silently runs unconstrained under a grammar that does not compile.
-    for candidate in (rule(transform(schema, _closed)), rule(schema)):
+    for candidate in (rule(_closed(schema)), rule(schema)):
         failed, problems = LLMatcher.validate_grammar_with_warnings(f"start: {candidate}")
         if not failed:
             return candidate
@@ -65,9 +65,15 @@ def _json_rule(owner: str, schema_json: str) -> str:
     return rule({})
 
 
-def _closed(node: Schema) -> Schema:
+def _closed(schema: Schema) -> Schema:
     """Left open, an object invites a small model to make up keys."""
-    if "properties" in node and not _COMBINING & node.keys():
-        if node["properties"]:
-            node.setdefault("additionalProperties", False)
-    return node
+
+    def close(node: Schema) -> Schema:
+        return {"additionalProperties": False, **node} if node.get("properties") else node
+
+    # Where an object's keys are spread over several nodes, closing one would forbid the others'.
+    spread = any(
+        "allOf" in node or ("properties" in node and _COMBINING & node.keys())
+        for node, _ in nodes(schema)
+    )
+    return schema if spread else transform(schema, close)

@@ -33,7 +33,9 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     most_calls: Annotated[int, Meta(ge=1, le=64)] = 8
     follow_ups: Annotated[int, Meta(ge=0)] = 2
     """How many more times the model may plan once it has seen results."""
-    follow_up: str = "{results}\n\n{question}"
+    follow_up: str = (
+        "{question}\n\nThese calls are done:\n{results}\n\nMake the next call, using these results."
+    )
     chat: str = "You are a helpful assistant."
     """The system prompt for answering where no tool has run."""
     answer: str = (
@@ -45,4 +47,6 @@ class Profile(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     failure: str = "{call} failed: {result}"
     opening: str = "According to the tool results,"
     """The start of an answer from results, which the model goes on from."""
+    answer_tokens: Annotated[int, Meta(ge=1)] | None = None
+    """A limit on the answer alone, in place of `max_tokens`."""
     typed: str = "Answer with one JSON object that fits this schema:\n{schema}"
