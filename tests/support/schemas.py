@@ -6,7 +6,7 @@ Nothing here uses toolturn, so it can judge what toolturn sends.
 import json
 import re
 
-from jsonschema import Draft202012Validator
+from jsonschema import Draft202012Validator, FormatChecker
 
 from support import need_shared
 
@@ -18,6 +18,8 @@ BOUNDS = {"minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipl
 NOT_GEMINI = {"const", "discriminator", "examples", "exclusiveMinimum", "exclusiveMaximum"}
 NOT_GEMINI |= {"minLength", "maxLength", "uniqueItems", "contains", "minProperties"}
 LOOKAROUND = r"(?<!\\)\(\?<?[=!]"
+CHECKER = FormatChecker(["date"])
+CHECKER.checks("uri")(lambda value: not isinstance(value, str) or "://" in value)
 
 
 def real_tools():
@@ -110,7 +112,7 @@ def check_strict_node(node, target):
 
 
 def accepts(root, node, value):
-    return Draft202012Validator(root).evolve(schema=node).is_valid(value)
+    return Draft202012Validator(root, format_checker=CHECKER).evolve(schema=node).is_valid(value)
 
 
 def with_nulls(value, node, root):
@@ -191,6 +193,7 @@ LEAVES = [
     {"enum": [1, 2]},
     {"enum": ["a", 1, None], "default": None},
     {"const": "fixed"},
+    {"type": "array", "items": {"type": "integer"}, "uniqueItems": True, "minItems": 2},
     {"$ref": "#/$defs/Shared"},
     {"$ref": "#/$defs/Shared", "description": "Beside a reference."},
     {"allOf": [{"$ref": "#/$defs/Shared"}], "description": "Wrapped."},
@@ -216,7 +219,7 @@ def some_schema(rng):
         if roll < 0.15:
             return record(depth + 1, leaves)
         if roll < 0.25:
-            return {"type": "array", "items": node(depth + 1, leaves), "uniqueItems": True}
+            return {"type": "array", "items": node(depth + 1, leaves)}
         if roll < 0.28:
             leading = [node(depth + 1, leaves), node(depth + 1, leaves)]
             return {"type": "array", "prefixItems": leading, "items": False}

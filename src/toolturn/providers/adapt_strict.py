@@ -68,6 +68,8 @@ def _problems(node: Any, rules: Rules, root: Schema) -> Iterator[str]:
         if keyword in WORTH_SAYING and not (keyword in _HARMLESS or rules.accepts(keyword, value)):
             which = f" {value!r}" if keyword in rules.keywords else ""
             yield f"{keyword}{which} is not supported"
+    if node.get("enum") == []:
+        yield "its enum is empty"
     kinds = types_of(node)
     if "object" in kinds:
         properties, required = node.get("properties", {}), set(node.get("required", ()))

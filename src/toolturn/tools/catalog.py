@@ -1,16 +1,19 @@
 """The tools that an agent has, and which of them a run is offered."""
 
 import asyncio
-import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from toolturn.core.errors import ToolDefinitionError
+from toolturn.core.errors import ToolDefinitionError, UsageError
 from toolturn.core.messages import Declaration
 from toolturn.core.state import PAGER
+from toolturn.tools.embeddings import Embeddings, require_extra
 from toolturn.tools.pager import PAGE_BYTES, pager
 from toolturn.tools.results import Revealing, has_own_text
 from toolturn.tools.tool import Tool, tool
+
+if TYPE_CHECKING:
+    from toolturn.tools.ranking import ToolRanker
 
 SEARCH, OPEN = "search_tools", "open_tools"
 SEARCH_ABOVE = 40
@@ -42,7 +45,9 @@ Tools = Iterable[ToolSource] | Toolset
 class Catalog:
     """Tools, toolsets and groups under one set of names."""
 
-    def __init__(self, sources: Any, *, embeddings: bool = False) -> None:
+    def __init__(self, sources: Any, *, embeddings: Embeddings = False) -> None:
+        if embeddings:
+            require_extra()
         self.embeddings = embeddings
         self._fixed: list[Tool] = []
         self._toolsets: list[tuple[Toolset, Group | None]] = []
@@ -59,7 +64,7 @@ class Catalog:
             group = source if isinstance(source, Group) else None
             inner = source if isinstance(source, Catalog) else source.catalog
             self._fixed += inner._fixed
-            self.embeddings |= inner.embeddings
+            self.embeddings = self.embeddings or inner.embeddings
             self._toolsets += [(toolset, own or group) for toolset, own in inner._toolsets]
             self._group_of |= {t.name: group for t in inner._fixed if group} | inner._group_of
         elif hasattr(source, "as_tool"):  # an Agent
@@ -152,9 +157,10 @@ class Shelf:
         group_of: dict[str, Group],
         scopes: frozenset[str],
         search: bool | None,
-        embeddings: bool,
+        embeddings: Embeddings,
     ) -> None:
         self._embeddings = embeddings
+        self._ranker: ToolRanker | None = None
         self._lists: dict[object, tuple[Declaration, ...]] = {}
         self.granted = [t for t in tools.values() if t.scopes <= scopes]
         self.withheld = {name for name, t in tools.items() if not t.scopes <= scopes}
@@ -172,6 +178,7 @@ class Shelf:
                 raise ToolDefinitionError(f"The name {item.name!r} is toolturn's. Rename the tool.")
         shown = [t for t in upfront if t.pinned or not self.searching]
         self.upfront: tuple[Declaration, ...] = tuple(t.declaration for t in (*shown, *own))
+        self._on_demand = {t.name for t in upfront if not t.pinned}
         self.can_page = PAGER not in tools
 
     def declared(self, extra: tuple[Tool, ...], without: frozenset[str]) -> tuple[Declaration, ...]:
@@ -194,14 +201,23 @@ class Shelf:
     def get(self, name: str) -> Tool | None:
         return self.tools.get(name) or (pager() if name == PAGER and self.can_page else None)
 
-    @functools.cached_property
-    def _ranker(self) -> Any:
-        from toolturn.tools.ranking import rank_tools
-
-        return rank_tools([t.declaration for t in self.granted])
-
     def search(self, query: str, k: int = MATCHES) -> list[Tool]:
+        if not isinstance(query, str) or not isinstance(k, int) or k < 0:
+            raise UsageError("search takes a text, and a whole number of tools that is 0 or more.")
+        if self._ranker is None:
+            from toolturn.tools.ranking import ToolRanker
+
+            self._ranker = ToolRanker([t.declaration for t in self.granted], self._embeddings)
         return [self.granted[position] for position in self._ranker.search(query, k)]
+
+    async def matches(self, prompt: str) -> list[Tool]:
+        """What to declare for a prompt. Pinned tools take no place, and groups stay closed."""
+        k = MATCHES + len(self.granted) - len(self._on_demand)
+        if self._ranker and not self._embeddings:
+            found = self.search(prompt, k)
+        else:  # indexing and embedding would hold up every other run on the loop
+            found = await asyncio.to_thread(self.search, prompt, k)
+        return [t for t in found if t.name in self._on_demand][:MATCHES]
 
     def _search_tool(self) -> Tool:
         def search_tools(query: str) -> Revealing | list[Any]:
@@ -212,7 +228,7 @@ class Shelf:
             SEARCH,
             "Find more tools. Only a few are declared; use this when none of them fits the task. "
             "The tools that it finds can then be called.",
-            _one_string("query", description="What the tool should do, in a few keywords."),
+            _one_string("query", description="What the tool should do, or its exact name."),
             search_tools,
             effect="read",
             max_result_bytes=PAGE_BYTES,
@@ -240,7 +256,6 @@ def _one_string(name: str, **keywords: Any) -> dict[str, Any]:
 
 
 def _revealing(tools: list[Tool]) -> Revealing:
-    listing = [
-        {"name": t.name, "description": t.description.partition("\n")[0][:200]} for t in tools
-    ]
+    first_lines = (t.description.strip().partition("\n")[0][:200] for t in tools)
+    listing = [{"name": t.name, "description": d} for t, d in zip(tools, first_lines, strict=True)]
     return Revealing(listing, tuple(t.name for t in tools))

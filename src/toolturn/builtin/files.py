@@ -1,0 +1,189 @@
+"""`file_tools`: list, read, search, write and edit the files under one root."""
+
+import contextlib
+import difflib
+import itertools
+import os
+import shutil
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from toolturn.builtin.root import MAX_FILE_BYTES, Root, explained, lines
+from toolturn.core.errors import ToolError
+from toolturn.core.jsontext import clip, preview
+from toolturn.tools.tool import Tool, tool
+
+_MOST_ENTRIES, _MOST_HITS = 1000, 50
+_LONGEST_DIFF_INPUT = 2000
+"""In lines. Comparing takes quadratic time."""
+
+
+def file_tools(root: str | os.PathLike[str], *, read_only: bool = False) -> list[Tool]:
+    """Tools for the files under `root`. Each write needs approval, and shows a diff."""
+    files = _Files(Root(root))
+    tools: list[Tool] = [
+        tool(function, effect="read")
+        for function in (files.list_files, files.read_file, files.search_files)
+    ]
+    if not read_only:
+        tools.append(tool(files.write_file, approval=True, preview=files.preview_write))
+        tools.append(tool(files.edit_file, approval=True, preview=files.preview_edit))
+    return tools
+
+
+class _Files:
+    def __init__(self, root: Root) -> None:
+        self._root = root
+
+    def list_files(self, path: str = ".") -> list[str]:
+        """List what is directly in a folder. Use it to find a file's path, not to read one.
+
+        Returns the paths. Those of folders end in "/".
+
+        Args:
+            path: The folder, relative to the top, such as "notes/2026".
+        """
+        folder = self._root.locate(path)
+        with explained(path), os.scandir(folder) as entries:
+            listed = sorted(
+                self._root.name(Path(entry.path)) + "/" * entry.is_dir(follow_symlinks=False)
+                for entry in entries
+            )
+        return _at_most(_MOST_ENTRIES, listed, "[There are more. Use search_files.]")
+
+    def read_file(
+        self,
+        path: str,
+        first_line: Annotated[int, Field(ge=1)] = 1,
+        line_count: Annotated[int | None, Field(ge=1)] = None,
+    ) -> str:
+        """Read a text file, or some of its lines. Use it when you know the path, not to search.
+
+        Returns the text as it is in the file.
+
+        Args:
+            path: The file, relative to the top, such as "notes/plan.md".
+            first_line: The line to start at. The first is 1.
+            line_count: How many lines to read. Leave it out to read to the end.
+        """
+        every = lines(self._root.text(self._root.locate(path)))
+        if first_line > max(len(every), 1):
+            raise ToolError(f"{preview(path)} ends at line {len(every)}.", kind="validation")
+        return "".join(every[first_line - 1 :][:line_count])
+
+    def search_files(self, text: Annotated[str, Field(min_length=1)], path: str = ".") -> list[str]:
+        """Find the lines that contain a text, in any case. Use it to learn which file to read.
+
+        Does not search hidden files or names. Returns each as "path:line number: text".
+
+        Args:
+            text: The exact characters to look for, such as "invoice 42". Not a pattern.
+            path: The folder or file to search, relative to the top, such as "notes".
+        """
+        start = self._root.locate(path)
+        with explained(path):
+            start.stat()
+        hits = self._hits(self._root.files(start) if start.is_dir() else [start], text.casefold())
+        return _at_most(_MOST_HITS, hits, "[There are more. Narrow the text or the path.]")
+
+    def _hits(self, files: Iterable[Path], wanted: str) -> Iterator[str]:
+        for file in files:
+            with contextlib.suppress(ToolError):  # not text, too large or gone
+                for number, line in enumerate(lines(self._root.text(file)), 1):
+                    if (at := line.casefold().find(wanted)) >= 0:
+                        excerpt = clip(line[max(at - 100, 0) :].strip(), 200)
+                        yield f"{self._root.name(file)}:{number}: {excerpt}"
+
+    def write_file(self, path: str, content: str) -> str:
+        """Create a text file, or replace all of one. Do not use it to change a part: use edit_file.
+
+        Folders are created as needed. Returns what was written.
+
+        Args:
+            path: The file, relative to the top, such as "notes/plan.md".
+            content: The whole text of the file.
+        """
+        return self._save(self._root.locate(path), content)
+
+    def preview_write(self, path: str, content: str) -> str:
+        file = self._root.locate(path)
+        before = self._root.read(file).decode(errors="replace") if os.path.lexists(file) else None
+        return _diff(self._root.name(file), before, content)
+
+    def edit_file(self, path: str, old: Annotated[str, Field(min_length=1)], new: str) -> str:
+        """Replace one passage of a text file. Use it after reading the file, not to create one.
+
+        Returns what was written.
+
+        Args:
+            path: The file, relative to the top, such as "notes/plan.md".
+            old: The passage exactly as it is now. It must occur only once in the file.
+            new: What to put in its place.
+        """
+        file = self._root.locate(path)
+        return self._save(file, self._edit(file, old, new)[1])
+
+    def preview_edit(self, path: str, old: str, new: str) -> str:
+        file = self._root.locate(path)
+        return _diff(self._root.name(file), *self._edit(file, old, new))
+
+    def _edit(self, file: Path, old: str, new: str) -> tuple[str, str]:
+        before = self._root.text(file, "utf-8")  # so that a byte order mark is written back
+        if old not in before and "\r" not in old + new:  # models write bare line feeds
+            old, new = old.replace("\n", "\r\n"), new.replace("\n", "\r\n")
+        if old not in before:
+            hint = "Read the file, and copy the passage exactly."
+            raise ToolError("That passage is not in the file.", kind="validation", hint=hint)
+        if before.find(old) != before.rfind(old):
+            hint = "Include more of the text around it."
+            raise ToolError("That passage occurs more than once.", kind="validation", hint=hint)
+        return before, before.replace(old, new)
+
+    def _save(self, file: Path, content: str) -> str:
+        """By renaming: a failure leaves the old file whole, and a hard link's twin is untouched."""
+        name, data = self._root.name(file), content.encode(errors="replace")
+        if len(data) > MAX_FILE_BYTES:
+            raise ToolError(f"The text is over {MAX_FILE_BYTES >> 20} MB.", kind="validation")
+        with explained(name):
+            if (existed := os.path.lexists(file)) and not file.is_file():
+                raise ToolError(f"{preview(name)} is not a file.", kind="validation")
+            if existed and not os.access(file, os.W_OK):
+                raise ToolError(f"{preview(name)} is read-only.", kind="permission")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            draft = file.with_name(f".toolturn-{os.urandom(8).hex()}")
+            try:
+                with draft.open("xb") as stream:
+                    if existed:
+                        shutil.copymode(file, draft)
+                    stream.write(data)
+                draft.replace(file)
+            finally:
+                draft.unlink(missing_ok=True)
+        return f"Wrote {len(data)} bytes to {name}."
+
+
+def _at_most(most: int, items: Iterable[str], notice: str) -> list[str]:
+    kept = list(itertools.islice(items, most + 1))
+    return kept if len(kept) <= most else [*kept[:most], notice]
+
+
+def _diff(name: str, before: str | None, after: str) -> str:
+    """Whole, since whatever it left out would be approved unseen."""
+    old, new = lines(before or ""), lines(after)
+    head = max(_alike(old, new) - 3, 0)
+    tail = max(_alike(old[head:][::-1], new[head:][::-1]) - 3, 0)
+    old, new = old[head : len(old) - tail], new[head : len(new) - tail]
+    if len(old) + len(new) > _LONGEST_DIFF_INPUT:
+        changes = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
+    else:
+        hunks = list(difflib.unified_diff(old, new))[2:]
+        changes = ["...\n" if line.startswith("@@") else line for line in hunks][1:]
+    title = f"Create {name}" if before is None else f"Change {name}, from line {head + 1}"
+    return "\n".join([title, *(line.rstrip("\r\n") for line in changes)])
+
+
+def _alike(old: list[str], new: list[str]) -> int:
+    return sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, old, new)))
