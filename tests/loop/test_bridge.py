@@ -74,7 +74,8 @@ def test_a_forked_child_runs_and_leaves_the_parent_working(server, tmp_path):
     code = """
         agent = Agent(Model("compatible:m", base_url=sys.argv[1]), store=sys.argv[2])
         def work():
-            inner = Agent(Scripted(calls("ask"), "done"), tools=[tool(lambda: agent.run("hi").text, name="ask")])
+            ask = tool(lambda: agent.run("hi").text, name="ask")
+            inner = Agent(Scripted(calls("ask"), "done"), tools=[ask])
             print(inner.run("go").calls[0].value, flush=True)
         work()
         if not (pid := os.fork()):

@@ -28,7 +28,10 @@ T, N1, N2 = "get_tide", '{"n":1}', '{"n":2}'
 ONE, TWO = [(T, N1)], [(T, N1), (T, N2)]
 FRAGMENTS = {
     "one index, two ids": ([piece(0, "a", T, N1), piece(0, "b", T, N2)], TWO),
-    "no index": ([piece(id="a", name=T), piece(arguments=N1), piece(id="b", name=T), piece(arguments=N2)], TWO),
+    "no index": (
+        [piece(id="a", name=T), piece(arguments=N1), piece(id="b", name=T), piece(arguments=N2)],
+        TWO,
+    ),
     "no index or id": ([piece(name=T, arguments=N1), piece(name=T, arguments=N2)], TWO),
     "equal calls with no ids": ([piece(name=T, arguments=N1)] * 2, ONE * 2),
     "equal calls with their own ids": ([piece(0, "a", T, N1), piece(0, "b", T, N1)], ONE * 2),
@@ -38,21 +41,52 @@ FRAGMENTS = {
     "same id goes on": ([piece(0, "a", T, '{"n"'), piece(0, "a", T, ":1}")], ONE),
     "fresh id goes on": ([piece(0, "a", T, '{"n"'), piece(0, "b", arguments=":1}")], ONE),
     "fresh index goes on": ([piece(0, "a", T, '{"n"'), piece(1, arguments=":1}")], ONE),
-    "interleaved": ([piece(0, "a", T, '{"n"'), piece(1, "b", T, '{"n"'), piece(0, arguments=":1}"), piece(1, arguments=":2}")], TWO),
-    "interleaved by id": ([piece(0, "a", T, '{"n"'), piece(0, "b", T, '{"n"'), piece(0, "a", arguments=":1}"), piece(0, "b", arguments=":2}")], TWO),
-    "name repeated": ([piece(0, "a", T), piece(0, name=T, arguments=N1), piece(0, name=T, arguments="")], ONE),
+    "interleaved": (
+        [
+            piece(0, "a", T, '{"n"'),
+            piece(1, "b", T, '{"n"'),
+            piece(0, arguments=":1}"),
+            piece(1, arguments=":2}"),
+        ],
+        TWO,
+    ),
+    "interleaved by id": (
+        [
+            piece(0, "a", T, '{"n"'),
+            piece(0, "b", T, '{"n"'),
+            piece(0, "a", arguments=":1}"),
+            piece(0, "b", arguments=":2}"),
+        ],
+        TWO,
+    ),
+    "name repeated": (
+        [piece(0, "a", T), piece(0, name=T, arguments=N1), piece(0, name=T, arguments="")],
+        ONE,
+    ),
     "name split": ([piece(0, "a", "get_"), piece(0, name="tide"), piece(0, arguments=N1)], ONE),
     "name growing": ([piece(0, "a", "get_"), piece(0, "a", T, N1)], ONE),
     "name late": ([piece(0, "a", "", N1), piece(0, name=T)], ONE),
     "id late": ([piece(0, name=T), piece(0, "a", arguments=N1)], ONE),
-    "no arguments, then another": ([piece(name="get_time"), piece(name=T, arguments=N1)], [("get_time", ""), *ONE]),
-    "snapshots": ([piece(0, "a", T, "{"), piece(0, arguments='{"n":'), piece(0, arguments=N1)], ONE),
-    "restated": ([piece(0, "a", T, '{"n":'), piece(0, arguments="1}"), piece(0, arguments='{"n": 1}')], ONE),
+    "no arguments, then another": (
+        [piece(name="get_time"), piece(name=T, arguments=N1)],
+        [("get_time", ""), *ONE],
+    ),
+    "snapshots": (
+        [piece(0, "a", T, "{"), piece(0, arguments='{"n":'), piece(0, arguments=N1)],
+        ONE,
+    ),
+    "restated": (
+        [piece(0, "a", T, '{"n":'), piece(0, arguments="1}"), piece(0, arguments='{"n": 1}')],
+        ONE,
+    ),
     "restated whole": ([piece(0, "a", T, N1), piece(0, "a", T, '{"n": 1}')], ONE),
-    "concatenation wins": ([piece(0, "a", T, '{"n":'), piece(0, arguments=N1), piece(0, arguments="}")], [(T, '{"n":{"n":1}}')]),
+    "concatenation wins": (
+        [piece(0, "a", T, '{"n":'), piece(0, arguments=N1), piece(0, arguments="}")],
+        [(T, '{"n":{"n":1}}')],
+    ),
     "an object, not text": ([piece(0, "a", T, {"n": 1})], ONE),
     "two objects stay two": ([piece(0, "a", T, N1), piece(0, arguments=N2)], [(T, N1 + N2)]),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("case", FRAGMENTS)

@@ -46,12 +46,12 @@ _decode = json.JSONDecoder(
     object_pairs_hook=_unique, parse_float=Decimal, parse_constant=_refuse_constant, strict=False
 ).decode
 _encode_exact = msgspec.json.Encoder(decimal_format="number").encode
-_skim = msgspec.json.Decoder(msgspec.Raw).decode
+_skim = msgspec.json.Decoder(msgspec.defstruct("AnyObject", [])).decode
 
 
 def parse(text: str) -> Any:
     """Parse JSON with fractions as `Decimal`, refusing duplicate keys and non-finite numbers."""
-    if text.count("[") + text.count("{") > MAX_NESTING:
+    if len(text) > MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
         _open_brackets(text)
     try:
         return _decode(text)
@@ -102,8 +102,6 @@ def parse_arguments(text: str) -> dict[str, Any]:
 
 def is_object(text: str) -> bool:
     """Whether the text is one whole, standard JSON object."""
-    if not (text.lstrip().startswith("{") and text.rstrip().endswith("}")):
-        return False
     try:
         _skim(text)
     except (ValueError, RecursionError):

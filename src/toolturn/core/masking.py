@@ -43,12 +43,15 @@ class Masker:
         forms = {form for s in (*self._registered, *self._credentials) for form in _spellings(s)}
         self._forms = sorted(forms, key=lambda form: (-len(form), form))
 
-    def _all_forms(self) -> list[str]:
-        return self._forms + [form for other in self._including for form in other._all_forms()]
+    def _found(self, text: str) -> list[str]:
+        found = list(filter(text.__contains__, self._forms))
+        for other in self._including:
+            found += other._found(text)
+        return found
 
     def values(self, text: str) -> str:
         """Mask known secrets only, so that data which merely looks secret is left alone."""
-        found = [form for form in self._all_forms() if form in text]
+        found = self._found(text)
         if not found:
             return text
         # One pass, longest first: a secret inside another, or inside the marker, leaves no trace.

@@ -22,7 +22,7 @@ from toolturn.core.messages import (
 )
 
 _MEDIA_WEIGHT = 4000  # characters: about what an image costs in tokens
-_DIGEST_HEADING = "[Earlier turns were removed to fit the context."
+DIGEST_HEADING = "[Earlier turns were removed to fit the context."
 
 
 def weight(message: Message) -> int:
@@ -73,7 +73,7 @@ def _digest(old: Sequence[Message], room: int) -> Note:
     arguments: dict[str, str] = {}
     for message in old:
         match message:
-            case Note(text=text) if text.startswith(_DIGEST_HEADING):
+            case Note(text=text) if text.startswith(DIGEST_HEADING):
                 writes += message.writes
             case Note(settles=str()):
                 writes.append(clip(message.text, 600))
@@ -91,7 +91,7 @@ def _digest(old: Sequence[Message], room: int) -> Note:
         if (room := room - len(line)) < 0:
             break
         recent.append(line)
-    record = [f"{_DIGEST_HEADING} What follows is a record of them, not a new request.]"]
+    record = [f"{DIGEST_HEADING} What follows is a record of them, not a new request.]"]
     if recent:
         record += ["Excerpts:", *reversed(recent)]
     if writes:

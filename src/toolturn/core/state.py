@@ -158,8 +158,6 @@ class RunState:
 
     def apply(self, entry: Entry) -> None:
         match entry:
-            case ModelReplied():
-                self._replied(entry)
             case CallStarted():
                 if call := self._open.get(entry.id):
                     _start(call, entry)
@@ -167,6 +165,8 @@ class RunState:
                     self._early[entry.id] = entry
             case CallFinished():
                 self._finished(entry)
+            case ModelReplied():
+                self._replied(entry)
             case RunEnded():
                 self.status, self.end = entry.status, entry
             case CallHeld():

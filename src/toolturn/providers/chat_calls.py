@@ -32,6 +32,8 @@ class Draft(Struct):
     opaque: Any = None
     echoes: "Draft | None" = None
     """The call that this one may turn out only to repeat."""
+    call: ToolCall | None = None
+    """What the fragments so far amount to, once that has been asked."""
 
     def is_whole(self) -> bool:
         if not self.pieces or self.pieces[-1].rstrip()[-1:] not in ("}", ""):
@@ -72,6 +74,7 @@ class CallAssembly:
                 self._by_index[fragment.index] = self._by_index[None] = self._by_id[call_id] = draft
                 if name:
                     draft.names.append(name)
+            draft.call = None
             if arguments is not None and arguments != "":
                 draft.pieces.append(
                     arguments if type(arguments) is str else encode(arguments).decode()
@@ -117,7 +120,10 @@ class CallAssembly:
         return name
 
     def call(self, draft: Draft) -> ToolCall:
-        return ToolCall(draft.id, self._name(draft), join_arguments(draft.pieces), draft.opaque)
+        if draft.call is None:
+            arguments = join_arguments(draft.pieces)
+            draft.call = ToolCall(draft.id, self._name(draft), arguments, draft.opaque)
+        return draft.call
 
     def finish(self) -> list[ToolCall]:
         calls = []

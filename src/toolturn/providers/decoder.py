@@ -124,7 +124,10 @@ class Decoder(ABC):
 
     def ready(self, index: int, call: ToolCall) -> None:
         """Announce that the reply's call number `index` is whole and that the next has begun."""
-        self._deltas.append(CallReady(index, replace(call, name=self.names.own(call.name))))
+        name = self.names.own(call.name)
+        self._deltas.append(
+            CallReady(index, call if name == call.name else replace(call, name=name))
+        )
 
     def count_calls(self, count: int) -> None:
         if count > MAX_CALLS_PER_REPLY:

@@ -36,9 +36,9 @@ class EventStream:
                 if data:
                     events.append(b"\n".join(data))
                     data.clear()
-            elif line.startswith(b"data: "):
+            elif line[:6] == b"data: ":
                 data.append(line[6:])
-            elif line.startswith(b"data:") or line == b"data":
+            elif line[:5] in (b"data:", b"data"):
                 data.append(line[5:])
         return events
 

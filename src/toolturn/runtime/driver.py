@@ -77,7 +77,7 @@ class Driver:
         self.loop = asyncio.get_running_loop()
         self.suspended = False
         """Waiting for the stream's consumer, who may have gone away."""
-        self.ending: asyncio.Task[None] | None = None
+        self.ending: asyncio.Future[None] | None = None
         self._offer = Offer(self.state, gate)
         self._memo: dict[Any, Any] = {}
         self._told: object = None
@@ -127,6 +127,10 @@ class Driver:
             await self.journal.flush(release=True)
 
         if self.ending is None:
+            if not (self.executor.busy or self.journal.store):  # nothing to wait for
+                self.ending = self.loop.create_future()
+                self.ending.set_result(None)
+                return await end()
             self.ending = Steadfast(end(), loop=self.loop)
             self.ending.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self.ending)

@@ -46,6 +46,10 @@ class Executor:
 
             self._worker = this_worker()
 
+    @property
+    def busy(self) -> bool:
+        return bool(self._tasks)
+
     async def run_round(self) -> AsyncGenerator[Sequence[Any]]:
         """Yield events until each call has a result, or is held, or waits behind one that is."""
         journal, calls = self.journal, self.state.round
@@ -77,7 +81,7 @@ class Executor:
             elif isinstance(verdict, Settled):
                 self._finish(call, verdict)
             else:
-                self._spawn(self._run(call, verdict), verdict.tool.effect == "write")
+                self._spawn(self._run(call, verdict), verdict.tool.must_finish)
         while self._tasks:
             yield await self._events()
         if self._crash:
@@ -190,7 +194,13 @@ class Executor:
             self._suspended = True
             journal.record(CallHeld(time.time(), call.id, error.pending, error.state))
             return await journal.flush()
-        outcome = failure or await self._output(call, cleared, value)
+        outcome: Rendered | ToolError
+        if failure:
+            outcome = failure
+        elif self.policy.hooks:
+            outcome = await self._hooked_output(call, cleared, value)
+        else:
+            outcome = render(value, hints=self.policy.for_model)
         if isinstance(failure, OutcomeUnknown) and tool.reconcile:
             found = await self.gate.reconcile(call, tool, cleared.values)
             if found is False and not isinstance(error, TimedOut):
@@ -205,16 +215,16 @@ class Executor:
     async def _attempts(
         self, call: Call, cleared: Cleared
     ) -> tuple[Any, BaseException | None, ToolError | None]:
-        tool, values, _, context = cleared
+        tool = cleared.tool
         effect = "write" if call.approved is not None and tool.effect != "read" else tool.effect
         retries = tool.retries if call.approved is None else 0
         for attempt in range(retries + 1):
             value, error = await invoke(
-                tool.bind(values, context),
+                tool.bind(cleared.values, cleared.context),
                 is_async=tool.is_async,
                 inline=tool.inline,
                 timeout=tool.timeout or self.policy.tool_timeout,
-                steadfast=effect == "write",
+                steadfast=tool.must_finish,
             )
             if error is None:
                 if (failure := returned_error(value)) is None:
@@ -236,7 +246,9 @@ class Executor:
             self.policy.log_exception(f"Tool {tool.name!r} failed.{advice}", error)
         return value, error, failure
 
-    async def _output(self, call: Call, cleared: Cleared, value: Any) -> Rendered | ToolError:
+    async def _hooked_output(
+        self, call: Call, cleared: Cleared, value: Any
+    ) -> Rendered | ToolError:
         for hook in self.policy.hooks_for("after_call"):
             view = CallView(call.id, call.name, cleared.values, cleared.context)
             try:
@@ -252,7 +264,7 @@ class Executor:
         return render(value, hints=self.policy.for_model)
 
     def _finish(self, call: Call, settled: Settled) -> None:
-        outcome, wrote, error = settled
+        outcome, wrote, error = settled.outcome, settled.wrote, settled.error
         masker, limit = self.policy.masker, self._limit(call)
         if isinstance(outcome, ToolError):
             same = call.name, "".join(sendable_arguments(call.request.arguments).split())

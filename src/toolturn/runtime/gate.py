@@ -5,8 +5,9 @@ import difflib
 import functools
 import time
 from collections.abc import Callable
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from toolturn.core.errors import OutcomeUnknown, ToolError
@@ -30,7 +31,7 @@ from toolturn.tools.tool import Tool
 from toolturn.tools.validation import cut_off
 
 
-class Cleared(NamedTuple):
+class Cleared(Struct, frozen=True):
     """A call that may run, with exactly these values."""
 
     tool: Tool
@@ -39,7 +40,7 @@ class Cleared(NamedTuple):
     context: Context
 
 
-class Settled(NamedTuple):
+class Settled(Struct, frozen=True):
     """A call that has its outcome without running."""
 
     outcome: Rendered | ToolError

@@ -3,7 +3,8 @@
 import asyncio
 import inspect
 import itertools
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
+from types import AsyncGeneratorType
 from typing import Any
 
 from toolturn.runtime import threads
@@ -76,9 +77,9 @@ def _bounded(items: list[Any]) -> list[Any]:
 async def _awaited(call: Callable[[], Any], done: asyncio.Future[Outcome]) -> None:
     try:
         value = call()
-        while isinstance(value, Awaitable):
+        while hasattr(type(value), "__await__"):
             value = await value
-        if inspect.isasyncgen(value):
+        if isinstance(value, AsyncGeneratorType):
             items: list[Any] = []
             async for item in value:
                 _bounded(items).append(item)

@@ -45,6 +45,7 @@ def agent_tool(agent: Agent[Any], name: str, description: str | None, options: A
         t.effect == "read" and not t.runs_alone for t in catalog.every()
     )
     defaults = {"effect": "read" if only_reads else "write", "retries": 0, "timeout": _LONGEST_RUN}
+    defaults["cancellable"] = True  # the inner run lets its own started writes finish
     # A read may start early and be voided, so one that can pause must not.
     defaults["exclusive"] = any(t.external for t in catalog.every())
     text = (

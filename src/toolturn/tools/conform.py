@@ -7,7 +7,9 @@ what a lax validator would let through: wrong JSON types, unknown keys and numbe
 import math
 import re
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from toolturn.core.jsontext import BadJSON, parse, preview
 from toolturn.core.limits import MAX_NESTING
@@ -30,10 +32,12 @@ _TIME_FORMATS = ("date", "date-time", "time", "duration")
 _NUMERIC = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
 _ANYTHING: Schema = {}
 _COMBINING = frozenset({"$ref", "anyOf", "oneOf", "allOf"})
+_DEMANDING = _COMBINING | {"enum", "const", "format"}
+_FINAL_KINDS = frozenset({"string", "integer", "boolean"})
 _SHAPING = frozenset({"properties", "items", "prefixItems"})
 
 
-class Fit(NamedTuple):
+class Fit(Struct, frozen=True):
     value: Any
     problems: Problems
     changes: int
@@ -81,6 +85,9 @@ class _Walk:
     def fit(self, value: Any, schema: Any, path: Path, hops: int) -> Any:
         if not isinstance(schema, dict) or hops > MAX_NESTING:
             schema = _ANYTHING
+        kind = _JSON_TYPES[type(value)]
+        if kind in _FINAL_KINDS and schema.get("type") == kind and _DEMANDING.isdisjoint(schema):
+            return value
         if len(path) > MAX_NESTING:
             raise BadJSON(f"it is nested more than {MAX_NESTING} levels deep")
         kinds = _types(schema)
@@ -88,8 +95,8 @@ class _Walk:
             value = self.fit_parts(value, schema, path, hops + 1)
             if not kinds and _SHAPING.isdisjoint(schema):
                 return value
+            kind = _JSON_TYPES[type(value)]
 
-        kind = _JSON_TYPES[type(value)]
         if kinds and kind not in kinds:
             converted = _convert(value, kinds)
             if converted is _NO:
@@ -106,10 +113,10 @@ class _Walk:
         elif kind == "string" and schema.get("format") in _TIME_FORMATS:
             if _NUMERIC.fullmatch(value):
                 return self.refuse(value, schema, path)
-        if (options := _options(schema)) and not any(
-            value == option and isinstance(value, bool) == isinstance(option, bool)
-            for option in options
-        ):
+        if options := _options(schema):
+            for option in options:
+                if value == option and (kind == "boolean") == (type(option) is bool):
+                    return value
             return self.refuse(value, schema, path)
         return value
 

@@ -41,10 +41,11 @@ class TypeValidator(Validator):
         self.schema = _tidy(adapter.json_schema(schema_generator=_Generator))
 
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:
-        value, problems, _ = conform(arguments, self.schema, exact=True)
+        fit = conform(arguments, self.schema, exact=True)
+        problems = fit.problems
         try:
             # As JSON, so that strict models take dates as text; a Decimal travels as text too.
-            return self._validate_json(encode(value)), problems
+            return self._validate_json(encode(fit.value)), problems
         except ValidationError as invalid:
             reported = {path[0] for path in problems if path}
             for error in invalid.errors(include_url=False, include_context=False):

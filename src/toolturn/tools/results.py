@@ -4,9 +4,10 @@ import dataclasses
 import enum
 import math
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from toolturn.core.errors import ToolError
 from toolturn.core.jsontext import encode, well_formed
@@ -35,7 +36,7 @@ class Revealing:
     tools: tuple[str, ...]
 
 
-class Rendered(NamedTuple):
+class Rendered(msgspec.Struct, frozen=True):
     text: str
     media: tuple[Media, ...] = ()
     summary: str | None = None
@@ -63,9 +64,9 @@ def render(value: Any, *, hints: bool = True) -> Rendered:
     if type(value) is str:
         return Rendered(well_formed(value))
     if isinstance(value, Revealing):
-        return render(value.value, hints=hints)._replace(reveals=value.tools)
+        return replace(render(value.value, hints=hints), reveals=value.tools)
     if isinstance(value, Summary):
-        return render(value.full, hints=hints)._replace(summary=well_formed(str(value.text)))
+        return replace(render(value.full, hints=hints), summary=well_formed(str(value.text)))
     if isinstance(value, bytes):
         value = Media.recognise(value) or value
     if isinstance(value, Media):
@@ -106,7 +107,7 @@ def plain(value: Any, media: list[Media] | None = None, within: tuple[int, ...] 
     """JSON data for any value, the same in every process."""
     kind = type(value)
     if kind is str:
-        return well_formed(value)
+        return value if value.isascii() else well_formed(value)
     if kind is bool or value is None or (kind is int and value.bit_length() < 14_000):
         return value
     if kind is float:
@@ -120,11 +121,8 @@ def plain(value: Any, media: list[Media] | None = None, within: tuple[int, ...] 
     try:
         if kind is list or kind is tuple:
             return [plain(item, media, within) for item in value]
-        if isinstance(value, Mapping):
-            return {
-                _key(plain(key, None, within)): plain(item, media, within)
-                for key, item in value.items()
-            }
+        if kind is dict or isinstance(value, Mapping):
+            return {_key(key, within): plain(item, media, within) for key, item in value.items()}
         if isinstance(value, set | frozenset):
             return sorted((plain(item, media, within) for item in value), key=str)
         return plain(_simpler(value), media, within)
@@ -136,7 +134,8 @@ def has_own_text(value: object) -> bool:
     return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
-def _key(shown: Any) -> str:
+def _key(key: Any, within: tuple[int, ...]) -> str:
+    shown = key if type(key) is str and key.isascii() else plain(key, None, within)
     return shown if isinstance(shown, str) else encode(shown).decode()
 
 

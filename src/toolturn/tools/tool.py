@@ -40,6 +40,7 @@ class ToolOptions(TypedDict, total=False):
     exclusive: bool
     inline: bool
     strict: bool | None
+    cancellable: bool
     pinned: bool
     batch: str | None
     native: dict[str, Any] | None
@@ -75,6 +76,8 @@ class Tool(Generic[P, R]):
         # Whatever is worth asking about has effects.
         self.effect: Effect | None = options.get("effect") or ("write" if approval else None)
         self.runs_alone = bool(options.get("exclusive") or approval or self.effect == "write")
+        writes = self.effect == "write" or (bool(approval) and self.effect != "read")
+        self.must_finish = writes and not options.get("cancellable")
         self.scopes = scope_set(options.get("scopes"))
         self.inline = options.get("inline", False)
         self.timeout = options.get("timeout")

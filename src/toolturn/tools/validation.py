@@ -77,8 +77,9 @@ class SchemaValidator(Validator):
         self._known = dict.fromkeys([*listed, *self.schema.get("required", ())]) if listed else {}
 
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:
-        value, problems, changes = conform(arguments, self.schema)
-        if problems or changes:
+        fit = conform(arguments, self.schema)
+        value, problems = fit.value, fit.problems
+        if problems or fit.changes:
             # The walk sees only types, so the validator has the last word on the original.
             plain = conform(arguments, {})
             if not plain.problems and self._validator.is_valid(plain.value):
