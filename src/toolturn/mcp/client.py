@@ -29,7 +29,7 @@ from toolturn.runtime.bridge import block
 from toolturn.runtime.closing import Closing
 from toolturn.runtime.faults import describe
 from toolturn.runtime.invoke import invoke
-from toolturn.runtime.policy import as_list, at_least
+from toolturn.runtime.policy import at_least
 from toolturn.tools.callbacks import is_async
 from toolturn.tools.context import Context
 from toolturn.tools.tool import Tool, tool
@@ -81,7 +81,7 @@ def connect(
         raise UsageError("auth takes an httpx2.Auth, such as mcp.client.oauth.BearerAuth(token).")
     at_least("start_timeout", start_timeout or 0, 0.001)
     env = checked_env(env or {})
-    masker = Masker([*as_list(secrets), *secrets_in(env), *secrets_in_url(url)])
+    masker = Masker([*secrets_in(env), *secrets_in_url(url)], [Masker(secrets)])
     target = Target(
         name=name or masker.error(default_name(command, url)),
         command=command,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 _MOST_PAGES = 1000
+_RETRY_SECONDS = 30
 _SHORTEST_TTL = 1.0  # most servers say 0, which would double the requests of a burst of calls
 
 
@@ -28,13 +29,14 @@ class Link:
         self._pid = 0
         self._sessions: list[Session] = []
         self._tools: list[Any] | None = None
-        self._stale, self._expires = True, 0.0
+        self._stale, self._expires, self._retry_at = True, 0.0, 0.0
 
     def known_tools(self) -> list[Any] | None:
         """The server's list, if there is no reason to ask for it again."""
         sessions = self._sessions[-1:]
         watched = not sessions or sessions[0].watching or sessions[0].retired
-        fresh = not self._stale and (watched or time.monotonic() < self._expires)
+        now = time.monotonic()
+        fresh = now < self._retry_at if self._stale else watched or now < self._expires
         return self._tools if fresh and self._pid and not self._listing.locked() else None
 
     async def run(
@@ -83,7 +85,7 @@ class Link:
         return self._sessions[-1]
 
     def _changed(self) -> None:
-        self._stale = True
+        self._stale, self._retry_at = True, 0.0
 
     async def every(self, feature: str, what: str) -> list[Any]:
         """Every page of `tools`, `resources`, `resource_templates` or `prompts`."""
@@ -123,7 +125,8 @@ class Link:
             return known
         waited = self._listing.locked()
         async with self._listing:
-            if waited and not self._stale and self._tools is not None:
+            answered = not self._stale or time.monotonic() < self._retry_at
+            if waited and answered and self._tools is not None:
                 return self._tools
             try:
                 listed = await self.every("tools", "tools")
@@ -132,9 +135,10 @@ class Link:
                     raise
                 # A run goes on without this server: its calls report what is wrong.
                 log.warning("The last list of tools stays in use. %s", error)
-                listed, self._stale = self._tools, False
+                listed, self._stale = self._tools, True
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
             except BaseException:
-                self._stale = True
+                self._changed()
                 raise
             if listed != self._tools:
                 self._tools = listed

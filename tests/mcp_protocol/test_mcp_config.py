@@ -1,0 +1,95 @@
+"""`mcpServers` files, as people save them."""
+
+import json
+
+import pytest
+
+from toolturn import UsageError
+from toolturn.mcp import load
+
+SERVER = '{"command": "a"}'
+
+
+@pytest.fixture
+def saved(tmp_path):
+    def save(content, name="mcp.json"):
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return save
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f'\ufeff{{\r\n"mcpServers": {{"天気": {SERVER}}}\r\n}}\r\n',
+        f'{{"inputs": [], "servers": {{"天気": {SERVER},}}, /* old */}} // end',
+        f'{{"editor.tabSize": 2, "mcp": {{"servers": {{"天気": {SERVER}}}}}}}',
+        f'{{"天気": {SERVER}}}',
+        '{"mcpServers": {"天気": {"type": "streamable-http", "serverUrl": "http://localhost//a,}"}}}',
+        f'{{"mcpServers": {{"天気": {SERVER}, "off": {{"disabled": true, "url": "${{UNSET}}"}}}}}}',
+    ],
+)
+def test_each_usual_shape_is_read(saved, content):
+    assert [connection.name for connection in load(saved(content))] == ["天気"]
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ('{"command": "a" "args": []}', "not valid JSON: Expecting ','"),
+        (r'{"command": "C:\Users"}', r"In a path, write"),
+        ("{}", 'either a "command" or a "url"'),
+        ('"npx"', "expected an object"),
+        ('{"command": "a", "args": "-y b"}', '"args" must be a list'),
+        ('{"command": "a", "env": {"A": []}}', '"env" may hold only'),
+        ('{"command": "a", "disabled": "false"}', "true or false"),
+        ('{"command": "a", "approval": "no"}', "approval is"),
+        ('{"command": "a", "env": {"A": "${NOT_SET_HERE}"}}', "variable NOT_SET_HERE"),
+        ('{"command": "a", "args": ["${input:db-key}"]}', "variable DB_KEY"),
+        ('{"url": "localhost:80"}', "http or https"),
+        ('{"type": "ws", "url": "ws://localhost"}', "its type is 'ws'"),
+        (f'{SERVER}, "bad": {SERVER}', "two servers"),
+    ],
+)
+def test_a_bad_entry_gets_its_line_and_cause(saved, entry, cause):
+    content = f'{{"mcpServers": {{ /* a\r\n b */ "good": {SERVER},\r\n "bad": {entry}\r\n}}}}'
+    with pytest.raises(UsageError, match=rf"mcp.json, line 3: .*{cause}"):
+        load(saved(content))
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (b"", "line 1: not valid JSON"),
+        (b"[]", "lists no MCP servers"),
+        ("{}".encode("utf-16"), "Save the file as UTF-8"),
+        (b"[" * 100_000, "nested too deeply"),
+    ],
+    ids=["empty", "list", "utf-16", "deep"],
+)
+def test_a_bad_file_gets_its_cause(saved, content, cause):
+    with pytest.raises(UsageError, match=cause):
+        load(saved(content))
+
+
+def test_a_missing_file_is_named(tmp_path):
+    with pytest.raises(UsageError, match=r"Cannot read .*none\.json"):
+        load(tmp_path / "none.json")
+
+
+def test_references_and_options_reach_the_server(saved, kit, monkeypatch, tmp_path):
+    monkeypatch.setenv("SHOP_KEY", 'a"b\\c')
+    saved('# keys\r\nexport A="one two"\r\nB=three # why\r\n', ".env")
+    command, *args = kit.fake_command()
+    env = {"C": "${SHOP_KEY}", "D": "${env:SHOP_KEY}", "E": "${NONE:-x}", "F": 80, "G": "$5"}
+    entry = {"command": command, "args": args, "env": env, "envFile": "${workspaceFolder}/.env"}
+    entry |= {"disabledTools": ["echo"], "approval": False}
+    [connection] = load(saved(json.dumps({"servers": {"x": entry}}), ".vscode/m.json"), prefix=True)
+    with connection:
+        got = kit.json(connection, "x_env")
+        approvals = {tool.name: tool.approval for tool in connection.tools()}
+    assert [got[key] for key in "ABCDEFG"] == ["one two", "three", *['a"b\\c'] * 2, "x", "80", "$5"]
+    assert "x_echo" not in approvals and approvals["x_write"] is False
