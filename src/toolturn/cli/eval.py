@@ -81,11 +81,14 @@ def main(
     if output and not output.parent.is_dir():
         raise UsageError(f"Cannot write {output}: there is no such folder.")
     loaded = load_cases(cases, sample=sample, seed=seed)
-    catalog = Catalog(_tools(tools or (), mcp))
+    sources = _tools(tools or (), mcp)
+    catalog = Catalog(sources)
     with stdout_to_stderr(), make_model(model, base_url, quirks=quirks) as asked, _bar() as bar:
         try:
             report = evaluate(
-                *(loaded, asked, [catalog]),
+                loaded,
+                asked,
+                sources,
                 instructions=instructions,
                 repeats=repeats,
                 concurrency=concurrency,

@@ -2,7 +2,23 @@
 
 from toolturn.quality.cases import Case, load_cases
 from toolturn.quality.evaluation import aevaluate, evaluate
+from toolturn.quality.linting import Finding, alint, lint
+from toolturn.quality.probing import Check, Probe, aprobe, probe
 from toolturn.quality.report import Report
 from toolturn.quality.stored_runs import cases_from_runs
 
-__all__ = ["Case", "Report", "aevaluate", "cases_from_runs", "evaluate", "load_cases"]
+__all__ = [
+    "Case",
+    "Check",
+    "Finding",
+    "Probe",
+    "Report",
+    "aevaluate",
+    "alint",
+    "aprobe",
+    "cases_from_runs",
+    "evaluate",
+    "lint",
+    "load_cases",
+    "probe",
+]

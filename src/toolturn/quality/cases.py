@@ -1,6 +1,7 @@
 """Eval cases, from files or from Python."""
 
 import dataclasses
+import difflib
 import hashlib
 import os
 import random
@@ -15,14 +16,19 @@ from toolturn.core.jsontext import encode, preview, well_formed
 from toolturn.core.messages import Message
 from toolturn.quality import bfcl
 from toolturn.quality.expectations import Steps, from_cell, read_expectation, with_arguments
-from toolturn.quality.files import key_name, read_records, suggestion
+from toolturn.quality.files import Record, key_name, read_records, suggestion
 from toolturn.quality.matchers import as_data
-from toolturn.runtime.policy import at_least
+from toolturn.runtime.policy import at_least, log
 from toolturn.tools.tool import Tool
 
 _KEYS = ("input", "expect", "arguments", "results", "history", "instructions", "tools", "id", "tag")
-_ALIASES = {"expected": "expect", "prompt": "input", "args": "arguments", "category": "tag"}
-_REMARKS = ("note", "notes", "comment", "comments", "description", "name")
+_ALIASES = {
+    **dict.fromkeys(("expected", "expected_tool"), "expect"),
+    **dict.fromkeys(("args", "params", "parameters"), "arguments"),
+    "prompt": "input",
+    "category": "tag",
+}
+_REMARKS = ("note", "notes", "comment", "comments", "remarks", "description", "name")
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -83,15 +89,23 @@ def _from_file(path: Path) -> list[Case]:
     records = read_records(path, (*_KEYS, *_ALIASES))
     if records and bfcl.is_bfcl(records[0][1]):
         records = bfcl.as_cases(path, records)
-    cases = []
-    for line, record in records:
-        if isinstance(record, tuple):  # a table's header
-            _fields(dict.fromkeys(record), f"{path}, line {line}")
-        else:
-            cases.append(_case(record, f"{path}, line {line}"))
+    elif records and isinstance(records[0][1], tuple):
+        records = _known_columns(path, records)
+    cases = [_case(record, f"{path}, line {line}") for line, record in records]
     if not cases:
         raise UsageError(f"{path} holds no cases.")
     return cases
+
+
+def _known_columns(path: Path, records: list[Record]) -> list[Record]:
+    """A sheet may have columns of its own. One that looks like a misspelling is an error."""
+    (line, header), *rows = records
+    known = (*_KEYS, *_ALIASES, *_REMARKS)
+    foreign = [name for name in header if not difflib.get_close_matches(name, known, 1, 0.7)]
+    _fields(dict.fromkeys(n for n in header if n not in foreign), f"{path}, line {line}")
+    if foreign:
+        log.warning("%s: these columns are not read: %s.", path, ", ".join(foreign))
+    return [(line, {k: v for k, v in row.items() if k not in foreign}) for line, row in rows]
 
 
 def _fields(record: Any, source: str) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from toolturn.quality.matchers import (
     OPERATORS,
     as_data,
     check_matcher,
+    could_match,
     is_operator,
     matches,
 )
@@ -68,10 +69,14 @@ class Expected:
             if name not in known:
                 hint = suggestion(name, known, "parameters")
                 raise ValueError(f"{self.tool} has no parameter {name!r}. {hint}")
-            kind = known[name].get("type") if isinstance(known[name], dict) else None
-            if isinstance(wanted, Mapping) and not is_operator(wanted) and kind in _NOT_OBJECTS:
+            field = known[name] if isinstance(known[name], dict) else {}
+            is_object = isinstance(wanted, Mapping) and not is_operator(wanted)
+            if is_object and field.get("type") in _NOT_OBJECTS:
                 hint = suggestion(f"${next(iter(wanted), '')}", OPERATORS, "matchers")
                 raise ValueError(f"{name} is not an object, and a matcher starts with $. {hint}")
+            if not could_match(wanted, field):
+                takes = preview(field.get("enum") or field.get("type"))
+                raise ValueError(f"{name} can never be {preview(wanted)}: it takes {takes}.")
 
     def shown(self) -> dict[str, Any]:
         return {"tool": self.tool, "arguments": _shown(self.arguments)}

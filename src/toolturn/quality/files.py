@@ -4,10 +4,13 @@ import csv
 import difflib
 import io
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from toolturn.core.errors import UsageError
 from toolturn.core.jsontext import clip
@@ -50,8 +53,15 @@ def read_text(path: Path) -> str:
     return re.sub(r"\r+\n|\r", "\n", text)
 
 
+def write_json(path: str | os.PathLike[str], value: Any) -> None:
+    try:
+        Path(path).write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
+    except OSError as error:
+        raise UsageError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None
+
+
 def read_records(path: Path, columns: Iterable[str]) -> list[Record]:
-    """A table's header is the first row that names any of `columns`."""
+    """A table's first record is its header, as a tuple: the row that names most of `columns`."""
     text, suffix = read_text(path), path.suffix.lower()
     try:
         if suffix in (".yaml", ".yml"):
@@ -151,7 +161,8 @@ def _yaml_records(text: str) -> list[Record]:
         mark = error.problem_mark or error.context_mark
         if error.context_mark and re.search("quoted|flow|simple key", error.context or ""):
             mark = error.context_mark  # where the unclosed thing began
-        cause = f"this is not YAML: {error.problem}. Quote any text that holds ': '."
+        mend = "Indent with plain spaces, and quote any text that holds ': '."
+        cause = f"this is not YAML: {error.problem}. {mend}"
         raise _BadLine(mark.line + 1 if mark else 1, cause) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1

@@ -69,7 +69,7 @@ def _equals(expected: Any, value: Any) -> bool:
     if isinstance(value, str):
         return isinstance(expected, str) and expected == value
     if (number := _number(value)) is not None:
-        return number == _number(expected)
+        return number == _number(Bare(expected) if isinstance(expected, str) else expected)
     return typed(expected) is value
 
 
@@ -111,6 +111,22 @@ def matches(expected: Any, value: Any) -> bool:
     if isinstance(expected, list | tuple):
         return _same_length(expected, value) and all(map(matches, expected, value))
     return _equals(expected, value)
+
+
+def could_match(expected: Any, schema: Mapping[str, Any]) -> bool:
+    """False for a plain value that is outside the parameter's enum, or not of its type."""
+    if not isinstance(expected, str | int | float):
+        return True
+    if isinstance(options := schema.get("enum"), list):
+        return any(_equals(expected, option) for option in options)
+    match schema.get("type"):
+        case "integer" | "number":
+            return _number(Bare(expected)) is not None
+        case "boolean":
+            return isinstance(typed(expected), bool)
+        case "string":
+            return isinstance(expected, str)
+    return schema.get("type") not in ("array", "object")
 
 
 def check_matcher(expected: Any) -> None:

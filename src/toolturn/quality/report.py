@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from toolturn.core.errors import UsageError
 from toolturn.core.jsontext import clip
-from toolturn.quality.files import read_text
+from toolturn.quality.files import read_text, write_json
 from toolturn.quality.judge import Outcome
 from toolturn.quality.statistics import paired_chances, wilson
 
@@ -112,10 +112,7 @@ class Report(Struct, frozen=True, kw_only=True):
         return [case for case in self.cases if case.accuracy < 1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        try:
-            Path(path).write_bytes(msgspec.json.format(msgspec.json.encode(self)) + b"\n")
-        except OSError as error:
-            raise UsageError(f"Cannot write {os.fspath(path)}: {error.strerror}.") from None
+        write_json(path, self)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:

@@ -1,0 +1,100 @@
+"""`toolturn lint`."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from toolturn.cli.common import JsonOption, McpOption, load_tools, print_json, stdout_to_stderr
+from toolturn.cli.terminal import one_line
+from toolturn.core.errors import ToolDefinitionError, UsageError
+from toolturn.quality.declaration_files import DECLARATION_SUFFIXES
+from toolturn.quality.files import read_records
+from toolturn.quality.linting import Finding, lint
+from toolturn.quality.linting.findings import EVERY_TOOL, finding
+from toolturn.runtime.bridge import block
+
+app = typer.Typer(add_completion=False)
+
+_COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
+
+
+@app.command()
+def main(
+    targets: Annotated[
+        list[str] | None,
+        typer.Argument(help="Python files or modules, JSON declarations, MCP configs or URLs."),
+    ] = None,
+    mcp: McpOption = None,
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="RULE[:TOOL]", help="Silence a rule.")
+    ] = None,
+    dialect: Annotated[
+        str | None, typer.Option(help="The dialect that the declarations are meant to be in.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find what makes tools hard for a model to use. Fails on a warning or an error."""
+    if not (targets or mcp):
+        raise UsageError("Name what to lint: a Python file or module, a JSON file, or --mcp FILE.")
+    sources: list[Any] = []
+    try:
+        sources = _sources(targets or (), mcp)
+        with stdout_to_stderr():
+            findings = lint(sources, ignore=ignore or (), dialect=dialect)
+    except ToolDefinitionError as error:
+        named = re.match(r"Tool '([^']+)'", str(error))
+        tool, mend = named[1] if named else EVERY_TOOL, "Mend this, and lint again for the rest."
+        findings = [finding("invalid-schema", tool, "definition", str(error), mend)]
+    finally:
+        for source in sources:
+            if hasattr(source, "aclose"):
+                block(source.aclose)
+    if as_json:
+        print_json(findings)
+    else:
+        _show(findings)
+    if any(found.fails for found in findings):
+        raise typer.Exit(1)
+
+
+def _sources(targets: Sequence[str], mcp: Sequence[str] | None) -> list[Any]:
+    python, configs, others = [], list(mcp or ()), list[Any]()
+    for target in targets:
+        if target.startswith(("http://", "https://")):
+            from toolturn.mcp import connect
+
+            others.append(connect(target))
+        elif not target.lower().endswith(DECLARATION_SUFFIXES):
+            python.append(target)
+        elif _names_servers(Path(target)):
+            configs.append(target)
+        else:
+            others.append(target)
+    return [*others, *load_tools(python, configs)]
+
+
+def _names_servers(path: Path) -> bool:
+    values = [value for _, value in read_records(path, ())]
+    keys = values[0].keys() if len(values) == 1 and isinstance(values[0], dict) else set()
+    return bool(keys & {"mcpServers", "servers"}) and "tools" not in keys
+
+
+def _show(findings: Sequence[Finding]) -> None:
+    tool = None
+    for found in findings:
+        if found.tool != tool:
+            tool = found.tool
+            typer.secho("All tools" if tool == EVERY_TOOL else one_line(tool), bold=True)
+        label = typer.style(f"{found.severity:<7} {found.rule}", fg=_COLOURS[found.severity])
+        if found.rule == "token-cost":
+            typer.echo(f"  {label}: {found.message}")
+        else:
+            typer.echo(f"  {label} at {one_line(found.place)}: {one_line(found.message)}")
+            typer.secho(f"          {one_line(found.mend)}", dim=True)
+    counts = Counter[str](found.severity for found in findings)
+    totals = (f"{counts[kind]} {kind}{'s' * (counts[kind] != 1)}" for kind in _COLOURS)
+    typer.echo(", ".join(totals))

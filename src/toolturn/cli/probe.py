@@ -1,0 +1,54 @@
+"""`toolturn probe`."""
+
+import functools
+import json
+import logging
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from toolturn.cli.common import BaseUrlOption, JsonOption, ModelOption, make_model, print_json
+from toolturn.cli.terminal import one_line
+from toolturn.core.jsontext import clip
+from toolturn.quality import Probe, probe
+
+app = typer.Typer(add_completion=False)
+
+_COLOURS = {"works": "green", "refused": "red", "ignored": "yellow"}
+
+
+@app.command()
+def main(
+    model: ModelOption,
+    base_url: BaseUrlOption = None,
+    max_tokens: Annotated[int, typer.Option(min=1, help="The most for each reply.")] = 1024,
+    timeout: Annotated[float, typer.Option(help="Seconds that the server may stay silent.")] = 120,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Save the profile here.")
+    ] = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Find out what an endpoint really supports, with about 20 small requests."""
+    logging.getLogger("toolturn").setLevel(logging.ERROR)  # its warnings would repeat the findings
+    make = functools.partial(make_model, model, base_url)
+    found = probe(make, max_tokens=max_tokens, timeout=timeout)
+    if as_json:
+        print_json(found)
+    else:
+        _show(found)
+    if output:
+        found.save(output)
+
+
+def _show(found: Probe) -> None:
+    typer.secho(f"{one_line(found.model)}, after {found.requests} requests", bold=True)
+    for feature, check in found.checks.items():
+        verdict = typer.style(f"{check!s:<9}", fg=_COLOURS.get(check.verdict))
+        typer.echo(f"  {feature:<22}{verdict}{one_line(clip(check.evidence, 200))}")
+    if any(str(check).endswith("?") for check in found.checks.values()):
+        typer.echo("A ? marks what the model's own behaviour could explain.")
+    typer.echo(
+        '\nThe profile. Save it with -o, and load it with Model(..., quirks="profile.json"):'
+    )
+    typer.echo(json.dumps(found.profile, indent=2))

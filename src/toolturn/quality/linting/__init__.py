@@ -1,0 +1,107 @@
+"""`lint`: what makes tools hard for a model to use."""
+
+import os
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from pathlib import Path
+from typing import Any
+
+from toolturn.core.errors import UsageError
+from toolturn.quality.declaration_files import DECLARATION_SUFFIXES, read_declarations, unwrapped
+from toolturn.quality.files import suggestion
+from toolturn.quality.linting import neighbours, parameters, purpose, validity
+from toolturn.quality.linting.findings import RULES, Finding, Subject
+from toolturn.quality.linting.shapes import SHAPES, read_subjects
+from toolturn.runtime.bridge import block
+from toolturn.runtime.policy import as_list
+from toolturn.tools.catalog import Catalog
+
+__all__ = ["RULES", "Finding", "alint", "lint"]
+
+
+def lint(tools: Any, *, ignore: Iterable[str] = (), dialect: str | None = None) -> list[Finding]:
+    """Lint tools, functions, toolsets, declarations or JSON files of them, as one set.
+
+    Args:
+        ignore: Rules to silence, each `RULE` or `RULE:TOOL`, where `*` matches anything.
+        dialect: The dialect that the declarations are meant to be in.
+    """
+    return block(lambda: alint(tools, ignore=ignore, dialect=dialect))
+
+
+async def alint(
+    tools: Any, *, ignore: Iterable[str] = (), dialect: str | None = None
+) -> list[Finding]:
+    silenced = _silenced(ignore)
+    if dialect is not None and dialect not in SHAPES:
+        raise UsageError(f"Unknown dialect {dialect!r}. The dialects: {', '.join(SHAPES)}.")
+    subjects: list[Subject] = []
+    findings: list[Finding] = []
+    declared, live = _sorted_out(tools)
+    for declarations in declared:
+        subjects += read_subjects(declarations, dialect, findings)
+    subjects += await _live_subjects(live)
+    if not (subjects or findings):
+        raise UsageError("There are no tools to lint.")
+    for subject in subjects:
+        faults = list(validity.check(subject))
+        findings += [*faults, *purpose.check(subject)]
+        if not any(fault.rule == "invalid-schema" for fault in faults):
+            findings += parameters.check(subject)
+    findings += neighbours.check(subjects)
+    order = {subject.name: position for position, subject in enumerate(subjects)}
+    kept = (
+        found
+        for found in dict.fromkeys(findings)
+        if not any(found.rule == rule and fnmatchcase(found.tool, name) for rule, name in silenced)
+    )
+    return sorted(kept, key=lambda found: (order.get(found.tool, len(order)), not found.fails))
+
+
+def _silenced(ignore: Iterable[str]) -> list[tuple[str, str]]:
+    entries = ",".join([ignore] if isinstance(ignore, str) else ignore).split(",")
+    found = []
+    for entry in filter(str.strip, entries):
+        rule, _, name = entry.strip().partition(":")
+        if rule not in RULES:
+            raise UsageError(f"There is no rule {rule!r}. {suggestion(rule, RULES, 'rules')}")
+        found.append((rule, name or "*"))
+    return found
+
+
+def _sorted_out(given: Any) -> tuple[list[list[Any]], list[Any]]:
+    """The declarations of each file and of the caller, and everything else."""
+    declared: list[list[Any]] = [[]]
+    live = []
+    for item in as_list(given):
+        if isinstance(item, str | os.PathLike):
+            if not os.fspath(item).lower().endswith(DECLARATION_SUFFIXES):
+                raise UsageError(f"{item} is not a JSON file. Import its tools, and pass those.")
+            declared.append(read_declarations(Path(item)))
+        elif isinstance(item, Mapping):
+            declared[0] += unwrapped(dict(item))
+        else:
+            live.append(item)
+    return declared, live
+
+
+async def _live_subjects(sources: list[Any]) -> list[Subject]:
+    # A catalog each, so that a name used twice is a finding and not an exception.
+    subjects: dict[object, Subject] = {}
+    for source in sources:
+        catalog = Catalog([source])
+        await catalog.refresh()
+        tools = catalog.every()
+        scopes = frozenset(scope for tool in tools for scope in tool.scopes)
+        upfront = {declared.name for declared in catalog.shelf(scopes).upfront}
+        for tool in tools:
+            subject = Subject(
+                *(tool.name, tool.description, tool.schema),
+                strict=bool(tool.declaration.strict),
+                approval=bool(tool.approval or tool.external),
+                reads=tool.effect == "read",
+                upfront=tool.name in upfront,
+                native=bool(tool.declaration.native),
+            )
+            subjects.setdefault((tool.name, id(tool.function)), subject)
+    return list(subjects.values())

@@ -1,0 +1,96 @@
+"""The rules, what they look at and what they find."""
+
+import dataclasses
+import functools
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from toolturn.quality.linting import language
+
+Severity = Literal["error", "warning", "note"]
+EVERY_TOOL = "*"
+
+RULES: dict[str, Severity] = {
+    "invalid-schema": "error",
+    "wrong-dialect": "error",
+    "strict-refused": "error",
+    "duplicate-name": "error",
+    "required-unknown": "error",
+    "no-description": "error",
+    "required-mismatch": "warning",
+    "vague-name": "warning",
+    "not-verb-noun": "warning",
+    "no-when-to-use": "warning",
+    "no-when-not": "warning",
+    "marketing": "warning",
+    "lookalike": "warning",
+    "undescribed-parameter": "warning",
+    "missing-enum": "warning",
+    "date-format": "warning",
+    "id-format": "warning",
+    "destructive-without-approval": "warning",
+    "shell-tool": "warning",
+    "no-limit": "warning",
+    "too-many-tools": "warning",
+    "token-cost": "note",
+}
+"""Each rule's severity. A finding that the rule is less sure of is only a note."""
+
+
+class Finding(Struct, frozen=True):
+    rule: str
+    severity: Severity
+    tool: str
+    """`*` for a finding about the whole set."""
+    place: str
+    message: str
+    mend: str
+
+    @property
+    def fails(self) -> bool:
+        return self.severity != "note"
+
+    def __str__(self) -> str:
+        return f"{self.tool}: {self.place}: {self.severity} {self.rule}: {self.message} {self.mend}"
+
+
+def finding(
+    rule: str, tool: str, place: str, message: str, mend: str, *, sure: object = True
+) -> Finding:
+    return Finding(rule, RULES[rule] if sure else "note", tool, place, message, mend)
+
+
+@dataclasses.dataclass(eq=False)
+class Subject:
+    """A tool as the rules see it. Its schema may be anything."""
+
+    name: str
+    description: str
+    schema: Any
+    strict: bool = False
+    dialect: str | None = None
+    """None for a `Tool`, whose schema toolturn adapts before sending it."""
+    approval: bool | None = None
+    """None for a bare declaration, which cannot say."""
+    reads: bool = False
+    upfront: bool = True
+    native: bool = False
+
+    @functools.cached_property
+    def name_words(self) -> list[str]:
+        return language.name_words(self.name)
+
+    @functools.cached_property
+    def verb(self) -> str | None:
+        return language.main_verb(self.name_words, self.description)
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        found = self.schema.get("properties") if isinstance(self.schema, dict) else None
+        return found if isinstance(found, dict) else {}
+
+    def found(
+        self, rule: str, place: str, message: str, mend: str, *, sure: object = True
+    ) -> Finding:
+        return finding(rule, self.name, place, message, mend, sure=sure)

@@ -1,0 +1,281 @@
+"""The checks. Each asks for a feature with a prompt that pulls the other way.
+
+A server's guarantee that is broken once is ignored, however weak the model. One that is kept works
+for certain only if the model did otherwise without it. Where the model must play its part, failing
+to is held against the server only if the token count shows that the input was dropped.
+"""
+
+import contextlib
+from collections.abc import Awaitable
+from typing import Any
+
+from toolturn.core.errors import ToolError
+from toolturn.core.exchange import AUTO, Request, ToolChoice
+from toolturn.core.jsontext import is_object, preview
+from toolturn.providers.text_calls import read_calls
+from toolturn.quality.probing import samples
+from toolturn.quality.probing.endpoint import Endpoint, Failed, Seen
+from toolturn.quality.probing.profile import profile_of
+from toolturn.quality.probing.results import Check, unknown
+from toolturn.quality.probing.samples import HELLO, NO_CALL, TOOLS, TWO_CITIES, WEATHER, asking
+from toolturn.tools.validation import SchemaValidator
+
+_ABSENT = Check("absent", "this dialect has no way to ask for it")
+_CUT_OFF = unknown("the reply was cut off or void; a larger max_tokens may settle it")
+
+
+async def run_checks(endpoint: Endpoint) -> tuple[dict[str, Check], dict[str, Any]]:
+    run = _Checks(endpoint, await _first_contact(endpoint))
+    found = {"streaming": await _settled(run.streaming()), "tools": await _settled(run.tools())}
+    with_tools = {
+        "tool_choice_required": run.required,
+        "tool_choice_named": run.named,
+        "tool_choice_none": run.none,
+        "tool_choice_subset": run.subset,
+        "parallel_calls": run.parallel_calls,
+        "parallel_switch": run.parallel_switch,
+        "strict": run.strict,
+        "streamed_calls": run.streamed_calls,
+        "output_with_tools": run.output_with_tools,
+        "result_images": run.result_images,
+    }
+    for feature, check in with_tools.items():
+        blocked = unknown(f"not tried, since tools are {found['tools'].verdict}")
+        found[feature] = blocked if found["tools"].fails else await _settled(check())
+    found["output_alone"] = await _settled(run.output(asking(HELLO, (), **_HELD)))
+    if found["output_alone"].fails:
+        found["json_mode"] = await _settled(run.json_mode())
+    return found, profile_of(found) | endpoint.needs | run.learnt
+
+
+_HELD: dict[str, Any] = {"output_schema": samples.ANSWER}
+
+
+async def _settled(check: Awaitable[Check]) -> Check:
+    try:
+        return await check
+    except Failed as failure:
+        return failure.check
+
+
+async def _first_contact(endpoint: Endpoint) -> Seen:
+    """If even this fails, every other failure would mean nothing, so its error is raised."""
+    try:
+        return await endpoint.ask(asking(HELLO, ()))
+    except Failed as failure:
+        error = failure.error
+    if "max_completion_tokens" in str(error) and endpoint.has_quirk("max_tokens_field"):
+        endpoint.needs["max_tokens_field"] = "max_completion_tokens"
+    elif "stream" in str(error).lower():
+        endpoint.needs["stream"] = True
+    if endpoint.needs:
+        with contextlib.suppress(Failed):
+            return await endpoint.ask(asking(HELLO, ()))
+    raise error
+
+
+def _fits(text: str, schema: dict[str, Any]) -> bool:
+    try:
+        SchemaValidator("probe", schema).validate(text)
+    except ToolError:
+        return False
+    return is_object(text)
+
+
+def _kept(what: str, tempted: object) -> Check:
+    if tempted:
+        return Check("works", f"{what}, and without the setting it did otherwise")
+    return Check("works", f"{what}, but it did the same without the setting", certain=False)
+
+
+class _Checks:
+    def __init__(self, endpoint: Endpoint, plain: Seen) -> None:
+        self._endpoint, self._ask, self._plain = endpoint, endpoint.ask, plain
+        self.learnt: dict[str, Any] = {}
+        self._free = plain
+        """The reply to WEATHER, with nothing forced."""
+        self._calling = AUTO
+        """A choice that has been seen to draw a call."""
+        self._several = False
+
+    def _same(self, request: Request, other: Request) -> bool:
+        return self._endpoint.encoded(request) == self._endpoint.encoded(other)
+
+    async def _control(self, request: Request, **quirks: Any) -> Seen | None:
+        """A request for comparison. Its failure says nothing of the feature."""
+        try:
+            return await self._ask(request, **quirks)
+        except Failed:
+            return None
+
+    async def _dropped(self, what: str, fewer: Seen, more: Seen) -> Check:
+        """For an input that had no effect: whether the model ever got it."""
+        if more.tokens > fewer.tokens:
+            return unknown(f"the {what} reached the model, which made no use of it")
+        longer = await self._control(asking(f"{'Take no notice of this. ' * 8}{HELLO}", ()))
+        if longer and longer.tokens > self._plain.tokens > 0:
+            return Check("ignored", f"the {what} added no prompt tokens")
+        return Check("ignored", f"the {what} had no effect; the model may be the cause", False)
+
+    async def streaming(self) -> Check:
+        try:
+            seen = await self._ask(asking(HELLO, ()), stream=True)
+        except Failed as failure:
+            if not (failure.check.fails and self._endpoint.has_quirk("stream_usage")):
+                raise
+            seen = await self._ask(asking(HELLO, ()), stream=True, stream_usage=False)
+            self._endpoint.needs["stream_usage"] = False
+        if seen.streamed:
+            return Check("works", "the reply came as a stream")
+        return Check("ignored", "the reply came whole") if seen.reply.text else _CUT_OFF
+
+    async def tools(self) -> Check:
+        free = self._free = await self._ask(asking(WEATHER))
+        if free.called:
+            return Check("works", f"it called {preview(free.called[0])}")
+        if read_calls(free.reply.text, {tool.name: tool for tool in TOOLS}).calls:
+            self.learnt["recover_calls"] = True
+            return Check("ignored", "the model wrote a call, which the server left as text")
+        for choice in ToolChoice("required"), ToolChoice("required", ("get_weather",)):
+            forced = await self._control(asking(WEATHER, choice=choice))
+            if forced and forced.called:
+                self._calling = choice
+                return Check("works", "a call came, though only when it was forced")
+        if free.unfinished and not free.reply.text:
+            return _CUT_OFF
+        bare = await self._control(asking(WEATHER, ()))
+        return await self._dropped("tool list", bare, free) if bare else _CUT_OFF
+
+    async def required(self) -> Check:
+        seen = await self._ask(asking(NO_CALL, choice=ToolChoice("required")))
+        if not seen.called:
+            return _CUT_OFF if seen.unfinished else Check("ignored", "it answered with no call")
+        free = await self._control(asking(NO_CALL))
+        return _kept("it made a call", free and not free.called)
+
+    async def named(self) -> Check:
+        return await self._held_to(self._unlikely()[:1])
+
+    async def subset(self) -> Check:
+        names = self._unlikely()[:2]
+        request = asking(WEATHER, choice=ToolChoice("required", names))
+        coarser = (ToolChoice("required"), ToolChoice("required", names[:1]))
+        if any(self._same(request, asking(WEATHER, choice=choice)) for choice in coarser):
+            return _ABSENT
+        return await self._held_to(names)
+
+    def _unlikely(self) -> tuple[str, ...]:
+        return tuple(tool.name for tool in TOOLS[::-1] if tool.name not in self._free.called[:1])
+
+    async def _held_to(self, names: tuple[str, ...]) -> Check:
+        seen = await self._ask(asking(WEATHER, choice=ToolChoice("required", names)))
+        if others := [name for name in seen.called if name not in names]:
+            return Check("ignored", f"it called {preview(others[0])}, which was not allowed")
+        if not seen.called:
+            return _CUT_OFF if seen.unfinished else Check("ignored", "it answered with no call")
+        return _kept(f"it called {seen.called[0]}", seen.called != self._free.called)
+
+    async def none(self) -> Check:
+        request = asking(WEATHER, choice=ToolChoice("none"))
+        if self._same(request, asking(WEATHER)):
+            return _ABSENT
+        if (await self._ask(request)).called:
+            return Check("ignored", "it made a call")
+        return _kept("it made no call", self._free.called)
+
+    async def parallel_calls(self) -> Check:
+        request = asking(TWO_CITIES, choice=self._calling)
+        quirks = {"states_parallel": False} if self._endpoint.has_quirk("states_parallel") else {}
+        count = len((await self._ask(request, **quirks)).called)
+        if count < 2 and quirks:
+            stated = await self._control(request, states_parallel=True)
+            if stated and (count := len(stated.called)) > 1:
+                self._endpoint.needs["states_parallel"] = True
+        self._several = count > 1
+        if self._several:
+            return Check("works", f"{count} calls came in one reply")
+        return unknown("two calls never came together; the model may be the cause")
+
+    async def parallel_switch(self) -> Check:
+        request = asking(TWO_CITIES, choice=self._calling, parallel=False)
+        if self._same(request, asking(TWO_CITIES, choice=self._calling)):
+            return _ABSENT
+        if (count := len((await self._ask(request)).called)) > 1:
+            return Check("ignored", f"{count} calls came in one reply")
+        if count and self._several:
+            return _kept("it made one call", tempted=True)
+        return unknown("it was accepted, but there were never two calls to hold back")
+
+    async def strict(self) -> Check:
+        choice = ToolChoice(self._calling.mode, ("set_level",) if self._calling.names else ())
+        request = samples.breaking_the_schema(choice=choice)
+        if self._endpoint.encoded(request, strict=True) == self._endpoint.encoded(request):
+            return _ABSENT
+        seen = await self._ask(request, strict=True)
+        if not seen.called or seen.unfinished:
+            return unknown("it was accepted, but no whole call came to judge")
+        for call in seen.reply.calls:
+            if not _fits(call.arguments, samples.LEVEL):
+                return Check(
+                    "ignored", f"the arguments broke the schema: {preview(call.arguments)}"
+                )
+        lax = await self._control(request)
+        calls = lax.reply.calls if lax and not lax.unfinished else []
+        tempted = any(not _fits(call.arguments, samples.LEVEL) for call in calls)
+        return _kept("the arguments kept to the schema", tempted)
+
+    async def streamed_calls(self) -> Check:
+        seen = await self._ask(asking(WEATHER, choice=self._calling), stream=True)
+        if seen.called:
+            return Check("works", "a call came in reply to a streamed request")
+        if seen.unfinished or not (self._free.called or self._calling != AUTO):
+            return unknown("it was accepted, but no call came to judge")
+        return Check("ignored", "the call that came unstreamed did not come", certain=False)
+
+    async def output(self, request: Request) -> Check:
+        seen = await self._ask(request)
+        if _fits(seen.reply.text, samples.ANSWER):
+            return Check("works", "the answer kept to a schema that no prompt mentioned")
+        if seen.called:
+            return unknown("it was accepted, but the model gave a call and no answer")
+        # Prose is no beginning of the answer, so it settles the matter even when cut off.
+        if seen.unfinished and seen.reply.text.lstrip()[:1] in ("", "{", "`", "<"):
+            return _CUT_OFF
+        return Check("ignored", f"the answer broke the schema: {preview(seen.reply.text)}")
+
+    async def output_with_tools(self) -> Check:
+        first = await self._ask(asking(WEATHER, **_HELD))
+        if self._free.called and not first.called and _fits(first.reply.text, samples.ANSWER):
+            return Check("ignored", "with a schema, the model no longer called tools", False)
+        try:
+            check = await self.output(samples.after_a_call(WEATHER, **_HELD))
+        except Failed as failure:  # the schema was just accepted, so the history is the cause
+            return unknown(failure.check.evidence)
+        if check.works and not first.called:
+            return unknown("the answer kept to the schema, but no call was seen beside one")
+        return check
+
+    async def json_mode(self) -> Check:
+        request = asking(f"{HELLO} Do not use JSON.", (), **_HELD)
+        if self._endpoint.encoded(request, output="json_mode") == self._endpoint.encoded(request):
+            return _ABSENT
+        seen = await self._ask(request, output="json_mode")
+        if is_object(seen.reply.text):
+            return Check("works", "the answer was a JSON object")
+        return _CUT_OFF if seen.unfinished else Check("ignored", "the answer was not JSON")
+
+    async def result_images(self) -> Check:
+        first, second = samples.COLOURS
+        try:
+            one = await self._ask(samples.showing(first))
+        except Failed as failure:
+            if await self._control(samples.after_a_call(WEATHER)):
+                raise
+            return unknown(f"a result in text failed too: {failure.check.evidence}")
+        # Twice the same picture: a second colour to name, and more tokens if pictures count.
+        two = await self._control(samples.showing(second, second))
+        if two is None:
+            return unknown("one picture was accepted, and two were not")
+        if first in one.reply.text.lower() and second in two.reply.text.lower():
+            return Check("works", "it named the colours of two pictures")
+        return await self._dropped("picture", one, two)
