@@ -22,7 +22,7 @@ except ImportError:
 _Connection = psycopg.Connection[Any]
 
 _SET_UP_LOCK = 0x746F6F6C  # "tool"
-_DEFAULTS = {
+_DEFAULTS: dict[str, Any] = {
     "application_name": "toolturn",
     "connect_timeout": 10,
     # Without these, a server that vanishes holds a statement up for hours.

@@ -1,0 +1,91 @@
+"""`toolturn worker`: one process of a fleet."""
+
+import asyncio
+import contextlib
+import signal
+import sys
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from toolturn.cli.common import load_object, safe
+from toolturn.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from toolturn.runtime.agent import Agent
+    from toolturn.temporal import Worker
+
+app = typer.Typer(add_completion=False)
+
+_STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
+
+
+@app.command()
+def worker(
+    target: Annotated[str, typer.Argument(metavar="FILE_OR_MODULE:AGENT")],
+    address: Annotated[
+        str | None,
+        typer.Option(metavar="HOST:PORT", help="By default TEMPORAL_ADDRESS, or localhost:7233."),
+    ] = None,
+    namespace: Annotated[
+        str | None, typer.Option(help="By default TEMPORAL_NAMESPACE, or default.")
+    ] = None,
+    task_queue: Annotated[str, typer.Option(help="One for each agent.")] = "toolturn",
+    store: Annotated[
+        str | None, typer.Option(metavar="PATH_OR_URL", help="In place of the agent's store.")
+    ] = None,
+    deps: Annotated[
+        str | None,
+        typer.Option(metavar="FILE_OR_MODULE:FUNCTION", help="Makes each run's deps."),
+    ] = None,
+    max_runs: Annotated[int | None, typer.Option(min=1, help="At once. By default 100.")] = None,
+    requests_per_second: Annotated[
+        float | None, typer.Option(help="This worker's limit on model requests.")
+    ] = None,
+    drain_seconds: Annotated[
+        float, typer.Option(min=0, help="How long runs go on after SIGTERM.")
+    ] = 20,
+) -> None:
+    """Advance an agent's runs as Temporal hands them out. SIGTERM drains the worker."""
+    from toolturn.runtime.agent import Agent
+    from toolturn.store import open_store
+    from toolturn.temporal import Worker
+
+    if not isinstance(agent := load_object(target), Agent):
+        raise UsageError(f"{target} is not an Agent.")
+    if store:
+        agent.store = open_store(store)
+    made = Worker(
+        agent,
+        address,
+        namespace=namespace,
+        task_queue=task_queue,
+        deps=load_object(deps) if deps else None,
+        max_runs=max_runs,
+        requests_per_second=requests_per_second,
+        drain_seconds=drain_seconds,
+    )
+    asyncio.run(_serve(made, agent))
+
+
+async def _serve(worker: "Worker", agent: "Agent[Any]") -> None:
+    loop = asyncio.get_running_loop()
+
+    def drain() -> None:
+        print("Draining. A second signal ends the worker at once.", file=sys.stderr)
+        for number in _STOP_SIGNALS:
+            loop.remove_signal_handler(number)
+            signal.signal(number, signal.SIG_DFL)
+        worker.stop()
+
+    async def announce() -> None:
+        await worker.ready.wait()
+        print(safe(f"Serving queue {worker.task_queue} from {agent.store!r}."), file=sys.stderr)
+
+    with contextlib.suppress(NotImplementedError):  # Windows
+        for number in _STOP_SIGNALS:
+            loop.add_signal_handler(number, drain)
+    announcing = asyncio.create_task(announce())
+    async with agent:
+        await worker.run()
+    announcing.cancel()
