@@ -106,7 +106,7 @@ class GeminiCodec(GoogleCodec):
         return [{"role": "model", "parts": parts}]
 
     def _call(self, call: ToolCall, turn: Assistant, wire: Wire) -> Json:
-        kept = (call.opaque or {}) if turn.producer else {"thoughtSignature": SKIP_VALIDATION}
+        kept: Json = call.opaque or ({} if turn.producer else {"thoughtSignature": SKIP_VALIDATION})
         function = _addressed(call, turn, wire) | {"args": raw_arguments(call)}
         return {**kept, "functionCall": kept.get("functionCall", {}) | function}
 
@@ -176,7 +176,7 @@ class GeminiCodec(GoogleCodec):
         if isinstance(reply, list):
             return [self.sdk_reply(chunk) for chunk in reply]
         if hasattr(reply, "model_dump"):
-            # Not as JSON, which would write signatures in another base64 alphabet than they came in.
+            # Not as JSON, which would write signatures in another base64 alphabet.
             ours = {"sdk_http_response", "automatic_function_calling_history", "parsed"}
             reply = reply.model_dump(exclude_none=True, exclude=ours, warnings=False)
         data = _in_camel_case(dict(reply.items()))

@@ -17,6 +17,8 @@ from toolturn.providers.quirks import Quirks
 
 SKIP_VALIDATION = base64.b64encode(b"skip_thought_signature_validator").decode()
 """Stands in for the signature of a call that this model did not make."""
+OPENING = "[The conversation continues.]"
+"""Goes before a history that begins with the model's turn."""
 
 ENDINGS: dict[str | None, Ending] = {
     "MAX_TOKENS": "length",
@@ -155,9 +157,6 @@ class GoogleCodec(Codec[GeminiQuirks]):
     def _token(self, turn: Assistant) -> str | None:
         own = turn.producer == self.producer and turn.opaque
         return turn.opaque.get("continuation") if own else None
-
-
-OPENING = "[The conversation continues.]"
 
 
 def is_readable(media: Media) -> bool:

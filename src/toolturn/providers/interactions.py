@@ -116,7 +116,7 @@ class InteractionsCodec(GoogleCodec):
                 text = encode(fields).decode()
             step: Json = {"type": "function_result", "call_id": _id(call, turn)}
             step["name"] = wire.names.wire(call.name)
-            step["result"] = [_content(p) for p in (Text(text), *inside)] if inside else text
+            step["result"] = [_content(Text(text)), *map(_content, inside)] if inside else text
             if result.error:
                 step["is_error"] = True
             if after:
@@ -130,11 +130,10 @@ class InteractionsCodec(GoogleCodec):
         if quirks.stream:
             body["stream"] = True
         if request.output_schema is not None and quirks.output != "none":
-            form = body["response_format"] = {"type": "text", "mime_type": "application/json"}
+            form: Json = {"type": "text", "mime_type": "application/json"}
             if quirks.output != "json_mode":
-                body["response_format"] = form | {
-                    "schema": self.answer_schema(request.output_schema, wire)
-                }
+                form["schema"] = self.answer_schema(request.output_schema, wire)
+            body["response_format"] = form
         if request.instructions:
             body["system_instruction"] = request.instructions
         if wire.declared:

@@ -172,7 +172,7 @@ class ResponsesCodec(Codec[ResponsesQuirks]):
     def _output(self, result: ToolResult) -> str | list[Json]:
         text = result_text(result)
         if result.media and self.quirks.result_images:
-            return [self._part(part) for part in (Text(text), *result.media)]
+            return [self._part(Text(text)), *map(self._part, result.media)]
         return "\n".join([text, *map(as_text, result.media)])
 
     def assemble(self, request: Request, wire: Wire) -> Outgoing:
