@@ -1,0 +1,219 @@
+"""What the browser's tools do, and what their failures mean."""
+
+import asyncio
+import contextlib
+import re
+from collections.abc import Awaitable, Callable, Iterator
+from typing import Any
+
+from playwright.async_api import Error, Locator
+
+from toolturn.computer.keys import chord
+from toolturn.computer.origins import origin_of
+from toolturn.computer.secrets import Secrets
+from toolturn.computer.tabs import MOST_TABS, Tabs
+from toolturn.core.errors import OutcomeUnknown, ToolError
+from toolturn.core.events import CallDecided, Pending
+from toolturn.core.jsontext import clip
+from toolturn.tools.context import Context, Suspended
+
+_READY_WITHIN_MS = 3000
+_LOOK_AGAIN = "Take a snapshot, then decide what to do."
+_LEAVING_KEYS = ("Tab", "Shift+Tab", "Enter", "Escape")
+_OBSTACLES = re.compile(
+    r"element is (?:not \w+|outside of the viewport)|intercepts pointer events"
+    r"|did not find some options|option being selected is not enabled"
+)
+_UNDER_WAY = re.compile(r"(performing \w+ action|action done|navigations)[^\n]*\s*$")
+
+Step = Callable[["Actions"], Awaitable[object]]
+
+
+class Actions:
+    def __init__(self, tabs: Tabs, secrets: Secrets, timeout: float) -> None:
+        self.tabs, self._secrets, self._timeout = tabs, secrets, timeout
+        self._ready_within = min(_READY_WITHIN_MS, timeout * 1000)
+
+    @property
+    def alive(self) -> bool:
+        return self.tabs.alive
+
+    async def look(self, step: Step | None, *, image: bool = False) -> Any:
+        """Do something that needs no approval, and report on the page."""
+        with self._failures(ToolError):
+            async with asyncio.timeout(3 * self._timeout):
+                if step:
+                    async with self.tabs.settling():
+                        await step(self)
+                text = await self.tabs.report(snapshot=not image)
+                return [text, await self.tabs.screenshot()] if image else text
+
+    async def act(
+        self, step: Step, ctx: Context, arguments: dict[str, Any], *, snapshot: bool = True
+    ) -> str:
+        """Do something that may submit a form. If it tries to, the call pauses for approval."""
+        tabs, asked = self.tabs, ctx.resumed[0]["asked"] if ctx.resumed else 0
+        with self._failures(OutcomeUnknown):
+            async with asyncio.timeout(3 * self._timeout):
+                if ctx.resumed:
+                    await self._carry_out(ctx.resumed[0]["ticket"], ctx.resumed[1][-1])
+                else:
+                    try:
+                        async with tabs.settling():
+                            await step(self)
+                    finally:
+                        tabs.accept_dialogs = False
+        if tabs.submissions.waiting:
+            await tabs.fields.learn_rewrites()
+            ticket, preview = tabs.submissions.ask()
+            pending = Pending(f"{ctx.call_id}.s{asked}", ctx.tool, arguments, "approval", preview)
+            raise Suspended((pending,), {"ticket": ticket, "asked": asked + 1})
+        try:
+            async with asyncio.timeout(self._timeout):
+                return await tabs.report(snapshot=snapshot)
+        except (Error, TimeoutError):
+            return "Done, but the page cannot be read yet. Take a snapshot."
+
+    async def _carry_out(self, ticket: str, decision: CallDecided) -> None:
+        if decision.verdict != "approve":
+            await self.tabs.submissions.discard()
+            why = decision.text if decision.verdict == "deny" else "a submission cannot be edited"
+            raise ToolError(
+                f"Submitting the form was denied: {why or 'no reason given'}", kind="permission"
+            )
+        async with self.tabs.submissions.released(ticket), self.tabs.settling():
+            pass
+
+    @contextlib.contextmanager
+    def _failures(self, kind: type[ToolError]) -> Iterator[None]:
+        """Playwright's errors quote the page and what was typed, so none passes as it is."""
+        try:
+            yield
+        except TimeoutError:
+            hint = "Wait, or close the tab with browser_tabs. Do not repeat the action unchecked."
+            raise kind("The page does not answer.", kind="timeout", hint=hint) from None
+        except Error as error:
+            raise kind(self._summary(error)) from None
+
+    def _summary(self, error: Error) -> str:
+        first = self._secrets.mask(error.message).partition("\n")[0]
+        return clip(re.sub(r"^\w+\.\w+: (Error: )?", "", first), 300)
+
+    @contextlib.contextmanager
+    def _before_acting(self) -> Iterator[None]:
+        """Playwright waits for an element to be ready. If it never is, nothing has happened."""
+        try:
+            yield
+        except Error as error:
+            if _UNDER_WAY.search(error.message):
+                raise
+            obstacles = _OBSTACLES.findall(error.message)
+            why = obstacles[-1] if obstacles else self._summary(error)
+            why = why.replace("intercepts pointer events", "another element covers it")
+            raise ToolError(f"Not done: {why}", hint=_LOOK_AGAIN) from None
+
+    async def _element(self, ref: str) -> Locator:
+        element = (await self.tabs.current()).get_by_ref(ref)
+        with contextlib.suppress(Error):  # its frame is gone
+            if await element.count():
+                return element
+        raise ToolError(f"No element has the reference {ref} now.", hint=_LOOK_AGAIN)
+
+    async def navigate(self, url: str) -> None:
+        page = await self.tabs.current()
+        await self.tabs.submissions.discard()
+        try:
+            await page.goto(url, wait_until="domcontentloaded")
+        except Error as error:
+            await asyncio.sleep(0.1)  # the cause is noted, or the error page shown, just after
+            blocked = [note for note in self.tabs.notes if note.startswith("Blocked")]
+            if blocked and "ERR_ABORTED" in error.message:
+                self.tabs.notes.remove(blocked[-1])
+                details = self._secrets.mask(f"{blocked[-1]}, to which the page redirects.")
+                raise ToolError(details, kind="permission") from None
+            if "Download is starting" in error.message:
+                raise ToolError("Downloads are turned off.", kind="permission") from None
+            if "ERR_SOCKS" in error.message:
+                raise ToolError(f"{origin_of(url)} cannot be reached.") from None
+            raise
+
+    async def back(self) -> None:
+        await self.tabs.submissions.discard()
+        await (await self.tabs.current()).go_back(wait_until="domcontentloaded")
+
+    async def click(self, ref: str, count: int, accept_dialog: bool) -> None:
+        element, self.tabs.accept_dialogs = await self._element(ref), accept_dialog
+        with self._before_acting():
+            await element.click(click_count=count, timeout=self._ready_within, no_wait_after=True)
+
+    async def click_at(self, x: int, y: int, count: int) -> None:
+        await (await self.tabs.current()).mouse.click(x, y, click_count=count)
+
+    async def drag(self, start: tuple[int, int], end: tuple[int, int]) -> None:
+        if self._secrets:  # a part of one could be selected and dropped into another field
+            raise ToolError("Dragging is off in a browser that has secrets.", kind="permission")
+        mouse = (await self.tabs.current()).mouse
+        await mouse.move(*start)
+        await mouse.down()
+        await mouse.move(*end, steps=5)
+        await mouse.up()
+
+    async def hover(self, ref: str) -> None:
+        with self._before_acting():
+            await (await self._element(ref)).hover(timeout=self._ready_within)
+
+    async def type(self, ref: str | None, text: str, submit: bool) -> None:
+        page = await self.tabs.current()
+        field = await (self._element(ref) if ref else self.tabs.fields.focused(page))
+        if field is None:
+            raise ToolError("No field has the focus. Give a ref.", kind="validation")
+        # Noted first, since the page may send the text as soon as it appears.
+        self.tabs.submissions.typed(text)
+        for secret in self._secrets.texts:
+            self.tabs.submissions.typed(secret)
+        with self._before_acting():
+            await self.tabs.fields.fill(field, text, self._ready_within)
+        if submit:
+            await page.keyboard.press("Enter")
+
+    async def select(self, ref: str, options: list[str]) -> None:
+        with self._before_acting():
+            await (await self._element(ref)).select_option(options, timeout=self._ready_within)
+
+    async def press(self, key: str) -> None:
+        page, keys = await self.tabs.current(), "+".join(key.dom for key in chord(key))
+        # With one character changed, a secret would no longer be recognised and masked.
+        if keys not in _LEAVING_KEYS and await self.tabs.fields.focus_holds_secret(page):
+            raise ToolError(
+                "The focused field holds a secret, and cannot be edited by key.",
+                kind="permission",
+                hint="Replace its text with browser_type, or leave it with Tab.",
+            )
+        with self._before_acting():
+            await page.keyboard.press(keys)
+
+    async def scroll(self, across: int, down: int, ref: str | None) -> None:
+        page = await self.tabs.current()
+        if ref:
+            await self.hover(ref)
+        elif size := page.viewport_size:
+            await page.mouse.move(size["width"] / 2, size["height"] / 2)
+        await page.mouse.wheel(across, down)
+
+    async def manage_tabs(self, action: str, number: int | None) -> None:
+        tabs = self.tabs
+        if action == "new":
+            if len(tabs.context.pages) >= MOST_TABS:
+                raise ToolError(f"{MOST_TABS} tabs are open.", hint="Close one first.")
+            tabs.switch(await tabs.context.new_page())
+        elif action != "list":
+            page = await tabs.current() if number is None else tabs.numbered(number)
+            if action == "close":
+                await page.close()
+            else:
+                tabs.switch(page)
+                await page.bring_to_front()
+
+    async def submit(self) -> None:
+        if not self.tabs.submissions.waiting:
+            raise ToolError("No form is waiting.", hint="Click the form's own submit button.")

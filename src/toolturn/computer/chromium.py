@@ -1,0 +1,70 @@
+"""Finding Chromium, and launching it confined."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+from typing import TYPE_CHECKING
+
+from toolturn.computer.device import plain_environment
+from toolturn.computer.origins import AllowList
+from toolturn.computer.proxy import confining_proxy
+from toolturn.core.errors import UsageError
+
+if TYPE_CHECKING:
+    from playwright.async_api import Browser
+
+_PROGRAMS = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable", "chrome")
+_DISPLAY_VARIABLES = ("DISPLAY", "XAUTHORITY", "WAYLAND_DISPLAY", "XDG_RUNTIME_DIR")
+_FLAGS = (
+    "--proxy-bypass-list=<-loopback>",  # by default, loopback goes round a proxy
+    # The proxy resolves names. A look-up by the browser, as in a prefetch, could carry data out.
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+    "--disable-quic",
+    "--webrtc-ip-handling-policy=disable_non_proxied_udp",
+    "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",  # the headless shell's spelling
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--no-pings",
+)
+
+
+def find_chromium(named: str | os.PathLike[str] | None) -> str:
+    named = named or os.environ.get("TOOLTURN_CHROMIUM")
+    for name in [os.fspath(named)] if named else _PROGRAMS:
+        if path := shutil.which(name):
+            return path
+    problem = f"{os.fspath(named)!r} is not a program" if named else "Chromium is not on PATH"
+    raise UsageError(
+        f"{problem}. Install Chromium, or give its path in executable= or TOOLTURN_CHROMIUM."
+    )
+
+
+async def launch(
+    cleanup: contextlib.AsyncExitStack, executable: str, allowed: AllowList, *, headless: bool
+) -> "Browser":
+    """Playwright's driver ends Chromium when its own stdin closes, so a kill leaves nothing."""
+    from playwright.async_api import Error, async_playwright
+
+    # Chromium keeps crash reports and caches outside its profile.
+    folder = tempfile.TemporaryDirectory(prefix="toolturn-browser-", ignore_cleanup_errors=True)
+    elsewhere = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_CACHE_HOME"), cleanup.enter_context(folder))
+    proxy = await cleanup.enter_async_context(confining_proxy(allowed))
+    playwright = await cleanup.enter_async_context(async_playwright())
+    try:
+        return await playwright.chromium.launch(
+            executable_path=executable,
+            headless=headless,
+            args=[f"--proxy-server={proxy}", *_FLAGS],
+            env={**plain_environment(*() if headless else _DISPLAY_VARIABLES), **elsewhere},
+            chromium_sandbox=not (hasattr(os, "geteuid") and os.geteuid() == 0),
+            handle_sigint=False,  # Ctrl-C is the application's, which may go on afterwards
+        )
+    except Error as error:
+        if "sandboxing failed" in error.message or "No usable sandbox" in error.message:
+            raise UsageError(
+                "Chromium's sandbox is not available. Allow unprivileged user namespaces, or "
+                "install the chromium-sandbox package."
+            ) from None
+        raise UsageError(f"{executable}: {error.message.splitlines()[0]}") from None

@@ -1,0 +1,159 @@
+"""What `Browser` and `Desktop` share: one session, started on first use, on a loop of its own."""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import importlib.util
+import os
+import threading
+from abc import abstractmethod
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Any, Generic, Protocol, TypeVar
+
+from toolturn.core.errors import ToolError, UsageError, missing_extra
+from toolturn.runtime.closing import Closing
+from toolturn.runtime.faults import describe
+from toolturn.runtime.policy import log
+from toolturn.tools.tool import Tool
+
+_EXIT_GRACE = 10.0
+_HARMLESS_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
+_WINDOWS_VARIABLES = ("SYSTEMROOT", "TEMP", "TMP", "LOCALAPPDATA")
+
+
+class Session(Protocol):
+    @property
+    def alive(self) -> bool: ...
+
+
+S = TypeVar("S", bound=Session)
+T = TypeVar("T")
+Starter = Callable[[contextlib.AsyncExitStack], Awaitable[S]]
+
+
+class Device(Closing, Generic[S]):
+    """A toolset whose tools take turns on one session, whichever thread or loop calls them."""
+
+    def __init__(self) -> None:
+        self._tools: Sequence[Tool] = ()
+        self._host: _Host[S] | None = None
+        self._lock = threading.Lock()
+
+    @abstractmethod
+    def _make_tools(self) -> Sequence[Tool]:
+        """Raises `UsageError` if something that the session needs is not installed."""
+
+    @abstractmethod
+    async def _start(self, cleanup: contextlib.AsyncExitStack) -> S: ...
+
+    async def list_tools(self) -> Sequence[Tool]:
+        self._tools = self._tools or self._make_tools()
+        return self._tools
+
+    async def _use(self, work: Callable[[S], Awaitable[T]]) -> T:
+        with self._lock:
+            if self._host is None or self._host.pid != os.getpid():
+                self._host = _Host(type(self).__name__.lower(), self._start)
+            done = asyncio.run_coroutine_threadsafe(self._host.use(work), self._host.loop)
+        return await asyncio.wrap_future(done)
+
+    async def aclose(self) -> None:
+        """End every process that this started. The next call starts afresh."""
+        with self._lock:
+            host, self._host = self._host, None
+        if host:
+            await asyncio.shield(asyncio.wrap_future(host.close()))
+
+
+class _Host(Generic[S]):
+    """A session is tied to the loop that started it, and the caller's loop may not last."""
+
+    def __init__(self, name: str, start: Starter[S]) -> None:
+        self.loop, self.pid = asyncio.new_event_loop(), os.getpid()
+        self._name, self._start = name, start
+        self._cleanup = contextlib.AsyncExitStack()
+        self._turn, self._closing = asyncio.Lock(), asyncio.Event()
+        self._starting: asyncio.Task[S] | None = None
+        self._users: set[asyncio.Task[Any]] = set()
+        self._closed: concurrent.futures.Future[None] = concurrent.futures.Future()
+        threading.Thread(target=self._run, name=f"toolturn-{name}", daemon=True).start()
+        atexit.register(self._close_at_exit)
+
+    def _run(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self.loop) as runner:
+                runner.run(self._serve())
+        finally:
+            atexit.unregister(self._close_at_exit)
+            self._closed.set_result(None)
+
+    async def _serve(self) -> None:
+        await self._closing.wait()
+        for user in self._users:
+            user.cancel()
+        await asyncio.gather(*self._users, *filter(None, [self._starting]), return_exceptions=True)
+        await self._cleanup.aclose()
+
+    async def use(self, work: Callable[[S], Awaitable[T]]) -> T:
+        user = asyncio.current_task()
+        assert user
+        self._users.add(user)
+        user.add_done_callback(self._users.discard)
+        async with self._turn:
+            return await work(await self._session())
+
+    async def _session(self) -> S:
+        # Shielded, since a start that is cut short would lose track of its processes.
+        self._starting = self._starting or asyncio.create_task(self._started())
+        session = await asyncio.shield(self._starting)
+        if session.alive:
+            return session
+        self._starting = None
+        raise ToolError(
+            f"The {self._name} has stopped, and what was open in it is lost.",
+            hint="The next call starts a new one. Begin again from there.",
+        )
+
+    async def _started(self) -> S:
+        await self._cleanup.aclose()
+        try:
+            return await self._start(self._cleanup)
+        except Exception as error:
+            await self._cleanup.aclose()
+            self._starting = None
+            why = error if isinstance(error, UsageError) else describe(error)
+            log.warning("The %s did not start: %s", self._name, why)
+            raise ToolError(
+                f"The {self._name} did not start: {why}", hint="Tell the user."
+            ) from None
+
+    def close(self) -> concurrent.futures.Future[None]:
+        if self.pid != os.getpid():  # after a fork, the processes are the parent's to end
+            self._closed = concurrent.futures.Future()
+            self._closed.set_result(None)
+        else:
+            with contextlib.suppress(RuntimeError):  # closed already
+                self.loop.call_soon_threadsafe(self._closing.set)
+        return self._closed
+
+    def _close_at_exit(self) -> None:
+        concurrent.futures.wait([self.close()], _EXIT_GRACE)
+
+
+def require_module(name: str, feature: str) -> None:
+    if importlib.util.find_spec(name) is None:
+        raise missing_extra("computer", feature)
+
+
+def plain_environment(*more: str) -> dict[str, str]:
+    """Enough for a program to run, without the user's keys, display or session bus."""
+    names = (*_HARMLESS_VARIABLES, *_WINDOWS_VARIABLES, *more)
+    return {k: v for k, v in os.environ.items() if k in names or k.startswith("LC_")}
+
+
+def checked_size(option: str, size: Any) -> tuple[int, int]:
+    match size:
+        case (int(width), int(height)) if min(size) >= 100 and max(size) <= 8192:
+            return width, height
+    raise UsageError(f"{option} is (width, height), each from 100 to 8192 pixels, not {size!r}.")

@@ -1,0 +1,80 @@
+"""Typing into a page, and keeping the secrets that were typed from being read back.
+
+A secret's value is compared here, never in a page: a frame of another origin would see it.
+"""
+
+import contextlib
+
+from playwright.async_api import ElementHandle, Error, Locator, Page
+
+from toolturn.computer.secrets import Secrets
+from toolturn.core.errors import ToolError
+
+_FIELDS = "input, textarea"
+_VALUE = "field => String(field.isContentEditable ? field.textContent : field.value ?? '')"
+# Not by keyboard: keys go wherever the focus is, and another origin's frame can take the focus.
+_SET_VALUE = """(field, value) => {
+  const kind = [HTMLInputElement, HTMLTextAreaElement].find((kind) => field instanceof kind);
+  if (!kind || field.disabled || field.readOnly) return false;
+  if (!/^(text|textarea|password|email|tel|url|search|number)$/.test(field.type)) return false;
+  field.focus();
+  Reflect.set(kind.prototype, "value", value, field);
+  for (const type of ["input", "change"]) {
+    field.dispatchEvent(new Event(type, { bubbles: true, composed: true }));
+  }
+  return true;
+}"""
+
+
+class Fields:
+    def __init__(self, secrets: Secrets) -> None:
+        self._secrets = secrets
+        self._filled: list[tuple[ElementHandle, str]] = []
+
+    async def fill(self, field: Locator, text: str, timeout: float) -> None:
+        handle = await field.element_handle(timeout=timeout)
+        frame = await handle.owner_frame()
+        real = self._secrets.fill_in(text, frame.url if frame else "")
+        for entry in list(self._filled):
+            with contextlib.suppress(Error):  # it is in another document
+                if await handle.evaluate("(a, b) => a === b", entry[0]):
+                    self._filled.remove(entry)
+        if real == text:
+            await handle.fill(text, timeout=timeout)
+            await handle.dispose()
+        elif await handle.evaluate(_SET_VALUE, real):
+            self._filled.append((handle, text))
+        else:
+            raise ToolError("A secret can be typed only into a text field.", kind="validation")
+
+    async def learn_rewrites(self) -> None:
+        for entry in list(self._filled):
+            try:
+                self._secrets.learn(await entry[0].evaluate(_VALUE), entry[1])
+            except Error:  # its page is gone
+                self._filled.remove(entry)
+
+    async def focused(self, page: Page) -> Locator | None:
+        for frame in reversed(page.frames):
+            found = frame.locator(":focus:not(iframe, frame)").last
+            if await found.count():
+                return found
+        return None
+
+    async def focus_holds_secret(self, page: Page) -> bool:
+        if not self._secrets or (field := await self.focused(page)) is None:
+            return False
+        await self.learn_rewrites()
+        return self._secrets.occur_in(await field.evaluate(_VALUE))
+
+    async def showing_secrets(self, page: Page) -> list[Locator]:
+        """What to paint over in a screenshot."""
+        await self.learn_rewrites()
+        found = []
+        for frame in page.frames if self._secrets else ():
+            fields = frame.locator(_FIELDS)
+            values = await fields.evaluate_all(f"fields => fields.map({_VALUE})")
+            found += [fields.nth(i) for i, v in enumerate(values) if self._secrets.occur_in(v)]
+            # Playwright matches text in a world of its own, which the page cannot see into.
+            found += map(frame.get_by_text, self._secrets.texts)
+        return found
