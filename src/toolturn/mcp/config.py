@@ -18,7 +18,7 @@ _LARGEST_FILE = 16 << 20
 _STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
-_REFERENCE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]*))?\}")
+_REFERENCE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]{0,2000}))?\}")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _TYPES = ("stdio", "local", "http", "streamablehttp", "remote", "sse")
 _OWN_KEYS = ("prefix", "approval", "effect", "resources", "protocol", "start_timeout")
