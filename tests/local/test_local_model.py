@@ -1,10 +1,11 @@
 """Plumbing, on a real model too small to choose well: calls are forced, and no answer is judged."""
 
 import asyncio
-import os
+import json
 import subprocess
 import sys
 import time
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from typing import Literal
 
@@ -12,6 +13,7 @@ import psutil
 import pytest
 from pydantic import BaseModel
 from support import need_module
+from support.server import Server, call
 
 from toolturn import Agent, ContextOverflow, Model, events, tool
 from toolturn.core.errors import UsageError
@@ -148,7 +150,7 @@ def test_a_killed_conversion_is_redone_and_a_gguf_uses_its_own_template(tmp_path
     monkeypatch.setenv("HF_ASSETS_CACHE", str(assets))
 
     script = f"import toolturn; toolturn.Model({f'local:{folder}'!r}).reply('Hi.')"
-    with subprocess.Popen([sys.executable, "-c", script], env=os.environ) as parent:
+    with subprocess.Popen([sys.executable, "-c", script]) as parent:
         while not list(assets.glob("*/*.partial")):
             assert parent.poll() is None
             time.sleep(0.01)
@@ -161,8 +163,47 @@ def test_a_killed_conversion_is_redone_and_a_gguf_uses_its_own_template(tmp_path
     with Model(f"local:{folder}", **SMALL, profile=SHORT) as converted:
         assert converted.reply("Hi.").text
     (file,) = assets.glob("*/*.gguf")
-    # llama.cpp lets a model talk before a required call, so this one is nudged to begin it.
-    with Model(f"local:{file}", **SMALL, logit_bias=[["<", 12]]) as own:
-        reply = own.reply("Weather in Paris?", tools=[get_weather], tool_choice="required")
-    assert reply.calls[0].name == "get_weather"
-    assert reply.usage.input_tokens < 150  # the profile's prompt alone is longer
+    with Server() as hub:
+        hub.RequestHandlerClass = hub_handler(file)
+        monkeypatch.setenv("HF_ENDPOINT", hub.url)
+        monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
+        assert_calls_by_template("local:maker/small-GGUF")
+    assert_calls_by_template("local:maker/small-GGUF")  # with the hub gone
+    assert_calls_by_template(f"local:{file}")
+
+
+def assert_calls_by_template(spec):
+    example = [  # the model was never taught this template
+        {"role": "user", "content": "Weather in Oslo?"},
+        {"role": "assistant", "tool_calls": [call("get_weather", {"city": "Oslo"})]},
+        {"role": "tool", "tool_call_id": "id_get_weather", "content": "rain"},
+    ]
+    with Model(spec, **SMALL) as own:
+        reply = own.reply("Weather in Paris?", tools=[get_weather], history=example)
+    assert (reply.stop, reply.calls[0].name) == ("tool_calls", "get_weather")
+
+
+def hub_handler(file):
+    """As much of the hub's API as one repository with one file needs."""
+    name, commit, weights = "small-Q8_0.gguf", "a" * 40, file.read_bytes()
+    listing = [{"type": "file", "path": name, "size": len(weights), "oid": "b" * 40}]
+    info = {"id": "maker/small-GGUF", "sha": commit, "siblings": [{"rfilename": name}]}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            data = listing if "/tree/" in self.path else info
+            body = weights if "/resolve/" in self.path else json.dumps(data).encode()
+            self.send_response(200)
+            headers = {"X-Repo-Commit": commit, "ETag": "b" * 40, "Content-Length": len(body)}
+            for header in headers.items():
+                self.send_header(*header)
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        do_HEAD = do_GET
+
+        def log_message(self, *arguments):
+            pass
+
+    return Handler

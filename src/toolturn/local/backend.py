@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
 from typing import Any
 
 from msgspec.structs import replace
 
 from toolturn.core.errors import ContextOverflow
 from toolturn.core.exchange import Reply, Request, ToolChoice, Usage
+from toolturn.core.generators import owned
 from toolturn.core.messages import ToolsAdded
+from toolturn.core.steps import instruction_for
 from toolturn.local.client import Client
 from toolturn.local.engine import Engine, Launch, engine_for
 from toolturn.local.grammar import answer_grammar
@@ -53,7 +54,7 @@ class LocalBackend(Backend):
         request = replace(request, messages=messages, tools=tools, choice=choice, memo={})
         try:
             path = self._by_template if native else self._by_profile
-            async with aclosing(path(client, request)) as batches:
+            async with owned(path(client, request)) as batches:
                 async for batch in batches:
                     yield batch
         except ContextOverflow as error:
@@ -62,6 +63,9 @@ class LocalBackend(Backend):
 
     async def _by_template(self, client: Client, request: Request) -> Batches:
         plain, spent = replace(request, output_schema=None), Usage()
+        if request.choice.mode == "required":  # llama.cpp lets a model talk first, without end
+            told = f"{request.instructions}\n\n{instruction_for(request.choice)}"
+            plain = replace(plain, instructions=told.lstrip())
         if request.output_schema is not None:
             if request.tools:  # an answer held to a schema leaves no room for calls
                 reply = await client.whole(plain, parallel_tool_calls=request.parallel)
@@ -72,7 +76,7 @@ class LocalBackend(Backend):
             told = f"{request.instructions}\n\n{typed_instructions(self._profile, request)}"
             plain = Request(request.messages, told.lstrip())
         fields = {"parallel_tool_calls": request.parallel} if plain.tools else {}
-        async with aclosing(self._answer(client, plain, request, spent, fields)) as batches:
+        async with owned(self._answer(client, plain, request, spent, fields)) as batches:
             async for batch in batches:
                 yield batch
 
@@ -84,7 +88,7 @@ class LocalBackend(Backend):
             return
         sent = answer_request(self._profile, request, turns)
         fields = {"max_tokens": most} if (most := self._profile.answer_tokens) else {}
-        async with aclosing(self._answer(client, sent, request, planner.usage, fields)) as batches:
+        async with owned(self._answer(client, sent, request, planner.usage, fields)) as batches:
             async for batch in batches:
                 yield batch
 
@@ -93,7 +97,7 @@ class LocalBackend(Backend):
     ) -> Batches:
         if request.output_schema is not None and self._grammar:
             fields["grammar"] = await asyncio.to_thread(answer_grammar, request.output_schema)
-        async with aclosing(client.stream(sent, **fields)) as batches:
+        async with owned(client.stream(sent, **fields)) as batches:
             async for batch in batches:
                 if isinstance(reply := batch[-1], Reply):
                     batch = [*batch[:-1], replace(reply, usage=reply.usage + spent)]

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
-from contextlib import aclosing
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,6 +10,7 @@ from msgspec.structs import replace
 from toolturn.core.errors import ProviderError
 from toolturn.core.events import TextDelta
 from toolturn.core.exchange import Reply, Request
+from toolturn.core.generators import owned
 from toolturn.core.masking import Masker
 from toolturn.core.messages import Assistant, Text
 from toolturn.local.engine import Engine
@@ -72,7 +72,7 @@ class Client:
         # llama.cpp goes on from a last assistant turn, and streams only what it adds.
         last = request.messages[-1]
         opening = unsaid = last.text if isinstance(last, Assistant) else ""
-        async with aclosing(backend.respond(request)) as batches:
+        async with owned(backend.respond(request)) as batches:
             async for batch in batches:
                 if opening and isinstance(reply := batch[-1], Reply):
                     message = Assistant((Text(opening + reply.text),))

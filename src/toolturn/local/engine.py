@@ -1,4 +1,4 @@
-"""llama.cpp in a child process, so that a download can be cancelled and a crash is an error."""
+"""llama.cpp in a child process, so that a crash is an error and nothing delays an exit."""
 
 import asyncio
 import concurrent.futures
@@ -46,16 +46,16 @@ class Engine:
         return await asyncio.wrap_future(self._address)
 
 
-_engines: weakref.WeakValueDictionary[Launch, Engine] = weakref.WeakValueDictionary()
+_engines: weakref.WeakValueDictionary[tuple[Launch, int], Engine] = weakref.WeakValueDictionary()
 _starting = threading.Lock()
 
 
 def engine_for(launch: Launch) -> Engine:
     """Models with the same weights and sizes share one process, and its prompt cache."""
     with _starting:
-        engine = _engines.get(launch)
+        engine = _engines.get((launch, os.getpid()))
         if engine is None or not engine.alive:
-            engine = _engines[launch] = Engine(launch)
+            engine = _engines[launch, os.getpid()] = Engine(launch)
         return engine
 
 
@@ -84,5 +84,5 @@ def _attend(
 
 
 def _stop(process: subprocess.Popen[bytes], owner: int) -> None:
-    if os.getpid() == owner:  # a forked child shares the model, and must leave it running
+    if os.getpid() == owner:  # a forked child must leave its parent's model running
         process.kill()

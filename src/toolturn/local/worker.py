@@ -21,6 +21,7 @@ _TOKENS_BETWEEN_CANCELS = 512
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C ends a run; the parent ends the model
+    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
     settings = json.loads(sys.stdin.readline())

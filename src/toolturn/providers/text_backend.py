@@ -3,12 +3,12 @@
 import re
 from abc import abstractmethod
 from collections.abc import AsyncGenerator, Sequence
-from contextlib import aclosing
 
 from msgspec.structs import replace
 
 from toolturn.core.events import TextDelta
 from toolturn.core.exchange import AUTO, Reply, Request, ToolChoice
+from toolturn.core.generators import owned
 from toolturn.core.messages import Reasoning, Results, Text
 from toolturn.providers.backend import Backend
 from toolturn.providers.decoder import Delta
@@ -66,7 +66,7 @@ class _TextReader(Backend):
 
     async def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
         offered, withheld = offered_tools(request), Withheld()
-        async with aclosing(self._inner.respond(self._sent(request))) as batches:
+        async with owned(self._inner.respond(self._sent(request))) as batches:
             async for batch in batches:
                 items: list[Delta | Reply] = []
                 for item in batch:

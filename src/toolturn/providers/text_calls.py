@@ -174,6 +174,7 @@ def _calls_in(value: Any) -> list[ToolCall]:
         raise ValueError("too many calls")
     calls = []
     for item in items:
+        arguments: Any
         match item:
             case {"name": str(name), **rest} if name and rest.keys() <= {"id", "type"}:
                 arguments = {}
