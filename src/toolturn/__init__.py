@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from toolturn.runtime.model import Model
     from toolturn.runtime.policy import Hooks
     from toolturn.runtime.result import Result
+    from toolturn.runtime.telemetry import CallLog, Spans
     from toolturn.runtime.toolbox import Toolbox
     from toolturn.tools.catalog import Group, Toolset
     from toolturn.tools.context import Context
@@ -37,6 +38,7 @@ __all__ = [
     "SERVICES",
     "Agent",
     "ApprovalRequired",
+    "CallLog",
     "Context",
     "ContextOverflow",
     "Conversation",
@@ -54,6 +56,7 @@ __all__ = [
     "Result",
     "RunBusy",
     "Service",
+    "Spans",
     "StoreError",
     "Summary",
     "Tool",
@@ -81,6 +84,7 @@ _HOMES = {
     "runtime.model": "Model",
     "runtime.policy": "Hooks",
     "runtime.result": "Result",
+    "runtime.telemetry": "CallLog Spans",
     "runtime.toolbox": "Toolbox",
     "tools.catalog": "Group Toolset",
     "tools.context": "Context",

@@ -42,6 +42,7 @@ resume_app = typer.Typer(add_completion=False)
 InstructionsOption = Annotated[str, typer.Option(help="The system prompt.")]
 ScopesOption = Annotated[list[str] | None, typer.Option("--scope", help="A scope to grant.")]
 RoundsOption = Annotated[int, typer.Option(min=1, help="The most requests in one run.")]
+QuirksOption = Annotated[str | None, typer.Option(metavar="FILE", help="A profile from `probe`.")]
 NoStoreOption = Annotated[bool, typer.Option("--no-store", help="Write no file.")]
 
 _RECIPE = "toolturn_command"
@@ -55,10 +56,14 @@ class Recipe(msgspec.Struct):
     tools: list[str] = []
     mcp: list[str] = []
     max_rounds: int = 20
+    quirks: str | None = None
     folder: str | None = None
 
     def agent(self, store: Any, instructions: str = "") -> Agent[Any]:
-        model, tools = make_model(self.model, self.base_url), load_tools(self.tools, self.mcp)
+        model, tools = (
+            make_model(self.model, self.base_url, quirks=self.quirks),
+            load_tools(self.tools, self.mcp),
+        )
         return Agent(
             model, tools=tools, instructions=instructions, store=store, max_rounds=self.max_rounds
         )
@@ -84,10 +89,11 @@ def run(
     max_rounds: RoundsOption = 20,
     store: StoreOption = None,
     no_store: NoStoreOption = False,
+    quirks: QuirksOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """Answer one prompt with your tools."""
-    recipe = Recipe(model, base_url, tools or [], mcp or [], max_rounds)
+    recipe = Recipe(model, base_url, tools or [], mcp or [], max_rounds, quirks)
     with (
         _reporting(as_json, store, no_store) as report,
         recipe.agent(None if no_store else store_location(store), instructions) as agent,
@@ -107,11 +113,16 @@ def chat(
     max_rounds: RoundsOption = 20,
     store: StoreOption = None,
     no_store: NoStoreOption = False,
+    quirks: QuirksOption = None,
     conversation: Annotated[str | None, typer.Option(help="A stored chat to go on with.")] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Chat with a model that has your tools. Ctrl-C stops an answer; Ctrl-D or /exit leaves."""
-    recipe, results, failed = Recipe(model, base_url, tools or [], mcp or [], max_rounds), [], False
+    recipe, results, failed = (
+        Recipe(model, base_url, tools or [], mcp or [], max_rounds, quirks),
+        [],
+        False,
+    )
     with (
         stdout_to_stderr() if as_json else contextlib.nullcontext(),
         recipe.agent(None if no_store else store_location(store), instructions) as agent,

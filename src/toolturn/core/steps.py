@@ -1,9 +1,13 @@
 """What is due next in a run. The driver does it and decides nothing."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from msgspec import Struct
 
 from toolturn.core.errors import LimitExceeded, ProviderError, ToolturnError
-from toolturn.core.exchange import Reply, ToolChoice
+from toolturn.core.exchange import Reply, Request, ToolChoice
+from toolturn.core.messages import Declaration, Message
 from toolturn.core.state import FINAL_ANSWER, PAGER, RunState
 
 OWN_TOOLS = (PAGER, FINAL_ANSWER)
@@ -63,6 +67,21 @@ def next_step(state: RunState, limits: Limits, *, typed: bool) -> Step:
     if state.screenshots > 3 * limits.screenshots:
         return EvictScreenshots(limits.screenshots)
     return AskModel()
+
+
+def next_request(
+    state: RunState,
+    tools: tuple[Declaration, ...],
+    messages: Sequence[Message],
+    memo: dict[Any, Any],
+) -> Request:
+    start, choice = state.start, state.choice()
+    if choice.names:  # toolturn's own tools are always allowed, but can be named only once declared
+        declared = {tool.name for tool in tools} | state.added.keys()
+        names = tuple(name for name in choice.names if name in declared or name not in OWN_TOOLS)
+        choice = ToolChoice(choice.mode, names)
+    schema = None if choice.mode == "required" else start.output_schema
+    return Request(messages, start.instructions, tools, choice, start.parallel, schema, memo)
 
 
 def _after_reply(state: RunState, reply: Reply, typed: bool) -> Step | None:

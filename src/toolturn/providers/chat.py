@@ -194,4 +194,8 @@ class ChatCodec(Codec[ChatQuirks]):
 
     def sdk_reply(self, reply: Any) -> Any:
         data = super().sdk_reply(reply)
-        return data if "choices" in data or "error" in data else {"choices": [{"message": data}]}
+        if "choices" in data or "error" in data:
+            return data
+        if not data.keys() & {"content", "tool_calls"} or isinstance(data.get("content"), list):
+            raise TypeError("not a Chat Completions message")
+        return {"choices": [{"message": data}]}

@@ -26,6 +26,7 @@ from toolturn.runtime.model import Model
 from toolturn.runtime.offer import upfront
 from toolturn.runtime.policy import Approver, Hooks, Policy, as_list, at_least
 from toolturn.runtime.result import Finished, Out, Result
+from toolturn.runtime.telemetry import Spans, listeners_for_run
 from toolturn.runtime.verbs import Batches, Resumable, ResumeOptions, RunOptions, Verbs
 from toolturn.tools.catalog import Catalog, Shelf, Tools
 from toolturn.tools.output import Output
@@ -58,7 +59,7 @@ class Agent(Verbs[Out], Closing):
         approval_ttl: float | None = None,
         store: "StoreLocation | None" = None,
         hooks: Hooks | Sequence[Hooks] = (),
-        listeners: Listener | Sequence[Listener] = (),
+        listeners: Listener | Spans | Sequence[Listener | Spans] = (),
         secrets: Iterable[str] = (),
         max_rounds: int = 20,
         max_corrections: int = 3,
@@ -83,7 +84,7 @@ class Agent(Verbs[Out], Closing):
             _require_prices(models)
         self.catalog = Catalog(tools or ())
         self.instructions, self.scopes = instructions or "", scope_set(scopes)
-        self.listeners: list[Listener] = as_list(listeners)
+        self.listeners: list[Listener | Spans] = as_list(listeners)
         self._choices, self._parallel = read_choice(tool_choice), parallel
         self.plan = Plan(
             models=models,
@@ -310,7 +311,7 @@ class Agent(Verbs[Out], Closing):
     def _driver(
         self, journal: Journal, catalog: Catalog, shelf: Shelf, deps: Any, tools: Any
     ) -> Driver:
-        journal.listeners = self.listeners
+        journal.listeners = listeners_for_run(self.listeners, self.policy.masker)
         gate = Gate(journal, self.policy, shelf, deps)
         if (output := self.plan.output) and FINAL_ANSWER not in shelf.tools:
             if any(tool.name == FINAL_ANSWER for tool in journal.state.start.tools[-1:]):

@@ -31,7 +31,7 @@ from toolturn.core.events import (
     Status,
     TextDelta,
 )
-from toolturn.core.exchange import AUTO, CallReady, Reply, Request, ToolChoice
+from toolturn.core.exchange import AUTO, CallReady, Reply, Request
 from toolturn.core.generators import owned
 from toolturn.core.history import with_unique_ids
 from toolturn.core.messages import Message, Note, User
@@ -253,34 +253,17 @@ class Driver:
             raise LimitExceeded(f"${self._spent:.4f} spent; the cost budget is ${budget:g}.")
 
     async def _request(self, model: Model) -> Request:
-        state, start = self.state, self.state.start
-        choice = state.choice()
-        if choice is not AUTO:
-            choice = self._declared_part(choice)
+        state, offer = self.state, self._offer
+        request = steps.next_request(state, offer.tools, offer.messages(), self._memo)
+        if (choice := request.choice) is not AUTO and not model.backend.expresses(choice):
             occasion = choice, state.step if choice.mode == "required" else None
-            if not model.backend.expresses(choice) and self._told != occasion:
+            if self._told != occasion:
                 self._told = occasion
                 self._add(Note(steps.instruction_for(choice)))
-        request = Request(
-            self._offer.messages(),
-            start.instructions,
-            self._offer.tools,
-            choice,
-            start.parallel,
-            start.output_schema if choice.mode != "required" else None,
-            self._memo,
-        )
+                request = replace(request, messages=offer.messages())
         if hooks := self.policy.hooks_for("before_request"):
             request = await self._hooked(hooks, replace(request, messages=tuple(request.messages)))
         return request
-
-    def _declared_part(self, choice: ToolChoice) -> ToolChoice:
-        """A choice may allow toolturn's own tools, which a request can name only once declared."""
-        late = [n for n in choice.names if n in steps.OWN_TOOLS]
-        if not late:
-            return choice
-        declared = {tool.name for tool in self._offer.tools} | self.state.added.keys()
-        return ToolChoice(choice.mode, tuple(n for n in choice.names if n in declared))
 
     async def _hooked(self, hooks: Sequence[Any], value: Any) -> Any:
         for hook in hooks:

@@ -8,7 +8,7 @@ from collections.abc import AsyncGenerator, Coroutine, Sequence
 from typing import Any
 
 from toolturn.core.errors import OutcomeUnknown, ToolError
-from toolturn.core.events import CallFinished, CallHeld, CallStarted
+from toolturn.core.events import CallFinished, CallStarted
 from toolturn.core.exchange import CallReady
 from toolturn.core.generators import owned
 from toolturn.core.jsontext import sendable_arguments
@@ -18,6 +18,7 @@ from toolturn.runtime.faults import classify, developer_advice
 from toolturn.runtime.gate import Cleared, Gate, Settled
 from toolturn.runtime.invoke import TimedOut, invoke
 from toolturn.runtime.policy import CallView
+from toolturn.runtime.telemetry import within_call
 from toolturn.runtime.threads import Steadfast
 from toolturn.tools.context import Suspended
 from toolturn.tools.results import Rendered, render, returned_error
@@ -189,10 +190,11 @@ class Executor:
             CallStarted(time.time(), call.id, tool.name, cleared.shown, effect, self._worker)
         )
         await journal.flush()
-        value, error, failure = await self._attempts(call, cleared)
+        with within_call(journal.listeners, call.id):
+            value, error, failure = await self._attempts(call, cleared)
         if isinstance(error, Suspended):
             self._suspended = True
-            journal.record(CallHeld(time.time(), call.id, error.pending, error.state))
+            self.gate.hold_inner(call, error)
             return await journal.flush()
         outcome: Rendered | ToolError
         if failure:

@@ -25,10 +25,12 @@ from toolturn.runtime.policy import CallView, Policy, log
 from toolturn.runtime.threads import unwrap
 from toolturn.tools.callbacks import Callback, is_async
 from toolturn.tools.catalog import Shelf
-from toolturn.tools.context import Context
+from toolturn.tools.context import Context, Suspended
 from toolturn.tools.results import Rendered, as_json, plain, render
 from toolturn.tools.tool import Tool
 from toolturn.tools.validation import cut_off
+
+_EXPIRED = "the request for approval expired"
 
 
 class Cleared(Struct, frozen=True):
@@ -90,6 +92,8 @@ class Gate:
     async def _check(self, call: Call) -> Cleared | Settled | None:
         held = call.held
         if held and held.inner is not None:
+            for pending in filter(_expired, held.pending):
+                self.journal.record(CallDecided(time.time(), pending.id, "deny", _EXPIRED))
             if not call.decisions:
                 return None
         elif held or call.in_doubt:
@@ -128,10 +132,8 @@ class Gate:
                 )
             case CallDecided(verdict="result"):
                 return Settled(Rendered(decision.text, decision.media), True, decision.error)
-        if pending and pending.expires is not None and time.time() > pending.expires:
-            raise ToolError(
-                "The request for approval expired, so the call was not run.", kind="permission"
-            )
+        if pending and _expired(pending):
+            raise ToolError(f"The call was not run: {_EXPIRED}.", kind="permission")
         if decision:
             return True
         if call.in_doubt and (not pending or pending.reason == "outcome_unknown"):
@@ -254,8 +256,7 @@ class Gate:
                 except Exception as error:
                     raise self._refusal("The preview", tool, error) from None
                 preview = self.policy.masker.values(render(shown, hints=False).text)
-            if self.policy.approval_ttl is not None:
-                expires = time.time() + self.policy.approval_ttl
+            expires = self._expiry()
         # Each question has its own id, so an answer that is sent twice cannot settle the next.
         pending_id = call.id
         while pending_id in self.state.decided:
@@ -265,6 +266,18 @@ class Gate:
         )
         self.journal.record(CallHeld(time.time(), call.id, (pending,)))
         return None
+
+    def hold_inner(self, call: Call, suspended: Suspended) -> None:
+        """Hold a call whose tool has questions of its own."""
+        expires = self._expiry()
+        pending = tuple(
+            replace(p, expires=p.expires or expires) if p.reason == "approval" else p
+            for p in suspended.pending
+        )
+        self.journal.record(CallHeld(time.time(), call.id, pending, suspended.state))
+
+    def _expiry(self) -> float | None:
+        return None if self.policy.approval_ttl is None else time.time() + self.policy.approval_ttl
 
     async def _ask(self, call: Call, approver: Callable[[Pending], Any]) -> bool:
         """Put the call's open approvals to the approver, and say whether there were any."""
@@ -305,6 +318,10 @@ class Gate:
         if error and not isinstance(error, Exception):
             raise RuntimeError(describe(error)) from error
         return unwrap((value, error))
+
+
+def _expired(pending: Pending) -> bool:
+    return pending.expires is not None and time.time() > pending.expires
 
 
 def _values_for(shown: dict[str, Any], call: Call, tool: Tool) -> dict[str, Any] | None:

@@ -190,6 +190,7 @@ def _read_quirks(given: Mapping[str, Any] | str | os.PathLike[str] | None) -> di
         return dict(given or {})
     try:
         with open(given, encoding="utf-8-sig") as file:
-            return msgspec.json.decode(file.read(), type=dict[str, Any])
+            data = msgspec.json.decode(file.read(), type=dict[str, Any])
+        return dict(data["profile"]) if "profile" in data else data  # a whole probe report
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot read the quirks in {os.fspath(given)}: {error}") from None

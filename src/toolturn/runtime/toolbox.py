@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from toolturn.core.errors import ApprovalRequired, UsageError
-from toolturn.core.events import ModelReplied, RunEnded, RunStarted
+from toolturn.core.events import ModelReplied, Pending, RunEnded, RunStarted
 from toolturn.core.exchange import Reply
 from toolturn.core.generators import owned
 from toolturn.core.history import unsettled_in, with_unique_ids
@@ -28,6 +28,7 @@ from toolturn.runtime.executor import Executor
 from toolturn.runtime.gate import Gate
 from toolturn.runtime.journal import Journal, Listener, in_store
 from toolturn.runtime.policy import Approver, Hooks, Policy, as_list
+from toolturn.runtime.telemetry import Spans, listeners_for_run
 from toolturn.runtime.threads import Steadfast
 from toolturn.tools.catalog import Catalog, Shelf, Tools
 from toolturn.tools.tool import Tool, scope_set
@@ -48,7 +49,7 @@ class Toolbox(Closing):
         scopes: Iterable[str] = (),
         approver: Approver | None = None,
         hooks: Hooks | Sequence[Hooks] = (),
-        listeners: Listener | Sequence[Listener] = (),
+        listeners: Listener | Spans | Sequence[Listener | Spans] = (),
         secrets: Iterable[str] = (),
         store: "StoreLocation | None" = None,
         embeddings: bool | str = False,
@@ -59,7 +60,7 @@ class Toolbox(Closing):
     ) -> None:
         self.catalog = Catalog(tools, embeddings=embeddings)
         self.scopes, self._parallel = scope_set(scopes), parallel
-        self.listeners: list[Listener] = as_list(listeners)
+        self.listeners: list[Listener | Spans] = as_list(listeners)
         masker = Masker(secrets)
         # The client is the caller's, so its key is most likely one of these.
         for variable in {name for service in SERVICES.values() for name in service.key_variables}:
@@ -213,7 +214,7 @@ class Toolbox(Closing):
         )
         journal = await Journal.create(start, self.store)
         assert journal
-        journal.listeners, state = self.listeners, journal.state
+        journal.listeners, state = listeners_for_run(self.listeners, policy.masker), journal.state
         state.full_results = self._full_results
         journal.record(
             ModelReplied(
@@ -226,6 +227,8 @@ class Toolbox(Closing):
         executor = Executor(gate, paging=policy.for_model)
         try:
             await self._refuse_if_held(gate)
+            if not policy.approver:  # for a need that arises only once calls have run
+                gate.policy = executor.policy = dataclasses.replace(policy, approver=_nobody)
             async with owned(executor.run_round()) as batches:
                 async for events in batches:
                     for event in events if on_event else ():
@@ -272,3 +275,7 @@ class Toolbox(Closing):
         await self.catalog.aclose()
         if self.store:
             await in_store(self.store, self.store.close)
+
+
+async def _nobody(pending: Pending) -> str:
+    return "it needs approval, and there is nobody to ask"

@@ -44,10 +44,10 @@ def output_of(tool: Tool) -> Output | None:
         return None
     from pydantic import TypeAdapter
 
-    from toolturn.tools.pytypes import _portable
+    from toolturn.tools.pytypes import portable
 
     try:
-        schema = TypeAdapter(_portable(returns, {}, {})).json_schema(mode="serialization")
+        schema = TypeAdapter(portable(returns, {}, {})).json_schema(mode="serialization")
     except Exception:  # any type may be returned, and is then served without a schema
         return None
     if "$ref" in schema:  # a recursive type

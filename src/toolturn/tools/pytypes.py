@@ -34,7 +34,7 @@ class TypeValidator(Validator):
     """Validates an object type. Raises pydantic's own errors for a type it cannot express."""
 
     def __init__(self, annotation: Any, namespace: Mapping[str, Any] | None = None) -> None:
-        adapter: TypeAdapter[Any] = TypeAdapter(_portable(annotation, namespace or {}, {}))
+        adapter: TypeAdapter[Any] = TypeAdapter(portable(annotation, namespace or {}, {}))
         if not adapter.pydantic_complete:
             adapter.rebuild(_types_namespace=namespace or {})
         self._validate_json = adapter.validator.validate_json
@@ -83,7 +83,7 @@ def typed_dict(name: str, fields: dict[str, Any]) -> Any:
     return make(name, fields)
 
 
-def _portable(annotation: Any, namespace: Mapping[str, Any], twins: dict[Any, Any]) -> Any:
+def portable(annotation: Any, namespace: Mapping[str, Any], twins: dict[Any, Any]) -> Any:
     """Replace each `typing.TypedDict`, which pydantic refuses before Python 3.12, with a twin."""
     if sys.version_info >= (3, 12):
         return annotation
@@ -96,12 +96,12 @@ def _portable(annotation: Any, namespace: Mapping[str, Any], twins: dict[Any, An
             twin.__optional_keys__ = annotation.__optional_keys__
             if config := getattr(annotation, "__pydantic_config__", None):
                 twin.__pydantic_config__ = config
-            twin.__annotations__ = {k: _portable(v, namespace, twins) for k, v in hints.items()}
+            twin.__annotations__ = {k: portable(v, namespace, twins) for k, v in hints.items()}
         return twins[annotation]
     origin, arguments = get_origin(annotation), get_args(annotation)
     if origin is None or origin is typing.Literal:
         return annotation
-    changed = tuple(_portable(a, namespace, twins) if _is_type(a) else a for a in arguments)
+    changed = tuple(portable(a, namespace, twins) if _is_type(a) else a for a in arguments)
     if all(new is old for new, old in zip(changed, arguments, strict=True)):
         return annotation
     if origin is types.UnionType:

@@ -1,0 +1,124 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from support.server import call, completion, respond, streamed
+
+pytestmark = pytest.mark.slow
+
+TOOLS = """
+import os
+from toolturn import tool
+
+print("loading")
+
+@tool(effect="read")
+def look_up(order: str):
+    print("noise")
+    os.system("echo more noise")
+    return "\\x1b[2J[bold]shipped"
+
+@tool(approval=True, preview=lambda cents: f"Pays {cents} cents.")
+def refund(cents: int):
+    with open("ledger", "a") as ledger:
+        ledger.write(f"{cents}\\n")
+    if cents == 13:
+        os._exit(9)
+    return "refunded"
+"""
+
+
+@pytest.fixture
+def toolturn(tmp_path, server):
+    # As Notepad saves it.
+    (tmp_path / "shop.py").write_bytes(TOOLS.replace("\n", "\r\n").encode("utf-8-sig"))
+
+    def run(*arguments, typed="", status=0, cwd=tmp_path):
+        if arguments[0] in ("run", "chat") and "--model" not in arguments:
+            arguments += ("--tools", "shop.py", "--model", "compatible:m", "--base-url", server.url)
+        home = {"XDG_DATA_HOME": str(tmp_path / "data"), "HOME": str(tmp_path), "GROQ_API_KEY": ""}
+        done = subprocess.run(
+            [sys.executable, "-m", "toolturn", *arguments],
+            input=typed,
+            capture_output=True,
+            text=True,
+            cwd=cwd,
+            env=os.environ | home,
+        )
+        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
+        return done
+
+    return run
+
+
+def test_run_shows_calls_results_and_text_as_text(toolturn, server):
+    server.says(streamed(call("look_up", {"order": "A7"})), streamed("It \x1b]0;x\x07shipped."))
+    out = toolturn("run", "Where is A7?").stdout
+    assert 'look_up(order="A7")' in out and "[bold]shipped" in out and out.endswith("shipped.\n")
+    assert "\x1b" not in out and "\x07" not in out
+
+
+def test_json_is_all_of_stdout(toolturn, server):
+    server.says(streamed(call("look_up", {"order": "A7"})), streamed("東京\x9b"))
+    result = json.loads(toolturn("run", "go", "--json").stdout)
+    assert (result["text"], result["calls"][0]["arguments"]) == ("東京\x9b", {"order": "A7"})
+    assert json.loads(toolturn("runs", "--json").stdout)[0]["id"] == result["id"]
+    toolturn("runs", "prune", "--days", "0")
+    assert toolturn("runs", "list").stdout == "No runs.\n"
+
+
+def test_a_paused_run_is_approved_and_resumed_from_elsewhere(toolturn, server, tmp_path):
+    server.says(
+        completion(call("refund", {"cents": 5}, id="a"), call("refund", {"cents": 9}, id="b")),
+        completion("Done."),
+    )
+    paused = json.loads(toolturn("run", "go", "--json").stdout)
+    run, (five, nine) = paused["id"], [p["id"] for p in paused["pending"]]
+    assert "Pays 5 cents." in toolturn("runs", "show", run).stdout
+    assert "Several" in toolturn("approve", run, status=1).stderr
+    assert "cents" in toolturn("approve", run, five, "--edit", '{"cents": "x"}', status=1).stderr
+    toolturn("approve", run, five, "--edit", '{"cents": 4}')
+    toolturn("deny", run, nine, "--reason", "too much")
+    for _ in range(2):
+        assert "Done." in toolturn("resume", run, cwd=tmp_path / "data").stdout
+    assert (tmp_path / "ledger").read_text() == "4\n"
+    assert "too much" in server.requests[1].body["messages"][-1]["content"]
+    toolturn("runs", "delete", run)
+    assert "deleted" in toolturn("resume", run, status=1).stderr
+
+
+def test_a_crash_in_a_write_waits_for_a_person(toolturn, server, tmp_path):
+    server.says(completion(call("refund", {"cents": 13})), completion("Done."))
+    toolturn("run", "go", typed="y\n", status=9)
+    (run,) = json.loads(toolturn("runs", "list", "--status", "interrupted", "--json").stdout)
+    (pending,) = json.loads(toolturn("resume", run["id"], "--json").stdout)["pending"]
+    assert pending["reason"] == "outcome_unknown"
+    assert "Done." in toolturn("resume", run["id"], "--result", f"{pending['id']}=paid").stdout
+    assert (tmp_path / "ledger").read_text() == "13\n"
+
+
+def test_chat_prompts_and_outlasts_a_failure(toolturn, server, tmp_path):
+    refund = completion(call("refund", {"cents": 5}))
+    server.says(refund, completion("No."), respond({}, 400), refund, completion("Yes."))
+    done = toolturn("chat", "--no-store", typed="one\n\ntwo\nthree\ny\n", status=1)
+    assert "Yes." in done.stdout and "HTTP 400" in done.stderr
+    assert (tmp_path / "ledger").read_text() == "5\n"
+    assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["run", "hi", "--model", "groq:m", "--base-url", "http://127.0.0.1:1"], "GROQ_API_KEY"),
+        (["run", "hi", "--model", "gpt"], "service:model"),
+        (["run", "hi", "--model", "groq:m", "--tools", "nothing.py"], "nothing.py"),
+        (["run", "hi", "--model", "groq:m", "--tools", "no_such.module"], "no_such"),
+        (["run", "hi", "--model", "groq:m", "--tools", "json"], "@tool"),
+        (["runs", "show", "x"], "no store"),
+    ],
+)
+def test_a_mistake_gets_one_line(toolturn, arguments, words):
+    (line,) = toolturn(*arguments, status=1).stderr.splitlines()
+    assert words in line
