@@ -2,6 +2,7 @@
 
 import logging
 import re
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypeVar
 
@@ -100,7 +101,7 @@ class ClaudeCodec(Codec[Q]):
     ) -> list[Json]:
         """Tools are strict in order, for as long as the request's budget lasts."""
         declared: list[Json] = []
-        used, lax = (0, *spent), []
+        used, lax = [0, *spent], []
         for tool in tools:
             if (native := self.native(tool)) is not None:
                 if (entry := native.get("declare", native)) not in declared:
@@ -108,9 +109,10 @@ class ClaudeCodec(Codec[Q]):
                 continue
             adapted = self._adapt(tool.schema, strict=tool.strict is not False)
             if adapted.strict:
-                total = tuple(map(sum, zip(used, (1, *strict_cost(adapted.schema)), strict=True)))
+                cost = (1, *strict_cost(adapted.schema))
+                total = [before + more for before, more in zip(used, cost, strict=True)]
                 if self._within_limits(total):
-                    used = total  # type: ignore[assignment]
+                    used = total
                 else:
                     lax.append(tool.name)
                     adapted = self._adapt(tool.schema, strict=False)
@@ -124,12 +126,12 @@ class ClaudeCodec(Codec[Q]):
             )
         return declared
 
+    @abstractmethod
     def native(self, tool: Declaration) -> Json | None:
         """The provider's own tool that stands in for this one."""
-        raise NotImplementedError
 
-    def function(self, name: str, description: str, adapted: Adapted) -> Json:
-        raise NotImplementedError
+    @abstractmethod
+    def function(self, name: str, description: str, adapted: Adapted) -> Json: ...
 
     def _adapt(self, schema: Json, *, strict: bool) -> Adapted:
         strict = strict and self.quirks.strict and "strict schemas" not in self.refused

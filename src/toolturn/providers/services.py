@@ -99,6 +99,7 @@ SERVICES: dict[str, Service] = {
         None,
         ["AZURE_OPENAI_API_KEY"],
         "openai-responses",
+        quirks={"adds_tools": False},
         prices="azure",
         prepare="toolturn.providers.azure:prepare",
     ),

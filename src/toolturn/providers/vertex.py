@@ -3,38 +3,29 @@
 import os
 import re
 import threading
-from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 from toolturn.core.errors import UsageError, missing_extra
-from toolturn.core.exchange import Request
 from toolturn.core.jsontext import encode
-from toolturn.providers.anthropic import AnthropicCodec
-from toolturn.providers.codec import Json, Outgoing, Wire
+from toolturn.providers.anthropic import AnthropicCodec, AnthropicQuirks
+from toolturn.providers.codec import Json, Outgoing
 from toolturn.providers.connection import Connection
 from toolturn.providers.credentials import KeyAuthoriser
-from toolturn.providers.gemini import GeminiCodec
 
 
-class VertexGemini(GeminiCodec):
-    def __init__(self, model: str, producer: str, quirks: Any, settings: Mapping[str, Any]) -> None:
-        settings = dict(settings)
-        self._resource: str = settings.pop("resource")
-        super().__init__(model, producer, quirks, settings)
-
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
-        outgoing = super().assemble(request, wire)
-        return outgoing._replace(path=f"{self._resource}:{outgoing.path.rpartition(':')[2]}")
+class VertexClaudeQuirks(AnthropicQuirks, frozen=True, kw_only=True):
+    path_prefix: str = ""
 
 
 class VertexClaude(AnthropicCodec):
+    quirks_type = VertexClaudeQuirks
+    quirks: VertexClaudeQuirks
     sampling_version = "vertex-2023-10-16"
 
     def addressed(self, body: Json, version: str, headers: dict[str, str]) -> Outgoing:
-        del body["model"]
         action = "streamRawPredict" if self.quirks.stream else "rawPredict"
-        path = f"{body.pop('resource')}:{action}"
+        path = f"{self.quirks.path_prefix}/models/{quote(body.pop('model'), safe='@')}:{action}"
         return Outgoing(path, encode({"anthropic_version": version, **body}), headers)
 
 
@@ -69,13 +60,16 @@ def prepare(connection: Connection) -> None:
         )
     # As in the two vendors' SDKs, Claude's base URL includes the API's version and Gemini's not.
     base = connection.base_url or f"https://{_host(location)}{'/v1' if claude else ''}"
-    versioned = claude or re.search(r"/v1\w*/?$", base)
-    parent = f"/projects/{quote(project, safe='')}/locations/{location}" if project else ""
-    model = quote(connection.model, safe="@/")
-    if not model.startswith(("endpoints/", "publishers/")):
-        model = f"publishers/{'anthropic' if claude else 'google'}/models/{model}"
-    settings["resource"] = f"{'' if versioned else '/v1beta1'}{parent}/{model}"
-    connection.base_url, connection.codec_type = base, VertexClaude if claude else VertexGemini
+    prefix = f"/projects/{quote(project, safe='')}/locations/{location}" if project else ""
+    if "/" not in connection.model:  # else it is a resource, such as a tuned model's endpoint
+        prefix += f"/publishers/{'anthropic' if claude else 'google'}"
+    quirks: Json = {"path_prefix": prefix}
+    if claude:
+        connection.codec_type = VertexClaude
+    else:
+        version = "" if re.search(r"/v1\w*/?$", base) else "v1beta1"
+        quirks.update(api_version=version, shows_server_tools=False)
+    connection.base_url, connection.quirks = base, {**quirks, **connection.quirks}
 
 
 def _variable(*names: str | bool) -> str | None:

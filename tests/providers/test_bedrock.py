@@ -1,0 +1,217 @@
+"""Amazon Bedrock Converse, over the loopback server."""
+
+import json
+import threading
+
+import pytest
+from pydantic import BaseModel
+from support import need_module, told
+from support.dialects import PNG, converse, converse_frames, event_stream, frame, judged, walk  # noqa: F401
+from support.server import respond
+
+from toolturn import Agent, ContextOverflow, Media, ProviderError, tool
+
+need_module("botocore")
+pytestmark = pytest.mark.usefixtures("judged")
+
+CLAUDE = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
+NOVA = "us.amazon.nova-pro-v1:0"
+LLAMA = "us.meta.llama4-maverick-17b-instruct-v1:0"
+CACHE_POINT = {"cachePoint": {"type": "default"}}
+PDF = Media(b"%PDF-1.7", "application/pdf", "Q3 report_v2.pdf")
+
+
+@tool(effect="read")
+def tide(port: str) -> str:
+    return f"high at {port}"
+
+
+def use(name="tide", id="tooluse_1", **fields):
+    return {"toolUse": {"toolUseId": id, "name": name, "input": {"port": "Hull"}, **fields}}
+
+
+def streamed(*content, **fields):
+    return event_stream(*converse_frames(converse(*content, **fields)))
+
+
+@pytest.fixture(params=[converse, streamed])
+def reply(request):
+    return request.param
+
+
+@pytest.fixture
+def bedrock(server):
+    return lambda name=CLAUDE, **options: server.model(f"bedrock:{name}", **options)
+
+
+def test_the_whole_content_goes_back_in_order(server, bedrock, reply):
+    content = [
+        {"reasoningContent": {"reasoningText": {"text": "Let me look.", "signature": "c2ln"}}},
+        use(),
+        {"reasoningContent": {"redactedContent": "b3BhcXVl"}},
+        use(id="tooluse_2"),
+    ]
+    unsigned = {"reasoningContent": {"reasoningText": {"text": "Cut"}}}
+    server.says(
+        reply(unsigned, *content[:3], "\n", use(id="tooluse_2", type="tool_use")), reply("High.")
+    )
+    result = Agent(bedrock(), tools=[tide]).run("Tide?")
+    usage = result.usage
+    assert (result.text, usage.input_tokens, usage.cache_read_tokens) == ("High.", 200, 80)
+    sent = server.requests[1]
+    assert sent.body["messages"][1] == {"role": "assistant", "content": content}
+    assert sent.path == "/model/us.anthropic.claude-sonnet-4-5-20250929-v1%3A0/converse-stream"
+    assert sent.headers["Authorization"] == "Bearer test"
+
+
+def test_a_stream_is_the_same_wherever_it_is_cut_and_whichever_end_comes_first(server, bedrock):
+    *frames, stop, metadata = converse_frames(converse("Höhe.", use()))
+    data = b"".join([*frames, metadata, stop])
+    server.says(event_stream(*(data[i : i + 11] for i in range(0, len(data), 11))))
+    server.says(converse("Höhe.", use()))
+    assert bedrock().reply("Hi") == bedrock(stream=False).reply("Hi")
+    assert server.requests[1].path.endswith("/converse")
+
+
+@pytest.mark.parametrize("given", ['{"port": "Hu', {"port": "Hull"}])
+def test_a_truncated_call_never_runs(server, bedrock, given):
+    server.says(streamed(use(), use(id="t2", input=given), stop="max_tokens"), converse("Ok."))
+    first, second = Agent(bedrock(), tools=[tide]).run("Tide?").calls
+    assert first.result.text == "high at Hull"
+    assert "cut off" in json.dumps(told(second))
+    results = server.requests[1].body["messages"][2]["content"][:2]
+    assert [block["toolResult"]["status"] for block in results] == ["success", "error"]
+
+
+def test_a_read_starts_when_the_next_block_begins(server, bedrock):
+    ran, in_time = threading.Event(), []
+
+    @tool(effect="read")
+    def tide(port: str) -> None:
+        ran.set()
+
+    frames = converse_frames(converse(use(), use(id="second")))
+    second = next(i for i, data in enumerate(frames) if b"second" in data)
+    frames.insert(second + 1, lambda: in_time.append(ran.wait(10)))
+    server.says(event_stream(*frames), converse("Ok."))
+    Agent(bedrock(), tools=[tide]).run("Tide?")
+    assert in_time == [True]
+
+
+@pytest.mark.parametrize(
+    "ending, kind",
+    [
+        (frame("throttlingException", {"message": "Too many tokens"}, "exception"), "rate_limit"),
+        (frame("modelStreamErrorException", {"message": "Oops"}, "exception"), "server"),
+        (frame("validationException", {"message": "No"}, "exception"), "request"),
+        (
+            frame("validationException", {"message": "Input is too long"}, "exception"),
+            "context_overflow",
+        ),
+        (frame("messageStop", {"stopReason": "tool_use"})[:-1] + b"?", "invalid_reply"),
+        (frame("messageStop", {"stopReason": "tool_use"})[:-9], "cut_short"),
+        (frame("messageStop", {"stopReason": "guardrail_intervened"}), "refused"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_failure_inside_a_stream_runs_nothing(server, bedrock, ending, kind):
+    server.says(event_stream(*converse_frames(converse(use()))[:-2], ending))
+    with pytest.raises(ProviderError) as caught:
+        Agent(bedrock(), tools=[tide]).run("Tide?")
+    assert (caught.value.kind, caught.value.result.calls) == (kind, [])
+
+
+def test_overflow_is_typed_and_a_malformed_call_is_tried_again(server, bedrock, reply):
+    server.says(respond({"message": "Input is too long for requested model."}, 400))
+    with pytest.raises(ContextOverflow):
+        bedrock().reply("Hi")
+    server.says(reply(use(), stop="malformed_tool_use"), reply("Sorry."))
+    assert Agent(bedrock(), tools=[tide]).run("Tide?").calls == []
+
+
+@pytest.mark.parametrize(
+    "name, choice, sent",
+    [
+        (CLAUDE, "required", {"any": {}}),
+        (NOVA, "tide", {"tool": {"name": "tide"}}),
+        (LLAMA, "required", None),
+        ("global.anthropic.claude-opus-5-6", "tide", None),
+    ],
+)
+def test_forcing(server, bedrock, name, choice, sent):
+    server.says(converse(use()))
+    bedrock(name).reply("Hi", tools=[tide], tool_choice=choice)
+    assert server.requests[0].body["toolConfig"].get("toolChoice") == sent
+    assert (b"You must call" in server.requests[0].raw) == (sent is None)
+
+
+@pytest.mark.parametrize("name", [CLAUDE, NOVA, LLAMA])
+def test_a_history_with_calls_keeps_a_tool_list_where_none_may_be_called(server, bedrock, name):
+    server.says(converse(use()), converse("High."), converse("Yes."))
+    earlier = Agent(bedrock(name), tools=[tide], tool_choice=["auto", "none"]).run("Tide?")
+    Agent(bedrock(name)).run("Sure?", history=earlier.messages)
+    forbidden, toolless = server.requests[1:]
+    assert forbidden.body["toolConfig"] == server.requests[0].body["toolConfig"]
+    assert toolless.body["toolConfig"]["tools"]
+    assert (b'"tool_choice":{"type":"none"}' if name == CLAUDE else b"Do not call") in forbidden.raw
+
+
+@pytest.mark.parametrize("name, points", [(CLAUDE, [2, 2]), (NOVA, [2, 1]), (LLAMA, [0, 0])])
+def test_cache_points_go_where_the_model_takes_them(server, bedrock, name, points):
+    server.says(converse(use()), converse("High."))
+    Agent(bedrock(name), tools=[tide], instructions="Be brief.").run("Tide?")
+    assert [list(walk(request.body)).count(CACHE_POINT) for request in server.requests] == points
+
+
+@pytest.mark.parametrize(
+    "name, inside", [(CLAUDE, ["text", "image", "document"]), (NOVA, ["text", "image"])]
+)
+def test_images_and_files(server, bedrock, name, inside):
+    def scan() -> list:
+        return [Media(PNG, "image/png"), PDF]
+
+    server.says(converse(use("scan", input={})), converse("Seen."))
+    Agent(bedrock(name), tools=[scan]).run([PDF, PDF])
+    messages = server.requests[1].body["messages"]
+    assert [next(iter(block)) for block in messages[0]["content"]] == [
+        "document",
+        "document",
+        "text",
+    ]
+    assert [next(iter(b)) for b in messages[2]["content"][0]["toolResult"]["content"]] == inside
+    names = [item["document"]["name"] for item in walk(messages) if "document" in item]
+    assert len(set(names)) == 3 and all(name.startswith("Q3 report v2 pdf (") for name in names)
+
+
+def test_settings_find_their_places(server, bedrock):
+    server.fallback = converse("Hi.")
+    tier = {"serviceTier": {"type": "flex"}}
+    bedrock("us.anthropic.claude-opus-4-6-v1", max_tokens=9, reasoning_effort="low", **tier).reply(
+        "Hi"
+    )
+    bedrock(NOVA, reasoning_effort="low", provider_tools=[{"systemTool": {"name": "x"}}]).reply(
+        "Hi"
+    )
+    claude, nova = (request.body for request in server.requests)
+    assert (claude["inferenceConfig"], claude["serviceTier"]) == (
+        {"maxTokens": 9},
+        {"type": "flex"},
+    )
+    thinking = {"thinking": {"type": "adaptive"}, "output_config": {"effort": "low"}}
+    assert claude["additionalModelRequestFields"] == thinking
+    assert nova["outputConfig"] == {"effort": "low"}
+    assert nova["toolConfig"] == {"tools": [{"systemTool": {"name": "x"}}]}
+
+
+def test_a_typed_answer(server, bedrock):
+    class Tide(BaseModel):
+        port: str
+
+    server.says(converse('{"port": "Hull"}'), converse(use("final_answer")))
+    for name in CLAUDE, NOVA:
+        assert Agent(bedrock(name), tools=[tide], output=Tide).run("Tide?").output == Tide(
+            port="Hull"
+        )
+    claude, nova = (request.body for request in server.requests)
+    schema = claude["outputConfig"]["textFormat"]["structure"]["jsonSchema"]["schema"]
+    assert json.loads(schema)["required"] == ["port"] and "outputConfig" not in nova
