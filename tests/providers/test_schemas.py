@@ -147,6 +147,17 @@ def test_a_free_form_object_is_never_closed(target):
     assert not strict and accepts(schema, schema, {"anything": 1})
 
 
+def test_llama_cpp_is_told_which_objects_are_open_since_it_assumes_none_is():
+    def others(schema):
+        return sent(schema, "llama-cpp").schema["additionalProperties"]
+
+    listed = {"type": "object", "properties": {"q": STRING}}
+    assert others({"type": "object"}) is True
+    assert others(listed) is others({"type": "object", "properties": {}}) is False
+    nested = sent(record(data=listed), "llama-cpp").schema["properties"]["data"]
+    assert nested["additionalProperties"] is True
+
+
 def test_a_root_that_lists_its_properties_is_closed_as_the_validator_closes_it():
     listed = {"type": "object", "properties": {"q": STRING}, "required": ["q"]}
     assert sent(listed, "openai") == (record(q=STRING), True)

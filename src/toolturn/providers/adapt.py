@@ -31,11 +31,15 @@ def adapt(schema: Schema, target: str, *, strict: bool) -> Adapted:
     sent, exact = _with_object_root(gathered(schema))
     if wanted.inlines:
         sent = inlined(sent)
-    if strict and exact and wanted.strict:
-        closed = {**sent, "additionalProperties": False} if closes_itself(schema) else sent
-        if held := _strictly(closed, wanted.strict):
-            return Adapted(held, True)
-    return Adapted(Subset(sent, wanted.always).schema if wanted.always else sent, False)
+    closed = {**sent, "additionalProperties": False} if closes_itself(schema) else sent
+    if strict and exact and wanted.strict and (held := _strictly(closed, wanted.strict)):
+        return Adapted(held, True)
+    if wanted.always is None:
+        return Adapted(sent, False)
+    if wanted.always.spells_out_any:
+        takes_nothing = schema.get("properties") == {} and not sent["properties"]
+        sent = {"additionalProperties": False, **sent} if takes_nothing else closed
+    return Adapted(Subset(sent, wanted.always).schema, False)
 
 
 def strict_obstacles(schema: Schema, target: str) -> list[str]:

@@ -83,21 +83,21 @@ class Subset:
         if options := ([node["const"]] if "const" in node else node.get("enum")):
             kinds = list(dict.fromkeys(_TYPE_NAMES[type(option)] for option in options))
             node.setdefault("type", kinds[0] if len(kinds) == 1 else kinds)
-            if "array" in kinds:
-                node.setdefault("items", {})
-            if len(types_of(node)) > 1 and not rules.type_beside_mixed_enum:
-                del node["type"]
         if kinds := types_of(node):
             node = {k: v for k, v in node.items() if _ONLY_FOR.get(k, kinds[0]) in kinds}
+        contradictory = node.get("type") == []
+        if contradictory or (options and len(kinds) > 1 and not rules.type_beside_mixed_enum):
+            del node["type"]
         if "properties" in node and node.get("additionalProperties") is False:
             node["properties"] = {n: p for n, p in node["properties"].items() if p is not False}
         if rules.strict and "object" in kinds:
             node.setdefault("properties", {})
         if "patternProperties" in node and not rules.strict:  # it would apply to their names too
             node.pop("additionalProperties", None)
-        for keyword in "items", "additionalProperties":
-            if node.get(keyword) is True and (keyword == "items" or rules.spells_out_any):
-                node[keyword] = {}
+        if "properties" in node and rules.spells_out_any:
+            node.setdefault("additionalProperties", True)
+        if "array" in kinds and node.get("items", True) is True:
+            node["items"] = {}
         if "prefixItems" in node and "prefixItems" not in rules.keywords:
             node = self._without_tuple(node)
         if "minimum" in rules.keywords and "exclusiveMinimum" not in rules.keywords:

@@ -48,6 +48,7 @@ class Rules(NamedTuple):
     beside_ref: frozenset[str] = frozenset()
     type_beside_mixed_enum: bool = True
     spells_out_any: bool = False
+    """Left unsaid, a type is not taken to be any, nor an object to be open."""
     all_required: bool = False
     recursion: bool = True
     max_depth: int | None = None

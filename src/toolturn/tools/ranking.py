@@ -12,10 +12,12 @@ from toolturn.core.schemas import nodes
 from toolturn.tools.embeddings import Embeddings, encoder
 from toolturn.tools.terms import WEAK, spaced, terms
 
-_SATURATION, _LENGTH_PENALTY = 1.8, 0.6  # BM25's k1 and b
+_SATURATION, _LENGTH_PENALTY = 1.8, 0.75  # BM25's k1 and b
 _WEAK_WEIGHT = 0.3
 _COSINE_WEIGHT = 20
 """A cosine 0.2 higher counts for about as much as one rare word."""
+_LONG_DOCUMENT = 2000
+"""In characters. A longer one holds some word of almost any query, so its matches count less."""
 _QUERY_END = 2000
 """Of a longer query, this much of each end counts: a request stands before or after its data."""
 
@@ -32,6 +34,8 @@ class Ranker:
         self._size = len(documents)
         self._frequencies: dict[str, dict[int, float]] = defaultdict(dict)
         self._scores: dict[str, list[tuple[int, float]]] = {}
+        lengths = (max(sum(map(len, document)), _LONG_DOCUMENT) for document in documents)
+        self._trust = [(_LONG_DOCUMENT / length) ** 0.3 for length in lengths]
         for field, weight in enumerate(weights):
             self._index([terms(document[field]) for document in documents], weight)
         self._cosines: Callable[[str], list[float]] | None = None
@@ -52,7 +56,9 @@ class Ranker:
             found = self._frequencies[term]
             rarity = math.log(1 + (self._size - len(found) + 0.5) / (len(found) + 0.5))
             rarity *= _WEAK_WEIGHT if term.startswith(WEAK) else 1
-            self._scores[term] = [(p, rarity * f / (f + _SATURATION)) for p, f in found.items()]
+            self._scores[term] = [
+                (p, self._trust[p] * rarity * f / (f + _SATURATION)) for p, f in found.items()
+            ]
         return self._scores[term]
 
     def search(self, query: str, k: int) -> list[int]:
