@@ -1,0 +1,81 @@
+"""`toolturn view`: stored runs and eval reports in a browser."""
+
+import contextlib
+import os
+import threading
+from pathlib import Path
+from typing import Annotated
+from urllib.parse import urlencode
+
+import typer
+
+from toolturn.cli.common import StoreOption, existing_store, load_object, safe, store_location
+from toolturn.core.errors import UsageError
+
+app = typer.Typer(add_completion=False)
+
+
+@app.command()
+def view(
+    run_id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Begin here.")] = None,
+    store: StoreOption = None,
+    report: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="FILE_OR_FOLDER", help="Reports from `toolturn eval`."),
+    ] = None,
+    agent: Annotated[
+        str | None,
+        typer.Option(metavar="FILE_OR_MODULE:NAME", help="Use its model settings and its store."),
+    ] = None,
+    export: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Write one HTML file, and serve nothing.")
+    ] = None,
+    limit: Annotated[int, typer.Option(min=1, help="How many runs to list.")] = 200,
+    port: Annotated[int, typer.Option(min=0, max=65535, help="By default, a free one.")] = 0,
+    browse: Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")] = True,
+) -> None:
+    """Step through stored runs in a browser. Nothing can be changed from there."""
+    from toolturn.providers.prices import price_library
+    from toolturn.runtime.agent import Agent
+    from toolturn.viewer.page import page
+    from toolturn.viewer.server import Viewer
+    from toolturn.viewer.source import Source
+
+    loaded = load_object(agent) if agent else None
+    if agent and not isinstance(loaded, Agent):
+        raise UsageError(f"{agent} is not an Agent.")
+    opened = loaded.store if loaded and not store else None
+    only_reports = report and not (store or run_id) and (export or not _has_default_store())
+    if opened is None and not only_reports:
+        opened = existing_store(store)
+    source = Source(opened, report or (), agent=loaded, limit=limit)
+    if export:
+        return _write(export, page(source.everything(run_id)))
+    source.index(run_id)  # a wrong store or id is told here, not on the page
+    price_library()  # imported now, so that the first run opens at once
+    with Viewer(source, port) as server, contextlib.suppress(KeyboardInterrupt):
+        url = server.url + (f"#{urlencode({'run': run_id})}" if run_id else "")
+        print(f"{url}\nPress Ctrl-C to stop.", flush=True)
+        if browse:
+            threading.Thread(target=_open_browser, args=(url,), daemon=True).start()
+        server.serve_forever()
+
+
+def _has_default_store() -> bool:
+    return os.path.exists(store_location(None))
+
+
+def _open_browser(url: str) -> None:
+    import webbrowser
+
+    webbrowser.open(url)
+
+
+def _write(path: Path, html: bytes) -> None:
+    if path.suffix.lower() not in (".html", ".htm"):  # so that it never replaces a store or report
+        raise UsageError(f"--export takes the name of an .html file, not {path.name!r}.")
+    try:
+        path.write_bytes(html)
+    except OSError as error:
+        raise UsageError(f"Cannot write {path}: {error.strerror}.") from None
+    print(f"Wrote {safe(str(path))}")

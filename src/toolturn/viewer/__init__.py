@@ -1,0 +1,1 @@
+"""A read-only page over stored runs and eval reports."""

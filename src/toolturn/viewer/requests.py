@@ -1,0 +1,110 @@
+"""Rebuilding a step's request from the journal, with the codec that first wrote it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from toolturn.core.errors import ToolturnError
+from toolturn.core.events import Entry, ModelReplied
+from toolturn.core.exchange import Request
+from toolturn.core.jsontext import encode
+from toolturn.core.state import RunState
+from toolturn.core.steps import next_request
+from toolturn.providers.codec import Codec
+from toolturn.providers.services import find_service
+from toolturn.runtime.agent import Agent
+from toolturn.runtime.model import Model
+
+_FROM_AGENT = "Rebuilt from the journal with the agent's own settings."
+_FROM_DEFAULTS = "Rebuilt from the journal with default settings. --agent adds the model's own."
+_NEUTRAL = "In toolturn's own form, since this model's wire form cannot be rebuilt."
+
+
+class Sent(Struct):
+    path: str
+    note: str
+    body: str
+
+
+class Requests:
+    """Going forward, each message is encoded once, as in the run itself."""
+
+    def __init__(self, entries: Sequence[Entry], agent: Agent[Any] | None) -> None:
+        self._entries, self._agent = entries, agent
+        self._codecs: dict[tuple[str, str], tuple[Codec[Any] | None, str]] = {}
+        self._memo: dict[Any, Any] = {}
+        self._state, self._applied = RunState.replay(entries[:1]), 1
+
+    def before(self, position: int) -> Sent:
+        """The request that the entry at this position answers."""
+        if position < self._applied:
+            self._state, self._applied = RunState.replay(self._entries[:1]), 1
+        state = self._state
+        for entry in self._entries[self._applied : position]:
+            state.apply(entry)
+        self._applied = position
+        # A request with no reply went to the same place as the one before it.
+        answer = self._entries[position]
+        known = answer if isinstance(answer, ModelReplied) else next(reversed(state.replies), None)
+        key = (
+            (known.reply.model, known.reply.message.producer) if known else (state.start.model, "")
+        )
+        if key not in self._codecs:
+            self._codecs[key] = self._codec(*key)
+        codec, note = self._codecs[key]
+        sent = _encoded(next_request(state, state.start.tools, state.messages, self._memo), codec)
+        body = self._agent.policy.masker.values(sent.body) if self._agent else sent.body
+        return Sent(sent.path, sent.note or note, body)
+
+    def _codec(self, spec: str, producer: str) -> tuple[Codec[Any] | None, str]:
+        own = [m for m in self._agent.plan.models if m.spec == spec] if self._agent else []
+        if own:
+            codecs: list[Any] = [getattr(model.backend, "codec", None) for model in own]
+            return next((c for c in codecs if c and c.producer == producer), codecs[0]), _FROM_AGENT
+        if find_service(spec.partition(":")[0]) is None:
+            return None, _NEUTRAL
+        try:  # it is never connected
+            model = Model(spec, base_url="http://localhost", api_key="unused")
+        except ToolturnError:
+            return None, _NEUTRAL
+        if codec := getattr(model.backend, "codec", None):
+            codec.producer = producer or codec.producer
+        return codec, _FROM_DEFAULTS
+
+
+def _encoded(request: Request, codec: Codec[Any] | None) -> Sent:
+    if codec:
+        try:
+            outgoing = codec.assemble(request, codec.wire(request))
+            return Sent(outgoing.path, "", outgoing.body.decode())
+        except ToolturnError:
+            pass  # such as more tools than the defaults allow
+    fields = "instructions", "tools", "messages", "choice", "parallel", "output_schema"
+    return Sent("", _NEUTRAL, encode({name: getattr(request, name) for name in fields}).decode())
+
+
+def change(old: str, new: str) -> tuple[int, str, int]:
+    """How much of the start stays, what replaces the middle, and how much of the end stays.
+
+    The counts are in UTF-16 units, as the page's strings are.
+    """
+    start = _shared_start(old, new)
+    end = _shared_start(old[start:][::-1], new[start:][::-1])
+    stop = len(new) - end
+    return _units(new[:start]), new[start:stop], _units(new[stop:])
+
+
+def _shared_start(first: str, second: str) -> int:
+    low, high = 0, min(len(first), len(second))
+    while low < high:
+        middle = (low + high + 1) // 2
+        if first[low:middle] == second[low:middle]:
+            low = middle
+        else:
+            high = middle - 1
+    return low
+
+
+def _units(text: str) -> int:
+    return len(text) if text.isascii() else len(text.encode("utf-16-le")) // 2
