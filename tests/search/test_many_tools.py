@@ -48,7 +48,7 @@ def test_the_first_request_is_fifteen_times_smaller_and_has_the_ten_best_matches
     everything, *firsts = (len(request.raw) for request in server.requests)
     ratios = sorted(everything / size for size in firsts)
     print(
-        f"{everything} bytes; times smaller: median {statistics.median(ratios):.1f}, least {ratios[0]:.1f}"
+        f"{everything} bytes; ratio: median {statistics.median(ratios):.1f}, least {ratios[0]:.1f}"
     )
     assert min(ratios) >= 15
 

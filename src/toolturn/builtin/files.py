@@ -41,7 +41,7 @@ class _Files:
     def list_files(self, path: str = ".") -> list[str]:
         """List what is directly in a folder. Use it to find a file's path, not to read one.
 
-        Returns the paths. Those of folders end in "/".
+        Returns at most 1000 paths. Those of folders end in "/".
 
         Args:
             path: The folder, relative to the top, such as "notes/2026".
@@ -77,7 +77,7 @@ class _Files:
     def search_files(self, text: Annotated[str, Field(min_length=1)], path: str = ".") -> list[str]:
         """Find the lines that contain a text, in any case. Use it to learn which file to read.
 
-        Does not search hidden files or names. Returns each as "path:line number: text".
+        Does not search hidden files or names. Returns at most 50, as "path:line number: text".
 
         Args:
             text: The exact characters to look for, such as "invoice 42". Not a pattern.

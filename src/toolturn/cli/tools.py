@@ -24,7 +24,7 @@ def tools(
         list[str] | None, typer.Option(help="Only what this grant allows. By default, every tool.")
     ] = None,
     mcp: McpOption = None,
-    as_json: JsonOption = True,
+    as_json: JsonOption = False,  # the output is JSON either way
 ) -> None:
     """Print, as JSON, the `tools` value that a provider would be sent."""
     if dialect not in _DIALECTS:
