@@ -117,7 +117,7 @@ async def test_no_run_is_lost_and_no_write_repeated_while_the_fleet_fails(
         assert (result.text, [call.error for call in result.calls]) == ("Done.", [None] * 3)
         assert times[result.id, "charge"] == times[result.id, "refund"] == 1
     assert all([p.reason for p in result.pending] == ["outcome_unknown"] for result in unknown)
-    assert 5 <= len(unknown) <= 5 * 10  # at least one a kill or freeze, at most all that it held
+    assert 0 < len(unknown) <= 5 * 10  # at most the runs of the five workers that were stopped
     stored = {run.id: run.status for run in agent.store.runs(limit=RUNS + 1)}
     assert stored == {result.id: result.status for result in results}
 

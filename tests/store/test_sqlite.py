@@ -84,8 +84,7 @@ def test_a_database_that_is_locked_mid_run_lets_no_tool_start(shop, path):
         with pytest.raises(StoreError, match="locked"):
             agent.run("Settle order A7.", run_id="r")
         assert shop.keys("r", "charge") == []
-        agent.listeners = []
-    assert agent.resume("r").status == "completed"
+    assert shop.agent().resume("r").status == "completed"
     assert len(shop.keys("r", "charge")) == 1
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import logging
 import signal
 import sys
 from typing import TYPE_CHECKING, Annotated, Any
@@ -65,6 +66,8 @@ def worker(
         requests_per_second=requests_per_second,
         drain_seconds=drain_seconds,
     )
+    # toolturn logs each failure in one line, which the SDK would repeat with a traceback.
+    logging.getLogger("temporalio.activity").setLevel(logging.ERROR)
     asyncio.run(_serve(made, agent))
 
 

@@ -5,14 +5,17 @@ import dataclasses
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable
 
 from toolturn.core.errors import StoreError
+from toolturn.store.liveness import is_dead, this_worker
 
 
 @dataclasses.dataclass(eq=False)
 class Lease:
     run_id: str
+    holder: str
     fence: int
     length: int
     status: str
@@ -21,29 +24,41 @@ class Lease:
     extended: float = dataclasses.field(default_factory=time.monotonic)
 
 
+# Of every store object, since two of them may be on the same database.
+_in_this_process: "weakref.WeakValueDictionary[str, Lease]" = weakref.WeakValueDictionary()
+
+
+def new_holder() -> str:
+    """A name for one lease, which also says whose process it is in."""
+    return f"{os.urandom(6).hex()} {this_worker()}"
+
+
+def is_held(holder: str | None, unexpired: bool) -> bool:
+    if not (holder and unexpired):
+        return False
+    ours = _in_this_process.get(holder)
+    return not ((ours and ours.given_up) or is_dead(holder.partition(" ")[2]))
+
+
 class Leases:
     """Renews on its own thread, so that a blocked event loop does not lose its runs."""
 
     def __init__(self, seconds: float, extend: Callable[[list[tuple[Lease, float]]], None]) -> None:
         self._seconds, self._extend = seconds, extend
         self._pid = os.getpid()
-        self._held: dict[tuple[str, int], Lease] = {}
+        self._held: dict[str, Lease] = {}
         self._renewing = threading.Lock()
 
     def keep(self, lease: Lease) -> Lease:
         if self._pid != os.getpid():  # a forked child holds none of its parent's leases
             self._pid, self._held, self._renewing = os.getpid(), {}, threading.Lock()
-        self._held[lease.run_id, lease.fence] = lease
+        self._held[lease.holder] = _in_this_process[lease.holder] = lease
         if self._renewing.acquire(blocking=False):
             threading.Thread(target=self._renew, name="toolturn-leases", daemon=True).start()
         return lease
 
     def forget(self, lease: Lease) -> None:
-        self._held.pop((lease.run_id, lease.fence), None)
-
-    def given_up(self, run_id: str, fence: int) -> bool:
-        lease = self._held.get((run_id, fence))
-        return bool(lease and lease.given_up)
+        self._held.pop(lease.holder, None)
 
     def _renew(self) -> None:
         while True:
@@ -61,7 +76,7 @@ class Leases:
         # Sorted, so that two workers lock their rows in the same order.
         plan = [
             (lease, -1 if lease.given_up else self._seconds)
-            for _, lease in sorted(self._held.copy().items())
+            for lease in sorted(self._held.copy().values(), key=lambda lease: lease.run_id)
             if lease.given_up or lease.extended < recently
         ]
         if plan:

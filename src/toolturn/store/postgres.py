@@ -75,7 +75,7 @@ class PostgresStore(Store):
         check_number("connections", connections, 1)
         check_number("retry_seconds", retry_seconds, 0)
         self.connections, self._retry_seconds = int(connections), retry_seconds
-        self._settings = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
+        self._settings: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
         self._ready = False
         self._empty_pool()
         _stores.add(self)

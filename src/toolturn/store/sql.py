@@ -15,8 +15,7 @@ from toolturn.core.errors import RunBusy, UsageError
 from toolturn.core.events import Entry, RunEnded, RunResumed, RunStarted, Status
 from toolturn.core.jsontext import clip, encode
 from toolturn.core.messages import User
-from toolturn.store.leases import Lease, Leases
-from toolturn.store.liveness import is_dead, this_worker
+from toolturn.store.leases import Lease, Leases, is_held, new_holder
 from toolturn.store.tables import Execute, damaged, entry_at, insert_entries, read_entries
 
 __all__ = ["Lease", "RunSummary", "Store"]
@@ -73,12 +72,14 @@ class Store(ABC):
             _check_id("conversation", start.conversation)
         prompts = (m.text for m in reversed(start.messages) if isinstance(m, User))
         prompt = clip(next(prompts, ""), 200).replace("\0", " ")
+        lease = Lease(start.id, new_holder(), 1, 1, "running")
+        fields = start.id, start.conversation, start.turn, start.model, prompt, lease.holder
 
         def insert(execute: Execute) -> bool:
             added = execute(
                 f"INSERT INTO toolturn_runs VALUES (?, ?, ?, {self.now}, {self.now}, 'running', "
                 f"?, ?, 1, ?, 1, {self.now} + ?) ON CONFLICT DO NOTHING",
-                (start.id, start.conversation, start.turn, start.model, prompt, *self._holding()),
+                (*fields, self.lease_seconds),
             ).rowcount
             if added:
                 insert_entries(execute, start.id, 0, [start])
@@ -89,34 +90,29 @@ class Store(ABC):
                 f"Conversation {start.conversation!r} has just been given another prompt."
             )
 
-        created = self.transact(insert, write=True)
-        return self._leases.keep(Lease(start.id, 1, 1, "running")) if created else None
+        return self._leases.keep(lease) if self.transact(insert, write=True) else None
 
     def acquire(self, run_id: str) -> tuple[Lease, list[Entry]]:
         """Become the run's one writer, and read its journal."""
-        taken: list[int] = []
+        ours = new_holder()
 
         def take(execute: Execute) -> tuple[Lease, list[Entry]]:
             holder, fence, live, length, status = _row(
                 execute, run_id, f"holder, fence, expires > {self.now}, length, status"
             )
-            left = holder == this_worker() and (
-                fence in taken or self._leases.given_up(run_id, fence)
-            )
-            if not left and _is_held(holder, live):
+            if holder != ours and is_held(holder, live):  # it is ours after a lost commit
                 raise _busy(run_id)
             entries = read_entries(execute, run_id, 0, length)
             if not execute(
                 f"UPDATE toolturn_runs SET fence = fence + 1, holder = ?, expires = {self.now} + ? "
                 "WHERE id = ? AND fence = ? AND length = ?",
-                (*self._holding(), run_id, fence, length),
+                (ours, self.lease_seconds, run_id, fence, length),
             ).rowcount:
                 raise _busy(run_id)
             # A journal that was read short would hide calls that have run.
             if entry_at(execute, run_id, length) is not None:
                 raise damaged(run_id, "it has more entries than its run records")
-            taken.append(fence + 1)
-            return Lease(run_id, fence + 1, length, status), entries
+            return Lease(run_id, ours, fence + 1, length, status), entries
 
         lease, entries = self.transact(take, write=True)
         return self._leases.keep(lease), entries
@@ -129,7 +125,7 @@ class Store(ABC):
             elif isinstance(entry, RunResumed):
                 status = "running"
         run_id, length = lease.run_id, lease.length + len(entries)
-        holder, seconds = self._holding()
+        holder = None if release else lease.holder
         written = False
 
         def write(execute: Execute) -> None:
@@ -138,7 +134,7 @@ class Store(ABC):
                 f"UPDATE toolturn_runs SET status = ?, length = ?, holder = ?, "
                 f"updated = {self.now if entries else 'updated'}, expires = {self.now} + ? "
                 "WHERE id = ? AND fence = ?",
-                (status, length, None if release else holder, seconds, run_id, lease.fence),
+                (status, length, holder, self.lease_seconds, run_id, lease.fence),
             ).rowcount:
                 insert_entries(execute, run_id, lease.length, entries)
                 written = True
@@ -194,7 +190,7 @@ class Store(ABC):
         def unheld_fence(execute: Execute) -> Any:
             columns = f"holder, expires > {self.now}, fence, status"
             holder, live, fence, _ = _row(execute, run_id, columns)
-            if _is_held(holder, live):
+            if is_held(holder, live):
                 raise _busy(run_id)
             return fence
 
@@ -216,9 +212,6 @@ class Store(ABC):
         while ids := self.transact(select, write=False):
             count += self.transact(lambda execute: _erase(execute, ids, old, seconds), write=True)
         return count
-
-    def _holding(self) -> tuple[str, float]:
-        return this_worker(), self.lease_seconds
 
     def _extend(self, plan: list[tuple[Lease, float]]) -> None:
         def extend(execute: Execute) -> None:
@@ -251,17 +244,13 @@ def _row(execute: Execute, run_id: str, columns: str) -> Any:
     return row
 
 
-def _is_held(holder: str | None, live: bool) -> bool:
-    return bool(holder and live and not is_dead(holder))
-
-
 def _busy(run_id: str) -> RunBusy:
     return RunBusy(f"Run {run_id!r} is held by another worker. Try again once it is done.")
 
 
 def _summarise(row: Any) -> RunSummary:
     run_id, conversation, created, updated, model, prompt, length, holder, live, status = row
-    if status == "running" and not _is_held(holder, live):
+    if status == "running" and not is_held(holder, live):
         status = "interrupted"
     return RunSummary(run_id, conversation, created, updated, status, model, prompt, length)
 
