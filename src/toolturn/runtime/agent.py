@@ -16,6 +16,7 @@ from toolturn.core.messages import Message
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.core.steps import OWN_TOOLS, Limits
 from toolturn.providers.prices import cost, price_library
+from toolturn.runtime.bridge import block
 from toolturn.runtime.choices import Choice, read_choice
 from toolturn.runtime.closing import Closing
 from toolturn.runtime.decisions import Decisions
@@ -119,6 +120,15 @@ class Agent(Verbs[Out], Closing):
         from toolturn.runtime.conversation import Conversation
 
         return Conversation(self, id, saved)
+
+    def get(self, run_id: str) -> Result[Out]:
+        """A stored run as it stands. Nothing is run."""
+        return block(lambda: self.aget(run_id))
+
+    async def aget(self, run_id: str) -> Result[Out]:
+        if self.store is None:
+            raise UsageError("Only an agent with a store can look a run up by its id.")
+        return result_of(await Journal.read(self.store, run_id), self.plan)
 
     def as_tool(
         self, name: str = "ask_agent", description: str | None = None, **options: Any

@@ -27,6 +27,7 @@ class Result(Generic[Out]):
         self.journal, self.deps, self.tools = journal, deps, tools
         self.id: str = state.start.id
         self.status: Status = state.status
+        self.metadata: dict[str, Any] = state.start.metadata or {}
         self._replies = list(state.replies)
         last = state.replies[-1].reply if state.replies else None
         answer = state.end.answer if state.end else None
