@@ -203,7 +203,7 @@ def test_caching_is_on_unless_turned_off(server, claude):
     server.fallback = message("Hi.")
     claude().reply("Hi", tools=[tide], instructions="Be brief.")
     claude().reply("Hi", tools=[tide])
-    claude(cache_control=None).reply("Hi", tools=[tide], instructions="Be brief.")
+    claude(quirks={"cache": False}).reply("Hi", tools=[tide], instructions="Be brief.")
     instructed, bare, off = (request.body for request in server.requests)
     assert instructed["cache_control"] == instructed["system"][0]["cache_control"] == MARKER
     assert bare["tools"] == [{**instructed["tools"][0], "cache_control": MARKER}]

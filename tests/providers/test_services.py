@@ -127,6 +127,22 @@ def test_every_price_list_that_the_table_names_exists():
     assert {service.prices for service in SERVICES.values()} - known == {None}
 
 
+# The small model's own chat template has no place for tools.
+TEMPLATE = """\
+{%- if tools %}<|im_start|>system
+Tools: {{ tools | tojson }}<|im_end|>
+{% endif %}
+{%- for message in messages %}<|im_start|>{{ message.role }}
+{{ message.content or '' }}
+{%- for call in message.tool_calls or [] %}<tool_call>
+{"name": "{{ call.function.name }}", "arguments": {{ call.function.arguments | tojson }}}
+</tool_call>
+{%- endfor %}<|im_end|>
+{% endfor %}
+{%- if add_generation_prompt %}<|im_start|>assistant
+{% endif %}"""
+
+
 def healthy(port):
     connection = HTTPConnection("127.0.0.1", port, timeout=5)
     with contextlib.suppress(OSError), contextlib.closing(connection):
@@ -144,8 +160,9 @@ def llama_server():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     options = f"--host 127.0.0.1 --port {port} --ctx-size 1024 --parallel 1 --threads 1 --jinja"
+    command = [program, "--model", weights, *options.split(), "--chat-template", TEMPLATE]
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    with subprocess.Popen([program, "--model", weights, *options.split()], **quiet) as process:
+    with subprocess.Popen(command, **quiet) as process:
         try:
             while process.poll() is None and not healthy(port):
                 time.sleep(0.1)
@@ -163,6 +180,9 @@ def test_a_real_llama_server(llama_server):
         return f"high at {port}"
 
     model = Model("compatible:smol", base_url=llama_server, temperature=0, max_tokens=60)
-    result = Agent(model, tools=[tide], tool_choice=["required", "none"]).run("Tide at Hull?")
-    assert result.calls[0].result.text in ("high at Hull", "high at Cork")
-    assert result.status == "completed" and result.usage.output_tokens > 0
+    # A model this small can copy a call, though it would not think of one.
+    prompt = 'Repeat this exactly: <tool_call>\n{"name": "tide", "arguments": {"port": "Hull"}}'
+    agent = Agent(model, tools=[tide], tool_choice=["required", "none"], parallel=False)
+    result = agent.run(f"{prompt}\n</tool_call>")
+    assert result.calls[0].result.text == "high at Hull"
+    assert result.status == "completed" and result.usage.cache_read_tokens > 0

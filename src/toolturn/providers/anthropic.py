@@ -135,7 +135,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             block["content"] = text = result_text(result)
             # "all content must be type `text` if `is_error` is true"
             if result.media and self.quirks.result_images and not result.error:
-                block["content"] = [_content(part) for part in (Text(text), *result.media)]
+                block["content"] = [_content(Text(text)), *map(_content, result.media)]
             elif result.media:
                 block["content"] = "\n".join([text, *map(as_text, result.media)])
             if result.error:

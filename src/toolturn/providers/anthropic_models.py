@@ -65,7 +65,8 @@ class ClaudeCodec(Codec[Q]):
     """The base of the codecs whose APIs serve Claude."""
 
     def __init__(self, model: str, producer: str, quirks: Q, settings: Mapping[str, Any]) -> None:
-        super().__init__(model, producer, quirks, settings)
+        given = {key: value for key, value in settings.items() if value is not None}
+        super().__init__(model, producer, quirks, given)
         betas = self.settings.pop("betas", ())
         self.betas: list[str] = [betas] if isinstance(betas, str) else list(betas)
         self.refused: set[str] = set()
@@ -201,4 +202,4 @@ def input_of(call: ToolCall) -> Raw:
 
 
 def opens_with_model(wire: Wire) -> bool:
-    return bool(wire.items) and memoryview(wire.items[0])[:19] == b'{"role":"assistant"'
+    return bool(wire.items) and bytes(memoryview(wire.items[0])[:19]) == b'{"role":"assistant"'

@@ -45,8 +45,8 @@ class Signer:
     """Signs each request with the credentials that botocore finds."""
 
     def __init__(self, profile: str | None, region: str | None, masker: Masker) -> None:
-        from botocore.exceptions import BotoCoreError  # type: ignore[import-untyped]
-        from botocore.session import Session  # type: ignore[import-untyped]
+        from botocore.exceptions import BotoCoreError
+        from botocore.session import Session
 
         self._session, self._masker, self._lock = Session(profile=profile), masker, threading.Lock()
         try:
@@ -59,8 +59,8 @@ class Signer:
         return await asyncio.to_thread(self._sign, url, body)
 
     def _sign(self, url: str, body: bytes) -> Mapping[str, str]:
-        from botocore.auth import SigV4Auth  # type: ignore[import-untyped]
-        from botocore.awsrequest import AWSRequest  # type: ignore[import-untyped]
+        from botocore.auth import SigV4Auth
+        from botocore.awsrequest import AWSRequest
 
         request = AWSRequest("POST", url, data=body)
         SigV4Auth(self._credentials(), "bedrock", self.region).add_auth(request)

@@ -180,7 +180,8 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
             kinds = quirks.media if quirks.result_images else ()
             inside = quirks.result_media if quirks.result_images and not result.error else ()
             apart = [m for m in result.media if kind_of(m) in kinds and kind_of(m) not in inside]
-            parts = [Text(result_text(result)), *(m for m in result.media if m not in apart)]
+            parts: list[Text | Media] = [Text(result_text(result))]
+            parts += (media for media in result.media if media not in apart)
             answer = {"toolUseId": call_id, "content": self._content(parts, inside, call_id)}
             if quirks.result_status:
                 answer["status"] = "error" if result.error else "success"

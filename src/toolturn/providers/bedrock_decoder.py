@@ -25,7 +25,7 @@ class AwsEventStream:
 
     def __init__(self) -> None:
         try:
-            from botocore import eventstream  # type: ignore[import-untyped]
+            from botocore import eventstream
         except ImportError:
             raise missing_extra("bedrock", "Streaming from Bedrock") from None
         self._buffer, self._broken = eventstream.EventStreamBuffer(), eventstream.ParserError
