@@ -27,6 +27,7 @@ SERVICES = {
 CHAT_SERVICES = {"openai": "openai-chat", "azure": "openai-chat", "zai": "zhipu"}
 OPAQUE = ("signature", "thoughtSignature", "thought_signature", "encrypted_content", "data")
 OPAQUE += ("redactedContent", "reasoning_content", "tool_use_id", "toolUseId")
+KEPT_BY_THE_SERVER = ("previous_response_id", "conversation")
 KINDS = {400: "request", 404: "request", 429: "rate_limit"}
 
 each_recording = pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem[-60:])
@@ -87,10 +88,9 @@ def assert_echoed(ours, reply, exchange, following):
     if reply.calls:
         assert len(results_in(ours)) >= len(reply.calls)
     echoed = calls_in(theirs)[len(calls_in(before)) :][: len(reply.calls)]
-    if [name for _, name, _ in echoed] == [call.name for call in reply.calls]:
-        for mine, other, call in zip(calls_in(ours), echoed, reply.calls, strict=True):
-            assert mine[1:] == other[1:]
-            assert mine[0] == other[0] or call.id != other[0]  # some clients invent ids
+    for mine, other, call in zip(calls_in(ours), echoed, reply.calls, strict=True):
+        assert mine[1:] == other[1:]
+        assert mine[0] == other[0] or call.id != other[0]  # some clients invent ids
     received = body_of(exchange).replace(b"-", b"+").replace(b"_", b"/")
     received = received.replace(b"\\u003d", b"=").replace(b"\\/", b"/")
     new = opaque_in(theirs) - opaque_in(before)
@@ -133,7 +133,7 @@ def test_a_recording_decodes_and_is_echoed(path):
             continue
         reply = decode(codec, exchange, 1000)
         assert_expected(reply, exchange["expected"], recording["dialect"])
-        if following and not following["request"]["body"].get("previous_response_id"):
+        if following and not any(map(following["request"]["body"].get, KEPT_BY_THE_SERVER)):
             request = Request(follow_up(reply))
             ours = json.loads(codec.assemble(request, codec.wire(request)).body)
             assert_echoed(history_in(ours), reply, exchange, following)

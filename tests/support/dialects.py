@@ -302,7 +302,7 @@ def calls_in(history):
             found += [{**call, **call["function"]} for call in item["tool_calls"] or ()]
         elif item.get("type") in ("function_call", "tool_use") and "name" in item:
             found += [] if "toolUseId" in item else [item]
-        elif call := item.get("functionCall") or item.get("toolUse"):
+        elif call := item.get("functionCall") or item.get("function_call") or item.get("toolUse"):
             found += [] if call.get("type") == "server_tool_use" else [call]
     calls = []
     for call in found:

@@ -66,6 +66,8 @@ class BlockDecoder(Decoder):
         return block
 
     def finished(self, usage: Usage, *, opaque: Any = None, refusal: str = "") -> Reply:
+        if not isinstance(self.stop, str | None):
+            raise ValueError("the stop reason is not text")
         if self.stop == "model_context_window_exceeded":
             raise ContextOverflow("The model's context window was exceeded.")
         if not (self.blocks or self.stop):

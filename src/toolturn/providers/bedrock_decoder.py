@@ -81,8 +81,8 @@ class BedrockDecoder(BlockDecoder):
         content = (reply.get("output") or {}).get("message", {}).get("content") or []
         raws = raw_items(raw_at(body, "output", "message", "content"), len(content))
         for index, (given, raw) in enumerate(zip(content, raws, strict=True)):
-            if use := given.get("toolUse"):
-                value = use.pop("input", {})
+            if "toolUse" in given:
+                value = given["toolUse"].pop("input", {})
                 self._start(index, given)
                 if value != {}:
                     self.blocks[-1].pieces.append(
@@ -100,7 +100,7 @@ class BedrockDecoder(BlockDecoder):
         self.stop, self.counts = reply.get("stopReason"), reply.get("usage") or {}
 
     def _start(self, index: int, start: dict[str, Any]) -> None:
-        if use := start.get("toolUse"):
+        if (use := start.get("toolUse")) is not None:
             theirs = use.get("type") == "server_tool_use"
             self.begin(index, Block("server_tool_use" if theirs else "tool_use", use))
         elif result := start.get("toolResult"):
