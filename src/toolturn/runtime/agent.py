@@ -3,8 +3,10 @@
 import os
 import time
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any
+
+from typing_extensions import TypeForm
 
 from toolturn.core.errors import RunBusy, ToolDefinitionError, UsageError, missing_extra
 from toolturn.core.events import RunResumed, RunStarted
@@ -51,7 +53,7 @@ class Agent(Verbs[Out], Closing):
         *,
         tools: Tools = (),
         instructions: str = "",
-        output: type[Out] | Mapping[str, Any] | None = None,
+        output: TypeForm[Out] = str,  # type: ignore[assignment]
         tool_choice: Choice = None,
         parallel: bool = True,
         tool_search: bool | None = None,
@@ -90,7 +92,7 @@ class Agent(Verbs[Out], Closing):
         self.plan = Plan(
             models=models,
             limits=Limits(max_rounds, max_corrections, token_budget),
-            output=None if output is None or output is str else Output(output),
+            output=None if output in (None, str) else Output(output),
             tool_search=tool_search,
             compact=compact,
             time_budget=time_budget,
@@ -267,10 +269,26 @@ class Agent(Verbs[Out], Closing):
         self, run: Resumable | Journal, options: ResumeOptions, decisions: Decisions | None = None
     ) -> Driver | Result[Any]:
         """Hold an earlier run and record the decisions. A finished run gives its result."""
+        if finished := await self._completed(run):
+            return result_of(finished, self.plan)
         if isinstance(run, Result):  # what cannot be stored is still at hand
             at_hand: ResumeOptions = {"deps": run.deps, "tools": run.tools}
             options = {**at_hand, **options}
         return await self.proceed(await self.hold(run), options, decisions)
+
+    async def _completed(self, run: Resumable | Journal) -> Journal | None:
+        """A completed run's journal. It cannot change, so any number may read it with no lease."""
+        journal = run.journal if isinstance(run, Result) else run
+        if isinstance(journal, Journal):
+            if journal.store is None:
+                return journal if journal.state.status == "completed" else None
+            store, run_id = journal.store, journal.state.start.id
+        elif self.store and isinstance(journal, str):
+            store, run_id = self.store, journal
+        else:
+            return None
+        summary = await in_store(store, lambda: store.summary(run_id))
+        return await Journal.read(store, run_id) if summary.status == "completed" else None
 
     async def proceed(
         self, journal: Journal, options: ResumeOptions, decisions: Decisions | None = None

@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from typing import Any, Generic
+from typing import Any, Generic, TypeAlias
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -65,4 +65,5 @@ class Finished(Struct, Generic[Out], frozen=True):
     result: Result[Out]
 
 
-Event = Entry | LiveEvent | Finished[Any]
+_Answer = TypeVar("_Answer", default=Any)
+Event: TypeAlias = Entry | LiveEvent | Finished[_Answer]

@@ -58,13 +58,13 @@ class Verbs(ABC, Generic[Out]):
 
     def stream(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
-    ) -> Generator[Event]:
+    ) -> Generator[Event[Out]]:
         """Yield the run's events, ending with `Finished`. Leaving early cancels the run."""
         return iterate(self._run(prompt, _checked(options, RunOptions)))
 
     def astream(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[Event]:
+    ) -> AsyncGenerator[Event[Out]]:
         return _flatten(self._run(prompt, _checked(options, RunOptions)))
 
     def resume(self, run: Resumable = None, **options: Unpack[ResumeOptions]) -> Result[Out]:
@@ -76,12 +76,12 @@ class Verbs(ABC, Generic[Out]):
 
     def stream_resume(
         self, run: Resumable = None, **options: Unpack[ResumeOptions]
-    ) -> Generator[Event]:
+    ) -> Generator[Event[Out]]:
         return iterate(self._resume(run, _checked(options, ResumeOptions)))
 
     def astream_resume(
         self, run: Resumable = None, **options: Unpack[ResumeOptions]
-    ) -> AsyncGenerator[Event]:
+    ) -> AsyncGenerator[Event[Out]]:
         return _flatten(self._resume(run, _checked(options, ResumeOptions)))
 
 

@@ -1,7 +1,9 @@
 """From whatever a tool returns to text and media. Nothing here may fail."""
 
+import contextlib
 import dataclasses
 import enum
+import itertools
 import math
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
@@ -97,10 +99,25 @@ _encode_objects = msgspec.json.Encoder(enc_hook=_unknown_object).encode
 
 
 def as_json(value: Any) -> str:
-    try:
-        return _encode_objects(value).decode()
-    except Exception:  # odd keys, lone surrogates, cycles
-        return encode(plain(value)).decode()
+    if not _holds_set(value):
+        with contextlib.suppress(Exception):  # odd keys, lone surrogates, cycles
+            return _encode_objects(value).decode()
+    return encode(plain(value)).decode()
+
+
+def _holds_set(value: Any) -> bool:
+    """msgspec writes a set in hash order, which differs between processes. It looks only so far."""
+    seen = [value]
+    for item in seen:
+        if type(item) in (str, int, float):
+            continue
+        if isinstance(item, set | frozenset):
+            return True
+        if dataclasses.is_dataclass(item):
+            item = getattr(item, "__dict__", None)
+        if isinstance(item, dict | list | tuple) and len(seen) < 1000:
+            seen += itertools.islice(item.values() if isinstance(item, dict) else item, 100)
+    return False
 
 
 def plain(value: Any, media: list[Media] | None = None, within: tuple[int, ...] = ()) -> Any:
