@@ -105,6 +105,15 @@ def test_overflow_is_its_own_error(model):
         model.reply("word " * 2000)
 
 
+def test_a_result_too_large_for_the_context_is_not_fetched_twice(model):
+    def read_log() -> str:
+        """Read the log."""
+        return "line " * 3000
+
+    result = Agent(model, tools=[read_log], tool_choice="required").run("Read the log.")
+    assert (len(result.calls), result.status) == (1, "completed")
+
+
 async def test_a_cancelled_reply_frees_the_model(model):
     await model.areply("Hi.")
     endless = Model(f"local:{NAME}", **SMALL | {"max_tokens": 900}, ignore_eos=True)

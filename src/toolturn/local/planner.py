@@ -38,6 +38,8 @@ class Planner:
     async def plan(self, turns: Sequence[Turn]) -> Reply | None:
         """The reply with the calls to make next, or None where it is time to answer."""
         *earlier, turn = turns
+        if turn.compacted and not self._forced:
+            return None  # the model would make the same calls again, writes included
         if self._forced or not turn.rounds:
             return self._step(await self._ask(turns))
         made = {_identity(call) for call, _ in turn.outcomes}

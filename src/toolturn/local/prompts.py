@@ -18,6 +18,7 @@ from toolturn.core.messages import (
     ToolResult,
     User,
 )
+from toolturn.core.rewrites import DIGEST_HEADING
 from toolturn.local.profile import Profile
 from toolturn.providers.codec import as_text, result_text
 from toolturn.providers.text_calls import CLOSE, OPEN
@@ -31,6 +32,8 @@ class Turn:
     question: str
     rounds: list[list[tuple[ToolCall, ToolResult]]] = dataclasses.field(default_factory=list)
     answer: str = ""
+    compacted: bool = False
+    """Some of its rounds survive only as a record in the question."""
 
     @property
     def outcomes(self) -> list[tuple[ToolCall, ToolResult]]:
@@ -48,6 +51,7 @@ def turns_of(messages: Sequence[Message]) -> list[Turn]:
             turns.append(Turn(""))
         match message:
             case Note(text=text):
+                turns[-1].compacted |= text.startswith(DIGEST_HEADING)
                 turns[-1].question = f"{turns[-1].question}\n\n{text}".lstrip()
             case Assistant():
                 calls, turns[-1].answer = message.calls, message.text

@@ -10,6 +10,7 @@ from toolturn.core.events import TextDelta
 from toolturn.core.exchange import AUTO, Reply, Request, ToolChoice
 from toolturn.core.generators import owned
 from toolturn.core.messages import Reasoning, Results, Text
+from toolturn.core.schemas import Schema
 from toolturn.providers.backend import Backend
 from toolturn.providers.decoder import Delta
 from toolturn.providers.text_calls import TAGS, Offered, Reading, read_calls, warn_of_text_call
@@ -56,6 +57,9 @@ class Withheld:
 class _TextReader(Backend):
     def __init__(self, inner: Backend, model: str) -> None:
         self._inner, self._model, self.quirks = inner, model, inner.quirks
+
+    def holds_to(self, schema: Schema) -> bool:
+        return self._inner.holds_to(schema)
 
     def _sent(self, request: Request) -> Request:
         return request
