@@ -224,6 +224,8 @@ async def test_what_is_missing_is_named(tmp_path):
     nowhere = f"127.0.0.1:{free_port()}"
     with pytest.raises(UsageError, match="has none"):
         Client(Agent(Scripted()), nowhere)
+    with pytest.raises(UsageError, match="task queue"):
+        Worker(agent, nowhere, task_queue="")
     with pytest.raises(UsageError, match="lower max_runs"):
         Worker(agent, nowhere, requests_per_second=0.1, max_runs=50)
     with pytest.raises(TemporalUnavailable):

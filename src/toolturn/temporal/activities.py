@@ -16,6 +16,7 @@ from toolturn.runtime.driver import Driver
 from toolturn.runtime.faults import describe
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.policy import log
+from toolturn.runtime.telemetry import listeners_for_run
 from toolturn.runtime.verbs import drain
 from toolturn.temporal.connection import store_of
 from toolturn.temporal.workflow import ADVANCE, CANCEL
@@ -100,7 +101,7 @@ class Activities:
 async def record_cancel(agent: Agent[Any], run_id: str) -> str:
     """Cancel a run that no worker holds, and give its status."""
     journal = await agent.hold(run_id)
-    journal.listeners = agent.listeners
+    journal.listeners = listeners_for_run(agent.listeners, agent.policy.masker)
     if journal.state.status in ("running", "paused"):
         journal.record(RunEnded(time.time(), "cancelled"))
     await journal.flush(release=True)

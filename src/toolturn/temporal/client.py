@@ -15,7 +15,14 @@ from toolturn.runtime.result import Finished, Out, Result
 from toolturn.runtime.verbs import ResumeOptions, RunOptions
 from toolturn.store.sql import check_number
 from toolturn.temporal.activities import BEAT_SECONDS, record_cancel
-from toolturn.temporal.connection import TASK_QUEUE, Connection, Temporal, reporting, store_of
+from toolturn.temporal.connection import (
+    TASK_QUEUE,
+    Connection,
+    Temporal,
+    checked_queue,
+    reporting,
+    store_of,
+)
 from toolturn.temporal.workflow import Job, RunWorkflow
 
 _FIRST_POLL = 0.01
@@ -52,7 +59,8 @@ class Client(Generic[Out]):
         check_number("recheck_seconds", recheck_seconds, 1)
         check_number("poll_seconds", poll_seconds, _FIRST_POLL)
         self._agent, self._store = agent, store_of(agent)
-        self._connection, self._task_queue = Connection(temporal, namespace), task_queue
+        self._connection = Connection(temporal, namespace)
+        self._task_queue = checked_queue(task_queue)
         self._timing, self._poll_seconds = (heartbeat_seconds, recheck_seconds), poll_seconds
 
     async def start(

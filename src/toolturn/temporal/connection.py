@@ -34,6 +34,12 @@ def store_of(agent: Agent[Any]) -> Store:
     return agent.store
 
 
+def checked_queue(name: str) -> str:
+    if not (isinstance(name, str) and name.strip() and len(name) <= 200):
+        raise UsageError(f"A task queue's name is 1 to 200 characters, not {name!r}.")
+    return name
+
+
 class Connection:
     """Connects on first use."""
 

@@ -15,7 +15,14 @@ from toolturn.runtime.journal import in_store
 from toolturn.runtime.policy import Hooks
 from toolturn.store.sql import check_number
 from toolturn.temporal.activities import BEAT_SECONDS, Activities, DepsFactory
-from toolturn.temporal.connection import TASK_QUEUE, Connection, Temporal, reporting, store_of
+from toolturn.temporal.connection import (
+    TASK_QUEUE,
+    Connection,
+    Temporal,
+    checked_queue,
+    reporting,
+    store_of,
+)
 from toolturn.temporal.workflow import RunWorkflow
 
 _MAX_RUNS = 100
@@ -55,7 +62,7 @@ class Worker:
             check_number("requests_per_second", requests_per_second, 0.001)
             max_runs = _runs_at(requests_per_second, max_runs, agent.policy.tool_timeout)
             agent = _paced(agent, requests_per_second)
-        self.task_queue, self.max_runs = task_queue, int(max_runs or _MAX_RUNS)
+        self.task_queue, self.max_runs = checked_queue(task_queue), int(max_runs or _MAX_RUNS)
         self._activities, self._drain_seconds = Activities(agent, deps), drain_seconds
         self._connection = Connection(temporal, namespace)
         self.ready = asyncio.Event()
