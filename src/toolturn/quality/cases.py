@@ -16,9 +16,9 @@ from toolturn.core.jsontext import encode, preview, well_formed
 from toolturn.core.messages import Message
 from toolturn.quality import bfcl
 from toolturn.quality.expectations import Steps, from_cell, read_expectation, with_arguments
-from toolturn.quality.files import Record, key_name, read_records, suggestion
-from toolturn.quality.matchers import as_data
-from toolturn.runtime.policy import at_least, log
+from toolturn.quality.files import Bare, Record, is_wrapper, key_name, read_records, suggestion
+from toolturn.quality.matchers import as_data, typed
+from toolturn.runtime.policy import as_list, at_least, log
 from toolturn.tools.tool import Tool
 
 _KEYS = ("input", "expect", "arguments", "results", "history", "instructions", "tools", "id", "tag")
@@ -87,6 +87,9 @@ def _with_unique_ids(cases: list[Case]) -> list[Case]:
 
 def _from_file(path: Path) -> list[Case]:
     records = read_records(path, (*_KEYS, *_ALIASES))
+    if len(records) == 1 and is_wrapper(whole := records[0][1]):
+        items = enumerate(as_list(whole["cases"]), 1)
+        return [_case(item, f"{path}, case {number}") for number, item in items]
     if records and bfcl.is_bfcl(records[0][1]):
         records = bfcl.as_cases(path, records)
     elif records and isinstance(records[0][1], tuple):
@@ -132,7 +135,7 @@ def _case(record: Any, source: str) -> Case:
     try:
         if not (prompt := _text(fields, "input")):
             raise ValueError("the input is empty.")
-        history = tuple(load_history(_structure(fields, "history", list) or ()))
+        history = tuple(load_history(map(_turn, _structure(fields, "history", list) or ())))
         declared = _structure(fields, "tools", list)
         return Case(
             id=_text(fields, "id") or hashlib.sha256(encode([prompt, history])).hexdigest()[:8],
@@ -166,12 +169,21 @@ def _text(fields: Mapping[str, Any], key: str) -> str:
 
 
 def _structure(fields: Mapping[str, Any], key: str, kind: type[Any]) -> Any:
-    value = fields.get(key)
+    value = typed(fields.get(key))
     if isinstance(value, str):
         value = from_cell(value, key) if value.strip() else None
     if not isinstance(value, kind | None):
         raise ValueError(f"{key} is {'a list' if kind is list else 'a mapping'}, not {value!r}.")
     return value
+
+
+def _turn(given: Any) -> Any:
+    """In YAML, `content: 42` is text."""
+    if not isinstance(given, dict):
+        return given
+    content = given.get("content")
+    is_text = isinstance(content, Bare) and typed(content) is not None
+    return as_data(given) | ({"content": str(content)} if is_text else {})
 
 
 def _tool(given: Any) -> Tool:

@@ -18,6 +18,7 @@ from toolturn.quality.matchers import (
     could_match,
     is_operator,
     matches,
+    typed,
 )
 from toolturn.tools.results import plain
 from toolturn.tools.tool import Tool
@@ -150,7 +151,7 @@ def _call(given: Any) -> Expected:
             raise ValueError(f"unknown key {key!r} in expect. {hint}")
     if "tool" not in fields:
         raise ValueError("a call in expect has no tool.")
-    return with_arguments(_call(fields["tool"]), fields.get("arguments") or {})
+    return with_arguments(_call(fields["tool"]), typed(fields.get("arguments")) or {})
 
 
 def with_arguments(call: Expected, arguments: Any) -> Expected:

@@ -73,6 +73,12 @@ def read_records(path: Path, columns: Iterable[str]) -> list[Record]:
         raise UsageError(f"{path}, line {bad.line}: {bad.cause}") from None
 
 
+def is_wrapper(record: Any) -> bool:
+    """Whether this is only `cases`, perhaps with a title."""
+    titles = {"title", "name", "description"}
+    return isinstance(record, dict) and record.keys() - titles == {"cases"}
+
+
 def key_name(key: Any) -> str:
     return re.sub(r"[\s_-]+", "_", str(key).strip().lower())
 
@@ -153,8 +159,9 @@ def _yaml_records(text: str) -> list[Record]:
     records: list[Record] = []
     try:
         for root in yaml.compose_all(text, yaml.SafeLoader):
-            if isinstance(root, yaml.MappingNode) and len(root.value) == 1:
-                root = root.value[0][1] if key_name(root.value[0][0].value) == "cases" else root
+            if isinstance(root, yaml.MappingNode):
+                parts = {key_name(key.value): value for key, value in root.value}
+                root = parts["cases"] if is_wrapper(parts) else root
             items = root.value if isinstance(root, yaml.SequenceNode) else [root]
             records += [(item.start_mark.line + 1, data(item)) for item in items if item.value]
     except yaml.MarkedYAMLError as error:

@@ -47,7 +47,7 @@ async def alint(
         faults = list(validity.check(subject))
         findings += [*faults, *purpose.check(subject)]
         if not any(fault.rule == "invalid-schema" for fault in faults):
-            findings += parameters.check(subject)
+            findings += [*parameters.check(subject), purpose.token_cost(subject)]
     findings += neighbours.check(subjects)
     order = {subject.name: position for position, subject in enumerate(subjects)}
     kept = (

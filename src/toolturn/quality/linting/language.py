@@ -59,7 +59,7 @@ VERBS = (_SYNONYMS.keys() - words_of("document doc information info detail data"
     solve sort speak split star start stop store submit subscribe subtract suggest sum suspend
     swap switch sync take tell test think toggle trace track train transcribe transfer
     transform trash trigger trim troubleshoot turn type undo unzip upgrade upload upsert use
-    visit void vote wait wake watch wipe withdraw write zip"""
+    visit void vote wait wake watch wipe withdraw write zip help"""
 )
 _VERB_ENDING = re.compile(r".{3,}(i[sz]e|yze|ify|[^d]ate)$")
 _NOUNS_LIKE_VERBS = words_of("template climate certificate estate private corporate exercise")

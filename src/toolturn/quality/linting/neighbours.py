@@ -5,10 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 
 from toolturn.quality.linting.findings import EVERY_TOOL, Finding, Subject, finding
-from toolturn.quality.linting.language import WHEN_NOT, canonical, terms
+from toolturn.quality.linting.language import WHEN_NOT, canonical, is_verb, name_words, terms
 
 MOST_TOOLS = 15
 
+_IDLE_WORDS = ("information", "a", "the", "by", "v")
 _SAME_TEXT = 0.75
 _CLOSE_TEXT = 0.4
 _COMPARED_CHARACTERS = 400
@@ -19,9 +20,11 @@ _RARE_TERMS, _WINDOW = 6, 8
 class _Profile:
     def __init__(self, tool: Subject) -> None:
         self.tool = tool
-        self.verb = canonical(tool.verb) if tool.verb else None
+        opening = map(canonical, name_words(tool.description[:40])[:1])
+        self.verb = canonical(tool.verb) if tool.verb else next(filter(is_verb, opening), None)
         words = (word for word in tool.name_words if word != tool.verb and not word.isdigit())
-        self.nouns = frozenset(map(canonical, words)) - {"information", "a", "the", "by", "v"}
+        nouns = [noun for noun in map(canonical, words) if noun not in _IDLE_WORDS]
+        self.nouns, self.head = frozenset(nouns), nouns[-1] if nouns else ""
         self.text = terms(tool.description[:_COMPARED_CHARACTERS])
         self.sets_itself_apart = bool(WHEN_NOT.search(tool.description))
 
@@ -86,14 +89,18 @@ def _jaccard(one: frozenset[str], other: frozenset[str]) -> float:
 
 
 def _look_alike(one: _Profile, other: _Profile, overlap: float) -> bool:
-    if overlap == 1:
-        return one.tool.description == other.tool.description or one.nouns == other.nouns
+    if one.text and one.tool.description == other.tool.description:
+        return True
     if one.names(other) or other.names(one):
         return False
     if one.nouns and one.nouns == other.nouns and _same_action(one, other):
         plural = {p.tool.name_words[-1].endswith("s") for p in (one, other)}
         apart = len(plural) > 1 or one.sets_itself_apart or other.sets_itself_apart
-        return not apart and (one.verb == other.verb or overlap >= _CLOSE_TEXT)
+        numbered = any(word.isdigit() for word in one.tool.name_words + other.tool.name_words)
+        synonyms = one.tool.verb and other.tool.verb and one.verb == other.verb and not numbered
+        return not apart and bool(synonyms or overlap >= _CLOSE_TEXT)
+    if one.head != other.head and {one.head, other.head} <= one.text & other.text:
+        return False  # "Create a reminder list" and "Create a reminder in a list"
     # Texts from one template differ just where the names do.
     in_names = (one.nouns | {one.verb}) ^ (other.nouns | {other.verb})
     return (

@@ -12,9 +12,11 @@ _COMBINERS = ("anyOf", "oneOf", "allOf")
 _SHOWS_FORM = {"format", "pattern", "examples", "example", "enum", "const"}
 _SPEAKING_ITEMS = {"description", "enum", "properties"}
 _DATE_WORDS = words_of("date datetime timestamp deadline birthday birthdate dob 日期 时间 時間")
+_MOMENTS = words_of("start end date departure arrival due")
 _DATE_ENDINGS = words_of("time at since until")
 _DATE_FORM = pattern(
-    r"yyyy|hh:mm|mm/dd|\biso|\brfc|\bunix\b|epoch|name of|\d{4}|\d:\d\d|format|格式|年.?月"
+    r"yyyy|hh:mm|mm/dd",
+    r"\biso|\brfc|\bunix\b|epoch|name of|month.day|\d{4}|\d:\d\d|format|格式|年.?月",
 )
 _ID_FORM = pattern(
     r"\d|uuid|guid|format|\b(from|returned|given|obtained|listed|shown|found|use|see|via|prefix|"
@@ -127,10 +129,12 @@ def _parameter(tool: Subject, path: str, name: str, node: Schema, top: bool) -> 
         return
     if words[-1] in _DATE_WORDS or words[0] == "date" or _is_moment(words, text):
         if not (_DATE_FORM.search(text) or _DATE_FORM.search(tool.description)):
+            vague = words[-1] == "time" and words[0] not in _MOMENTS  # it may be "morning"
+            message = "A date or time with no stated format."
             mend = (
                 'Give a format or an example, such as "YYYY-MM-DD". In Python, use datetime.date.'
             )
-            yield tool.found("date-format", place, "A date or time with no stated format.", mend)
+            yield tool.found("date-format", place, message, mend, sure=not vague)
     elif words[-1] == "id" and not _ID_FORM.search(text) and not _shows_an_id(tool, name):
         mend = "Give an example, or name the tool that it comes from."
         message = "An id with no format, example or source."
@@ -165,6 +169,6 @@ def _closed_set(text: str) -> str | None:
         listed = match["list"]
         quoted = len(re.findall("['\"`「」“”]", listed)) >= 4
         kinds = _KINDS_OF_VALUE.intersection(name_words(listed)) or _CHINESE_KINDS.search(listed)
-        if quoted or (not kinds and re.search(rf"{_OR}|[|、]", listed)):
+        if quoted or (not kinds and re.search(rf"{_OR}|[|、]|,.+,", listed)):
             return listed
     return None

@@ -62,10 +62,13 @@ def check(tool: Subject) -> Iterator[Finding]:
         yield from _description(tool)
     yield from _danger(tool)
     yield from _limit(tool)
+
+
+def token_cost(tool: Subject) -> Finding:
     declared = [tool.name, tool.description, tool.schema]
     tokens = estimate_tokens(json.dumps(declared, ensure_ascii=False, default=str))
     mend = "Shorten it, or load it by search." if tokens > 500 else "Nothing to mend."
-    yield tool.found("token-cost", "declaration", f"About {tokens} tokens in each request.", mend)
+    return tool.found("token-cost", "declaration", f"About {tokens} tokens in each request.", mend)
 
 
 def _name(tool: Subject) -> Iterator[Finding]:

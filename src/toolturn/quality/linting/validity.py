@@ -28,7 +28,9 @@ def _invalidity(tool: Subject) -> tuple[str, str] | None:
     except ToolDefinitionError as error:
         why = str(error).partition("cannot be used: ")[2]
     else:
-        return None
+        untyped = tool.schema and not tool.schema.keys() & {"type", "$ref"}
+        why = 'it lacks "type": "object", with the parameters under "properties"'
+        return ("parameters", why) if untyped else None
     try:
         if isinstance(tool.schema, dict) and "$schema" not in tool.schema:
             jsonschema_rs.meta.validate(tool.schema)

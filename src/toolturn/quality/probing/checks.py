@@ -134,7 +134,7 @@ class _Checks:
         if free.called:
             return Check("works", f"it called {preview(free.called[0])}")
         if read_calls(free.reply.text, {tool.name: tool for tool in TOOLS}).calls:
-            self.learnt["recover_calls"] = True
+            self.learnt |= {"tool_protocol": "native", "recover_calls": True}
             return Check("ignored", "the model wrote a call, which the server left as text")
         for choice in ToolChoice("required"), ToolChoice("required", ("get_weather",)):
             forced = await self._control(asking(WEATHER, choice=choice))
@@ -209,9 +209,11 @@ class _Checks:
     async def strict(self) -> Check:
         choice = ToolChoice(self._calling.mode, ("set_level",) if self._calling.names else ())
         request = samples.breaking_the_schema(choice=choice)
-        if self._endpoint.encoded(request, strict=True) == self._endpoint.encoded(request):
+        # The dialect's own schema rules, since a service's may have no strict mode to ask for.
+        lax_body = self._endpoint.encoded(request, schemas="")
+        if self._endpoint.encoded(request, strict=True, schemas="") == lax_body:
             return _ABSENT
-        seen = await self._ask(request, strict=True)
+        seen = await self._ask(request, strict=True, schemas="")
         if not seen.called or seen.unfinished:
             return unknown("it was accepted, but no whole call came to judge")
         for call in seen.reply.calls:
@@ -256,8 +258,9 @@ class _Checks:
         return check
 
     async def json_mode(self) -> Check:
-        request = asking(f"{HELLO} Do not use JSON.", (), **_HELD)
-        if self._endpoint.encoded(request, output="json_mode") == self._endpoint.encoded(request):
+        prompt = f"{HELLO} Do not use JSON."  # some servers want that word in the prompt
+        request, encoded = asking(prompt, (), **_HELD), self._endpoint.encoded
+        if encoded(request, output="json_mode") in (encoded(request), encoded(asking(prompt, ()))):
             return _ABSENT
         seen = await self._ask(request, output="json_mode")
         if is_object(seen.reply.text):
