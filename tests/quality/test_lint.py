@@ -57,6 +57,7 @@ WELL_DESCRIBED = [
     ),
     made("查询订单", "查询一笔订单的状态，适用于用户询问物流的场景。", order_id="订单号，例如 A12"),
     made("book_table", "預訂餐廳。使用者想訂位時呼叫。", date="日期，格式為 YYYY-MM-DD"),
+    made("get_tide", "Get the tide. Use\u00a0when asked.", port_id="A code such\nas TPE."),
     made("run_report", "Build the sales report. Use when asked for totals.", team="Team name."),
 ]
 
@@ -138,6 +139,10 @@ def test_a_close_neighbour_needs_a_when_not():
     later = "Get the weather forecast in a city. Use when asked. Not for current conditions."
     findings = lint([now, made("get_weather_forecast", later)])
     assert [found.tool for found in findings if found.rule == "no-when-not"] == [now.name]
+
+
+def test_a_language_that_the_rules_cannot_read_does_not_fail():
+    assert failing(made(description="天気を調べます。聞かれたときに使ってください。")) == set()
 
 
 def test_only_tools_offered_at_once_count():

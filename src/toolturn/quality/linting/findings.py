@@ -77,6 +77,9 @@ class Subject:
     upfront: bool = True
     native: bool = False
 
+    def __post_init__(self) -> None:
+        self.description = language.unwrapped(self.description)
+
     @functools.cached_property
     def name_words(self) -> list[str]:
         return language.name_words(self.name)

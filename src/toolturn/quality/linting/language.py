@@ -112,6 +112,16 @@ EXAMPLE = pattern(
 )
 
 
+def unwrapped(text: str) -> str:
+    """With plain spaces for no-break ones, and for line breaks in mid-sentence."""
+    return re.sub(r"[\u00a0\u202f\u3000]|(?<=[a-z,])\n *+(?=[a-z])", " ", text)
+
+
+def in_other_script(text: str) -> bool:
+    """Greek to Thai, kana or hangul, in more than an example."""
+    return len(re.findall("[\u0370-\u0e7f\u3040-\u30ff\uac00-\ud7af]", text)) > len(text) / 5
+
+
 def name_words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 

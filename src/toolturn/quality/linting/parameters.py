@@ -6,7 +6,7 @@ from typing import Any
 
 from toolturn.core.schemas import Schema, resolve
 from toolturn.quality.linting.findings import Finding, Subject
-from toolturn.quality.linting.language import EXAMPLE, name_words, pattern, words_of
+from toolturn.quality.linting.language import EXAMPLE, name_words, pattern, unwrapped, words_of
 
 _COMBINERS = ("anyOf", "oneOf", "allOf")
 _SHOWS_FORM = {"format", "pattern", "examples", "example", "enum", "const"}
@@ -110,7 +110,7 @@ def _required(tool: Subject, path: str, node: Schema, whole: bool) -> Iterator[F
 
 def _parameter(tool: Subject, path: str, name: str, node: Schema, top: bool) -> Iterator[Finding]:
     place, parts = f"parameters.{path}", _parts(node, tool.schema)
-    text = " ".join(part.get("description", "") for part in parts).strip()
+    text = unwrapped(" ".join(part.get("description", "") for part in parts)).strip()
     keywords = {keyword for part in parts for keyword in part}
     kinds = _types(parts) - {"null"}
     explained = re.search(rf"`{re.escape(name)}`|\b{re.escape(name)}\b ?[:：(]", tool.description)

@@ -9,6 +9,7 @@ from toolturn.quality.linting.language import (
     WHEN_TO_USE,
     canonical,
     estimate_tokens,
+    in_other_script,
     name_words,
     pattern,
     singular,
@@ -95,7 +96,8 @@ def _description(tool: Subject) -> Iterator[Finding]:
         return
     if not WHEN_TO_USE.search(text):
         message = "The description does not say when to use the tool."
-        yield tool.found("no-when-to-use", "description", message, 'Add "Use when ...".')
+        mend, readable = 'Add "Use when ...".', not in_other_script(text)
+        yield tool.found("no-when-to-use", "description", message, mend, sure=readable)
     if boasts := list(dict.fromkeys(match[0] for match in MARKETING.finditer(text))):
         message = f"Marketing words tell a model nothing: {', '.join(boasts)}."
         yield tool.found("marketing", "description", message, "Say what it does instead.")
