@@ -216,7 +216,7 @@ def test_real_tools_draw_the_figures_in_the_docs():
     assert Counter(found.rule for found in findings if found.fails) == {
         "no-when-to-use": 334,
         "undescribed-parameter": 52,
-        "id-format": 23,
+        "id-format": 22,
         "not-verb-noun": 22,
         "too-many-tools": 7,
         "no-when-not": 4,
