@@ -79,9 +79,14 @@ class HttpBackend(Backend):
             try:
                 content = response.content
                 decoder = self.codec.decoder(wire, response.headers.get("Content-Type", ""))
-                while not decoder.closed and (chunk := await content.readany()):
+                closing: list[Delta] = []
+                while chunk := await content.readany():
                     events = decoder.events
-                    if deltas := decoder.feed(chunk):
+                    deltas = decoder.feed(chunk)
+                    if decoder.closed:
+                        closing = deltas
+                        break
+                    if deltas:
                         silence.since = None  # the consumer's time is not the server's
                         yield deltas
                     if deltas or decoder.events > events:  # keep-alive comments do not count
@@ -100,7 +105,7 @@ class HttpBackend(Backend):
         finally:
             silence.timer.cancel()
             pool.in_flight -= 1
-        last = decoder.finish()
+        last = [*closing, *decoder.finish()]
         if isinstance(reply := last[-1], Reply):
             if not self._warned_of_cut:
                 self._check_prompt_was_read(request, size, reply.usage.input_tokens)

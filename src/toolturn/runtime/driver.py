@@ -198,7 +198,8 @@ class Driver:
                             ):  # nothing is shown or started before the hooks have seen it
                                 pass
                             elif isinstance(item, CallReady):
-                                executor.start_early(item)
+                                if not isinstance(batch[-1], Reply):
+                                    executor.start_early(item)
                             else:
                                 events.append(item)
                                 if isinstance(item, ReplyRestarted):
