@@ -282,7 +282,7 @@ def test_arguments_that_come_by_path_are_put_together(server):
 def test_a_continuation_repeats_the_request_with_its_token(server, reply):
     hops = [reply({"text": n}, finish="CONTINUATION", continuationToken=n) for n in "ab"]
     chat = agent(server, *hops, reply({"text": "c"}), reply(HI)).conversation()
-    chat.run("Write")
+    assert chat.run("Write").text == "abc"
     chat.run("Thanks")
     first, *later, last = (request.body for request in server.requests)
     assert later == [first | {"continuationToken": token} for token in "ab"]

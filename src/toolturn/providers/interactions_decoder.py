@@ -254,8 +254,9 @@ def _settled(draft: _Draft) -> Json:
 
 def _call(draft: _Draft) -> ToolCall:
     step, streamed = _settled(draft), "".join(draft.pieces)
-    arguments = streamed or draft.arguments
-    cut = not draft.finished and not is_object(streamed)
+    whole = is_object(streamed)
+    arguments = argument_text(Raw(streamed)) if whole else streamed or draft.arguments
+    cut = not (draft.finished or whole)
     kept = _without(step, "type", "id", "name")
     return ToolCall(
         str(step.get("id", "")), str(step.get("name", "")), arguments, kept or None, cut

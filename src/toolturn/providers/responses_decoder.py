@@ -75,7 +75,7 @@ class ResponsesDecoder(Decoder):
             event = self.load(data, _Event)
         kind = event.type
         if kind == "response.output_text.delta":
-            if event.delta:
+            if event.delta and type(event.delta) is str:
                 self._draft_of(event, "message").pieces.append(event.delta)
                 self.say(event.delta)
         elif kind == "response.function_call_arguments.delta":
@@ -155,7 +155,7 @@ class ResponsesDecoder(Decoder):
 
     def _thought(self, event: _Event) -> None:
         draft = self._draft_of(event, "reasoning")
-        if text := event.delta:
+        if (text := event.delta) and type(text) is str:
             if draft.pieces and event.summary_index != draft.section:
                 text = f"\n\n{text}"
             draft.section = event.summary_index

@@ -5,7 +5,7 @@ function el(spec, ...rest) {
   const [tag, ...classes] = spec.split(".");
   const node = document.createElement(tag);
   node.classList.add(...classes);
-  for (const item of rest.flat(2)) {
+  for (const item of rest.flat(Infinity)) {
     if (item instanceof Node || typeof item === "string") node.append(item);
     else if (item) setProperties(node, item);
   }
@@ -22,7 +22,7 @@ function setProperties(node, properties) {
 
 function fill(node, ...children) {
   const focused = node.contains(document.activeElement) && document.activeElement.dataset.key;
-  node.replaceChildren(...children.flat(2).filter(Boolean));
+  node.replaceChildren(...children.flat(Infinity).filter(Boolean));
   if (focused) node.querySelector(`[data-key="${CSS.escape(focused)}"]`)?.focus({ preventScroll: true });
 }
 
