@@ -127,7 +127,7 @@ class _Checks:
             self._endpoint.needs["stream_usage"] = False
         if seen.streamed:
             return Check("works", "the reply came as a stream")
-        return Check("ignored", "the reply came whole") if seen.reply.text else _CUT_OFF
+        return Check("ignored", "the reply came whole")
 
     async def tools(self) -> Check:
         free = self._free = await self._ask(asking(WEATHER))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from toolturn.core.errors import ProviderError, UsageError
 from toolturn.core.exchange import Reply, Request
+from toolturn.providers.codec import Wire
 from toolturn.providers.http import HttpBackend
 from toolturn.quality.probing.results import Check, unknown
 from toolturn.runtime.model import Model
@@ -60,7 +61,7 @@ class Failed(Exception):
 
 class Endpoint:
     def __init__(self, make: Callable[..., Model]) -> None:
-        self._make, self.requests = make, 0
+        self._make, self.requests, self._streamed = make, 0, False
         self._models: dict[str, Model] = {}
         self.needs: dict[str, Any] = {}
         """The quirks found to be needed for any request."""
@@ -74,8 +75,21 @@ class Endpoint:
 
     def _model(self, quirks: dict[str, Any]) -> Model:
         if (key := repr(quirks)) not in self._models:
-            self._models[key] = self._make(quirks=quirks)
+            model = self._models[key] = self._make(quirks=quirks)
+            if isinstance(model.backend, HttpBackend):
+                self._instrument(model.backend.codec)
         return self._models[key]
+
+    def _instrument(self, codec: Any) -> None:
+        """Note how each reply is framed, and let no refusal be mended out of sight."""
+        make_decoder = codec.decoder
+
+        def decoder(wire: Wire, content_type: str) -> Any:
+            made = make_decoder(wire, content_type)
+            self._streamed = made.framing(content_type) is not None
+            return made
+
+        codec.decoder, codec.recover = decoder, lambda error, request: False
 
     def encoded(self, request: Request, **quirks: Any) -> bytes:
         backend = self._model(_ALL_ON | self.needs | quirks).backend
@@ -91,8 +105,7 @@ class Endpoint:
             raise Failed(error, self.spec) from None
         reply = batches[-1][-1]
         assert isinstance(reply, Reply)
-        # A whole reply is decoded only at its end, so it comes as one batch.
-        return Seen(reply, streamed=len(batches) > 1)
+        return Seen(reply, self._streamed)
 
     async def aclose(self) -> None:
         for model in self._models.values():
