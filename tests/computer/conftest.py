@@ -95,7 +95,7 @@ class Visitor:
         return self.do("type", ref=self.ref(label), text=text, **more)
 
     def wait_for(self, text):
-        for _ in range(100):
+        for _ in range(30):
             if text in (result := self.do("wait", seconds=0.05)).text:
                 return result
         raise AssertionError(f"{text!r} never appeared in {result.text}")

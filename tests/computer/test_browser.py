@@ -6,6 +6,7 @@ import io
 import pytest
 
 from toolturn import Agent
+from toolturn.computer import Browser
 from toolturn.testing import Scripted, calls
 
 pytestmark = pytest.mark.slow
@@ -139,3 +140,16 @@ def test_one_browser_serves_blocking_code_and_successive_event_loops(browser, vi
     for _ in range(2):
         agent = Agent(Scripted(calls("browser_snapshot"), "Seen."), tools=[browser])
         assert "Still here" in asyncio.run(agent.arun("Look.")).calls[0].result.text
+
+
+def test_a_page_with_no_body_is_reported_as_empty(visitor):
+    visitor.open("<button onclick='document.open()'>Wipe</button>")
+    assert "empty" in visitor.click("Wipe").text
+
+
+def test_a_tab_that_hangs_can_be_closed(chromium, visit, site):
+    with Browser(allow=[site.url], timeout=3) as browser:
+        visitor = visit(browser)
+        visitor.open("<button onclick='for (;;);'>Hang</button>")
+        assert visitor.click("Hang").unsettled
+        assert "about:blank" in visitor.do("tabs", action="close").text

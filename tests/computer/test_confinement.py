@@ -1,5 +1,6 @@
 """A second loopback origin, which is not allowed, hears nothing from the browser."""
 
+import os
 import socket
 
 import pytest
@@ -22,16 +23,17 @@ const reach = (who) => Promise.allSettled([
 PAGE = """<link rel=preconnect href=OTHER><link rel=prefetch href=OTHER/prefetch>
 <link rel=stylesheet href=OTHER/style><script src=OTHER/script.js></script>
 <img src=OTHER/image><img src=/hop?image-redirect><iframe src=OTHER/frame></iframe>
-<a href=OTHER/link>Link</a> <a href=/hop?link-redirect>Redirect</a>
-<a href=OTHER/tab target=_blank>Tab</a> <button onclick="open('OTHER/popup')">Popup</button>
 <script>SCRIPT
 navigator.sendBeacon("OTHER/beacon");
 Promise.all([
   reach("page"),
   tried(() => new Worker("/worker.js"), "message"),
-  tried(() => { const {port} = new SharedWorker("/shared.js"); port.start(); return port }, "message"),
+  new Promise((done) => new SharedWorker("/shared.js").port.onmessage = done),
 ]).then(() => document.title = "All tried");
 </script>"""
+LINKS = """<title>Links</title><a href=OTHER/link>Link</a> <a href=/hop?link-redirect>Redirect</a>
+<a href=OTHER/tab target=_blank>Tab</a>
+<button onclick="window.open('OTHER/popup')">Popup</button>"""
 WAYS = {
     *("prefetch", "style", "script.js", "image", "image-redirect", "frame", "beacon"),
     *("link", "link-redirect", "tab", "popup"),
@@ -50,15 +52,16 @@ def try_every_way(visitor, site, other):
     site.pages["/shared.js"] = (
         script + "onconnect = (e) => reach('shared').then(() => e.ports[0].postMessage(1))"
     )
+    visitor.open(PAGE.replace("SCRIPT", script).replace("OTHER", other.url))
+    visitor.wait_for("All tried")
     for label in "Link", "Redirect", "Tab", "Popup":
-        visitor.open(PAGE.replace("SCRIPT", script).replace("OTHER", other.url))
-        visitor.wait_for("All tried")
+        visitor.open(LINKS.replace("OTHER", other.url))
         yield visitor.click(label)
 
 
 def test_no_way_reaches_an_origin_that_is_not_allowed(visitor, site, other):
     for result in try_every_way(visitor, site, other):
-        assert "All tried" in result.text
+        assert "Title: Links" in result.text
     assert other.connections == 0
 
 
@@ -114,3 +117,17 @@ def test_no_files_downloads_or_uploads(visitor, site, tmp_path):
     )
     assert "Uploads are turned off" in visitor.click("Put").text + visitor.do("snapshot").text
     assert visitor.do("navigate", url=f"{site.url}/file").error == "permission"
+
+
+@pytest.mark.parametrize(("user", "sandboxed"), [(0, False), (1000, True)])
+def test_the_sandbox_is_on_unless_root(chromium, visit, tmp_path, monkeypatch, user, sandboxed):
+    recorder = tmp_path / "recorder"
+    recorder.write_text('#!/bin/sh\necho "$@" "$SOME_API_KEY" > "$0.txt"\n')
+    recorder.chmod(0o755)
+    monkeypatch.setattr(os, "geteuid", lambda: user)
+    monkeypatch.setenv("SOME_API_KEY", "sk-private")
+    with Browser(allow=["127.0.0.1"], executable=recorder) as browser:
+        assert "did not start" in visit(browser).do("snapshot").text
+    given = (tmp_path / "recorder.txt").read_text().split()
+    assert ("--no-sandbox" not in given) == sandboxed
+    assert "sk-private" not in given

@@ -23,7 +23,8 @@ from toolturn import Agent
 from toolturn.computer import Browser, Desktop
 from toolturn.testing import Scripted, calls
 
-tools = [Browser(allow=["127.0.0.1"]), Desktop([["sh", "-c", "(setsid sleep 600 &)"], sys.argv[2:]])]
+detaching = ["sh", "-c", "(setsid sleep 600 &)"]
+tools = [Browser(allow=["127.0.0.1"]), Desktop([detaching, sys.argv[2:]])]
 model = Scripted([calls("browser_snapshot"), calls("desktop_screenshot")], "Up.",
                  calls("browser_wait", seconds=30))
 agent = Agent(model, tools=tools)

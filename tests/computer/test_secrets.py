@@ -68,7 +68,8 @@ def test_it_stays_hidden_when_the_page_reformats_it(visitor):
 
 def test_a_screenshot_is_the_same_whichever_secret_was_typed(visitor):
     visitor.open("""<input aria-label=A style='width:400px' oninput='echo.textContent = value'>
-        <p id=echo></p><input aria-label=B>""")
+        <p id=echo></p><input aria-label=B>
+        <div style=height:30000px></div><iframe loading=lazy src=/never></iframe>""")
     shots = []
     for text in "{{password}}", "{{card}}", "one", "two":
         visitor.type("A", text)

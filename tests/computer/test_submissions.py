@@ -61,6 +61,15 @@ def test_nothing_is_sent_when_denied_and_once_when_approved(visitor, site, way):
     assert (site.bodies("/sent"), len(visitor.asked)) == (["q=hello"], 2)
 
 
+@pytest.mark.parametrize("way", ["submit handler", "no form element"])
+def test_an_approval_is_for_one_time(visitor, site, way):
+    visitor.open(WAYS[way][0])
+    visitor.type("Q", "hello")
+    visitor.answer = lambda _: len(visitor.asked) == 1
+    assert [visitor.click("Go").error for _ in range(2)] == [None, "permission"]
+    assert site.bodies("/sent") == ["q=hello"]
+
+
 def test_a_page_that_submits_by_itself_waits_for_browser_submit(visitor, site):
     result = visitor.open(PLAIN + "<script>document.forms[0].submit()</script>")
     assert "browser_submit" in result.text
@@ -88,7 +97,7 @@ def test_a_post_that_gets_past_the_page_is_stopped_outside_it(visitor, site):
 
 
 def test_a_form_that_changes_after_its_preview_is_not_sent(browser, visitor, site):
-    visitor.open(PLAIN + "<p aria-label=Spot onmouseover='document.forms[0].q.value = 999'>x")
+    visitor.open(PLAIN + "<button onmouseover='document.forms[0].q.value = 999'>Spot</button>")
     agent = Agent(Scripted(calls("browser_click", ref=visitor.ref("Go")), "No."), tools=[browser])
     paused = agent.run("Send it.")
     visitor.do("hover", ref=visitor.ref("Spot"))

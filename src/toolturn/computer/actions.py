@@ -121,7 +121,7 @@ class Actions:
 
     async def navigate(self, url: str) -> None:
         page = await self.tabs.current()
-        await self.tabs.submissions.discard()
+        await self.tabs.submissions.start_over()
         try:
             await page.goto(url, wait_until="domcontentloaded")
         except Error as error:

@@ -75,19 +75,14 @@ class Desktop(Device[Screen]):
         shared: ToolOptions = {"exclusive": True, "batch": "desktop", "retries": 0}
         if self._native:
             return NATIVE_TOOLS[self._native](self._use, self._approval, shared)
-        reads = [tool(f, effect="read", **shared) for f in (self._screenshot, self._wait)]
-        writes = [
-            tool(function, effect="write", approval=self._approval, **shared)
-            for function in (
-                self._click,
-                self._move,
-                self._drag,
-                self._type,
-                self._key,
-                self._scroll,
-            )
+        reads: ToolOptions = {**shared, "effect": "read"}
+        writes: ToolOptions = {**shared, "effect": "write", "approval": self._approval}
+        options = dict.fromkeys(("screenshot", "wait"), reads)
+        options |= dict.fromkeys(("click", "move", "drag", "type", "key", "scroll"), writes)
+        return [
+            tool(getattr(self, f"_{name}"), name=f"desktop_{name}", **chosen)
+            for name, chosen in options.items()
         ]
-        return [made.replace(name=f"desktop{made.name}") for made in (*reads, *writes)]
 
     async def _start(self, cleanup: contextlib.AsyncExitStack) -> Screen:
         display = await start_display(cleanup, self._programs, self._size, self._display, self._env)
@@ -157,8 +152,8 @@ def _arguments(command: Command) -> list[str]:
     try:
         if isinstance(command, os.PathLike):
             command = [command]
-        words = shlex.split(command) if isinstance(command, str) else map(os.fspath, command)
-        if arguments := list(words):
+        words = shlex.split(command) if isinstance(command, str) else command
+        if arguments := [os.fspath(word) for word in words]:
             return arguments
     except (TypeError, ValueError):
         pass

@@ -5,7 +5,7 @@ A secret's value is compared here, never in a page: a frame of another origin wo
 
 import contextlib
 
-from playwright.async_api import ElementHandle, Error, Locator, Page
+from playwright.async_api import ElementHandle, Error, Frame, Locator, Page
 
 from toolturn.computer.secrets import Secrets
 from toolturn.core.errors import ToolError
@@ -24,6 +24,11 @@ _SET_VALUE = """(field, value) => {
   }
   return true;
 }"""
+
+
+def _loaded_frames(page: Page) -> list[Frame]:
+    """A query waits without end on a frame that has no document yet."""
+    return [frame for frame in page.frames if frame.url]
 
 
 class Fields:
@@ -55,7 +60,7 @@ class Fields:
                 self._filled.remove(entry)
 
     async def focused(self, page: Page) -> Locator | None:
-        for frame in reversed(page.frames):
+        for frame in reversed(_loaded_frames(page)):
             found = frame.locator(":focus:not(iframe, frame)").last
             if await found.count():
                 return found
@@ -71,7 +76,7 @@ class Fields:
         """What to paint over in a screenshot."""
         await self.learn_rewrites()
         found = []
-        for frame in page.frames if self._secrets else ():
+        for frame in _loaded_frames(page) if self._secrets else ():
             fields = frame.locator(_FIELDS)
             values = await fields.evaluate_all(f"fields => fields.map({_VALUE})")
             found += [fields.nth(i) for i, v in enumerate(values) if self._secrets.occur_in(v)]

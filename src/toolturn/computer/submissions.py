@@ -3,6 +3,7 @@
 Nothing is predicted. guard.js stops forms inside the page, and requests are stopped outside it.
 """
 
+import asyncio
 import base64
 import contextlib
 import json
@@ -135,6 +136,10 @@ class Submissions:
         for identity in requests:
             await self._answer(identity, proceed=False)
 
+    async def start_over(self) -> None:
+        self._typed.clear()
+        await self.discard()
+
     @contextlib.asynccontextmanager
     async def released(self, ticket: str) -> AsyncIterator[None]:
         """Send what the ticket stands for. Within the block, its handlers may send more."""
@@ -145,7 +150,7 @@ class Submissions:
         if not self._asked or self._asked[0] != ticket:
             raise changed
         (_, form, requests), self._asked = self._asked, None
-        if form != self._form and form:
+        if form and form != self._form:
             raise changed
         release = f"([key, shown]) => window.{self._binding}_release(key, shown)"
         self.releasing = True
@@ -158,12 +163,11 @@ class Submissions:
                 self._requests.pop(identity, None)
                 await self._answer(identity, proceed=True)
             yield
-            self._typed.clear()
         finally:
             self.releasing = False
-        if form:
-            with contextlib.suppress(Error):  # the form went with its page
-                await form[0].evaluate(release, [self._key, None])
+            if form:  # the approval was for this once
+                with contextlib.suppress(Error, TimeoutError):  # the form went with its page
+                    await asyncio.wait_for(form[0].evaluate(release, [self._key, None]), 2)
 
 
 def _body(request: dict[str, Any]) -> str | None:
