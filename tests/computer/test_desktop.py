@@ -30,11 +30,11 @@ def test_a_program_is_driven_through_the_loop_in_scaled_coordinates(program, mon
             desktop,
             calls("desktop_screenshot"),
             calls("desktop_click", x=100, y=20),
-            calls("desktop_type", text="--help $(Zoe) é!"),
+            calls("desktop_type", text="--help $(Zoe) Éé!"),
             calls("desktop_key", key="backspace"),
             calls("desktop_key", key="Enter"),
         )
-        assert program.events("entered") == [("entered", "--help $(Zoe) é")]
+        assert program.events("entered") == [("entered", "--help $(Zoe) Éé")]
         before, after = (
             image(done.calls[0]),
             image(run(desktop, calls("desktop_wait", seconds=0)).calls[0]),

@@ -58,6 +58,9 @@ def test_nothing_is_sent_when_denied_and_once_when_approved(visitor, site, way):
 
     visitor.answer = True
     assert not submit(visitor).error
+    if way == "new tab":
+        visitor.wait_for("Thank you")
+        visitor.do("tabs", action="close")
     assert (site.bodies("/sent"), len(visitor.asked)) == (["q=hello"], 2)
 
 

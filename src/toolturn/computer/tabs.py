@@ -5,6 +5,7 @@ import contextlib
 import re
 import time
 from collections.abc import AsyncIterator
+from typing import Any
 
 from playwright.async_api import Browser, Dialog, Error, Page, Request
 
@@ -36,6 +37,8 @@ class Tabs:
         self.notes: list[str] = []
         self._recent: list[Page] = []
         self._loading: set[Request] = set()
+        self._opening: set[str] = set()
+        """Tabs that Chromium has made. Playwright tells of one only once it has a document."""
         self._last_activity = 0.0
 
     async def open(self, size: tuple[int, int], timeout: float) -> None:
@@ -46,7 +49,11 @@ class Tabs:
             service_workers="block",  # one could answer a submission before it is seen here
         )
         context.set_default_timeout(timeout * 1000)
-        await self.submissions.install(context, await self._browser.new_browser_cdp_session())
+        self._devtools = devtools = await self._browser.new_browser_cdp_session()
+        await self.submissions.install(context, devtools)
+        devtools.on("Target.targetCreated", self._on_target)
+        devtools.on("Fetch.requestPaused", self._close_blocked_popup)
+        await devtools.send("Target.setDiscoverTargets", {"discover": True})
         context.on("page", self._on_page)
         context.on("dialog", self._on_dialog)
         context.on("request", self._on_request)
@@ -74,7 +81,19 @@ class Tabs:
         if text not in self.notes and len(self.notes) < _MOST_NOTES:
             self.notes.append(text)
 
+    def _on_target(self, event: dict[str, Any]) -> None:
+        if event["targetInfo"]["type"] == "page":
+            self._opening.add(event["targetInfo"]["targetId"])
+
+    async def _close_blocked_popup(self, event: dict[str, Any]) -> None:
+        tab = event["frameId"]
+        if tab in self._opening and origin_of(event["request"]["url"]) not in self._allowed:
+            self._opening.discard(tab)
+            with contextlib.suppress(Error):
+                await self._devtools.send("Target.closeTarget", {"targetId": tab})
+
     async def _on_page(self, page: Page) -> None:
+        self._opening.clear()
         # With a listener, Playwright keeps the file chooser from opening.
         page.on("filechooser", lambda _: self.note("Uploads are turned off."))
         page.on("download", lambda _: self.note("Downloads are turned off."))
@@ -89,7 +108,7 @@ class Tabs:
                 await page.close()
         elif origin_of(page.url):
             self.switch(page)
-        else:  # a popup that was blocked stays blank, and should not take over
+        else:  # a blank popup should not take over
             self._recent.insert(0, page)
 
     async def _on_crash(self, page: Page) -> None:
@@ -122,13 +141,14 @@ class Tabs:
     async def settling(self) -> AsyncIterator[None]:
         """Wait, after the block, for the loading that it set off."""
         self._loading.clear()
+        self._opening.clear()
         yield
         began = self._last_activity = time.monotonic()
         while True:
             await asyncio.sleep(_QUIET / 3)
             now = time.monotonic()
             navigating = any(map(_opens_page, self._loading))
-            busy = navigating or (self._loading and not self.submissions.waiting)
+            busy = navigating or self._opening or (self._loading and not self.submissions.waiting)
             if now - began > (self._timeout if navigating else _SCRIPT_PATIENCE):
                 break
             if not busy and now - self._last_activity > _QUIET:
