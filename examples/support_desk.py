@@ -91,8 +91,8 @@ def make_app(model: Model, store: str, users: dict[str, str]) -> web.Application
         return found
 
     def shown(result: Result) -> web.Response:
-        body = {"id": result.id, "status": result.status, "text": result.text}
-        return web.json_response({**body, "pending": msgspec.to_builtins(result.pending)})
+        data = result.to_dict()
+        return web.json_response({key: data[key] for key in ("id", "status", "text", "pending")})
 
     async def chat(request: web.Request) -> web.Response:
         customer = user(request, staff=False)

@@ -9,7 +9,7 @@ from typing import Annotated
 import aiohttp
 import pytest
 from msgspec.structs import replace
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, SecretStr
 from support import call_once, told
 
 from toolturn import Agent, Context, Hooks, Refused, RunBusy, ToolError, UsageError, events, tool
@@ -332,7 +332,7 @@ def test_an_undeclared_tool_does_not_repeat_an_unknown_call(error, caplog):
 
 @pytest.mark.parametrize(
     ("found", "status", "done"),
-    [({"id": 1}, "completed", 2), (False, "completed", 2), (None, "paused", 1)],
+    [({"id": 1}, "completed", 2), (False, "completed", 2), (None, "paused", 1), ([], "paused", 1)],
 )
 def test_reconcile_is_asked_with_the_key(found, status, done):
     keys = []
@@ -340,7 +340,7 @@ def test_reconcile_is_asked_with_the_key(found, status, done):
     @tool(effect="write", reconcile=lambda key, cents: keys.append(key) or found)
     def charge(ctx: Context, cents: int):
         keys.append(ctx.idempotency_key)
-        raise ConnectionError
+        raise ValueError
 
     result = Agent(Scripted(*[calls("charge", cents=5)] * 2, "done"), tools=[charge]).run("go")
     assert (result.status, len(keys), keys[0]) == (status, 2 * done, keys[1])
@@ -373,3 +373,55 @@ def test_the_outer_approver_decides_for_an_inner_agent():
     inner = shop.agent(pay(5), pay(500), "inner done")
     made = call_once(inner.as_tool(), {"task": "x"}, approver=lambda p: p.arguments["cents"] < 10)
     assert (made.value, shop.done) == ("inner done", [5])
+
+
+def test_a_predicate_cannot_change_the_call():
+    def send(items: list[int]):
+        return items
+
+    assert call_once(
+        tool(send, approval=lambda items: items.pop() > 9), {"items": [1, 2]}
+    ).value == [1, 2]
+
+
+def test_an_unknown_outcome_is_settled_after_its_run_completed(store):
+    shop = Shop(TimeoutError(), effect="write")
+    agent = shop.agent(pay(5), "I am not sure.", pay(6), "done", store=store)
+    chat = agent.conversation()
+    first = chat.run("go")
+    assert agent.resume(first, results={first.unsettled[0].id: "It was paid."}).unsettled == []
+    assert (chat.run("another").status, shop.done) == ("completed", [5, 6])
+
+
+def test_a_no_from_reconcile_is_not_trusted_while_the_request_may_yet_land():
+    shop = Shop(TimeoutError(), effect="write", reconcile=lambda key: False)
+    assert (shop.agent(pay(5), pay(5)).run("go").status, shop.done) == ("paused", [5])
+
+
+@pytest.mark.parametrize("inline", [False, True])
+def test_values_that_differ_each_time_run_as_they_were_approved(inline):
+    numbers, shown = itertools.count(), []
+
+    @tool(approval=True)
+    def log_in(
+        password: SecretStr, nonce: int = 0, ref: int = Field(default_factory=numbers.__next__)
+    ):
+        return password.get_secret_value(), nonce, ref
+
+    def stamp(call):
+        return {**call.arguments, "nonce": next(numbers)}
+
+    approver = (lambda pending: shown.append(pending) or True) if inline else None
+    model = Scripted(calls("log_in", password="pw"), "done")
+    agent = Agent(model, tools=[log_in], hooks=Hooks(before_call=stamp), approver=approver)
+    result = agent.run("go")
+    (pending,) = shown or result.pending
+    value = agent.resume(result, approve=[pending]).calls[0].value
+    assert value == ("pw", pending.arguments["nonce"], pending.arguments["ref"])
+
+
+def test_a_masking_hook_sees_errors_too():
+    shop = Shop(ValueError("card 4242"), effect="write")
+    hooks = Hooks(after_call=lambda call, text: text.replace("4242", call.error))
+    result = shop.agent(pay(5), "done", hooks=hooks).run("go")
+    assert "card failed" in result.calls[0].result.text and result.unsettled

@@ -231,3 +231,26 @@ def test_a_failure_stops_the_rest_of_its_batch():
         "failed",
     ]
     assert log == ["+step1", "-step1"]
+
+
+def test_an_exit_in_a_tools_own_task_does_not_stop_the_loop():
+    async def leave():
+        raise SystemExit(3)
+
+    async def fan_out():
+        await asyncio.gather(leave())
+
+    assert call_once(fan_out).error == "failed"
+
+
+def test_each_retry_gets_the_arguments_afresh():
+    seen = []
+
+    @tool(effect="idempotent")
+    def send(items: list[int]):
+        seen.append(list(items))
+        items.pop()
+        raise ToolError("busy", retry_after="0")
+
+    call_once(send, {"items": [1, 2]})
+    assert seen == [[1, 2]] * 3

@@ -1,5 +1,7 @@
+import asyncio
 import dataclasses
 import json
+import threading
 
 import pytest
 from pydantic import BaseModel
@@ -177,3 +179,17 @@ def test_old_screenshots_are_evicted_in_batches():
     ]
     assert max(shown) == 9 and min(shown[1:]) > 0
     assert sum(isinstance(event, events.ScreenshotsEvicted) for event in seen) == 3
+
+
+async def test_concurrent_runs_all_survive_a_refused_choice(server):
+    together = threading.Barrier(3, timeout=10)
+
+    def answer(request):
+        if "tool_choice" in request.body:
+            together.wait()
+            return respond({"error": {"message": "tool_choice is not supported"}}, 400)
+        return completion("done" if b'"tool"' in request.raw else call("find"))
+
+    server.fallback = answer
+    agent = Agent(server.model(), tools=[find], tool_choice="find")
+    assert [r.text for r in await asyncio.gather(*map(agent.arun, "abc"))] == ["done"] * 3

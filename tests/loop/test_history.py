@@ -233,3 +233,11 @@ def test_any_failures_and_cancels_leave_a_history_that_can_be_sent(checker, scri
     answers = [r.call_id for m in chat.messages for r in getattr(m, "results", ())]
     assert answers == [c.id for m in chat.messages for c in getattr(m, "calls", ())]
     assert json.dumps(sent(checker, chat.messages))
+
+
+async def test_a_blocking_prompt_follows_a_stream_left_on_the_loop_that_it_blocks():
+    chat = Agent(Scripted("one two", "next")).conversation()
+    async for event in chat.astream("go"):
+        if isinstance(event, events.TextDelta):
+            break
+    assert chat.run("again").text == "next"

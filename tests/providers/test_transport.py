@@ -160,3 +160,8 @@ def test_a_large_request_gives_no_warning(server, recwarn):
 def test_a_bad_spec_says_what_to_write(spec):
     with pytest.raises(UsageError, match=r"service:model|base_url"):
         Model(spec)
+
+
+def test_a_reply_that_finished_stands_though_the_connection_breaks(server):
+    server.says(sse(chunk("stop", content="hi"), lambda: time.sleep(0.05), DROP))
+    assert server.model().reply("go").text == "hi"

@@ -1,5 +1,7 @@
 """The exception tree."""
 
+import math
+from datetime import timedelta
 from typing import Any, Literal
 
 FailureKind = Literal[
@@ -24,6 +26,10 @@ class ToolturnError(Exception):
 
     result: Any = None
     """The `Result` so far, when the error ended a run."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # For process pools and task queues. A result holds locks, so it stays behind.
+        return type(self), self.args, {k: v for k, v in vars(self).items() if k != "result"}
 
 
 class ToolDefinitionError(ToolturnError):
@@ -99,13 +105,22 @@ class ToolError(Exception):
         *,
         kind: str | None = None,
         hint: str | None = None,
-        retry_after: float | None = None,
+        retry_after: float | str | timedelta | None = None,
     ) -> None:
         super().__init__(details)
         self.details = details
         self.kind = kind or ("failed" if retry_after is None else "transient")
         self.hint = hint
-        self.retry_after = retry_after
+        self.retry_after = _seconds(retry_after)
+
+
+def _seconds(delay: Any) -> float | None:
+    """A delay often comes straight from a header."""
+    try:
+        seconds = delay.total_seconds() if isinstance(delay, timedelta) else float(delay)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return seconds if 0 <= seconds < math.inf else None
 
 
 class OutcomeUnknown(ToolError):
@@ -114,5 +129,6 @@ class OutcomeUnknown(ToolError):
 
 def missing_extra(extra: str, feature: str) -> UsageError:
     return UsageError(
-        f"{feature} needs the {extra!r} extra. In toolturn's folder, run: pip install '.[{extra}]'"
+        f"{feature} needs the {extra!r} extra. Install toolturn again with it; "
+        f"in a clone: pip install '.[{extra}]'"
     )

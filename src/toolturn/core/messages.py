@@ -63,6 +63,10 @@ class Media(Value, frozen=True, tag="media"):
     def is_image(self) -> bool:
         return self.media_type.startswith("image/")
 
+    @property
+    def is_text(self) -> bool:
+        return self.media_type.startswith("text/") or self.media_type.endswith(("json", "xml"))
+
     def __repr__(self) -> str:
         return f"Media({self.media_type}, {self.url or f'{len(self.data)} bytes'})"
 

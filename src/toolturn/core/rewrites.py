@@ -103,8 +103,7 @@ def _digest(old: Sequence[Message], room: int) -> Note:
 
 def _call_line(result: ToolResult, arguments: str) -> str:
     outcome = "outcome unknown" if result.unsettled else clip(result.text, 160)
-    handle = f" (handle {result.handle})" if result.handle else ""
-    return f"{result.name}({clip(arguments, 300)}) -> {outcome}{handle}"
+    return f"{result.name}({clip(arguments, 300)}) -> {outcome}"
 
 
 def without_old_screenshots(messages: Sequence[Message], kept: int) -> list[Message]:

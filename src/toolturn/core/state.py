@@ -268,9 +268,10 @@ class RunState:
         for call in calls:
             if call.request.cut_off or not choice.allows(call.name):
                 continue
-            if call.error in _MALFORMED and call.attempt is None:
-                typed_answer = call.name == FINAL_ANSWER
-                if typed_answer or choice.mode == "required":
+            if call.attempt is None:
+                if call.name == FINAL_ANSWER or (
+                    choice.mode == "required" and call.error in _MALFORMED
+                ):
                     continue
             return True
         return False

@@ -24,9 +24,8 @@ class Backend(ABC):
         """Whether this schema can be sent as the answer's format."""
         return True
 
-    def stop_forcing(self) -> bool:
-        """Force no more, since the server refused it. False if nothing changed."""
-        return False
+    def stop_forcing(self) -> None:  # noqa: B027
+        """Force no more, since the server refused it."""
 
     async def aclose(self) -> None:  # noqa: B027
         """Release what is held. The back end stays usable."""

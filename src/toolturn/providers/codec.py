@@ -212,7 +212,6 @@ def as_url(media: Media) -> str:
 def as_text(media: Media) -> str:
     """For a target with no part of this type: a text file's content, or else a note."""
     label = media.name or media.url or "attachment"
-    textual = media.media_type.startswith("text/") or media.media_type.endswith(("json", "xml"))
-    if textual and media.data:
+    if media.is_text and media.data:
         return f"[{label}]\n{media.data.decode('utf-8-sig', errors='replace')}"
     return f"[{label} ({media.media_type}) cannot be shown to this model]"

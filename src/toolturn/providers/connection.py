@@ -88,8 +88,8 @@ def _checked_url(connection: Connection) -> str:
     if not usable:
         example = "such as http://localhost:8000/v1"
         raise UsageError(f"{connection.service_name}: needs base_url (--base-url), {example}.")
-    if parts.password and connection.api_key:
-        raise UsageError("Give either a password in base_url or api_key, not both.")
+    if "@" in parts.netloc and (connection.api_key or _service(connection).key_variables):
+        raise UsageError("base_url cannot hold a user or a password where an API key may be sent.")
     return url
 
 

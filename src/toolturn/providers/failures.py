@@ -15,13 +15,17 @@ _OVERFLOW = re.compile(
     r"|input is too long|input tokens exceeded|maximum context length|exceeded max context length"
     r"|reduce the length of the messages|exceed_context_size_error|no user query found in messages"
     r"|exceeds? the (available |model's )?context|context.window.exceeded|maximum prompt length"
-    r"|exceed context limit|exceeded model token limit",
+    r"|exceed context limit|exceeded model token limit|context.length.exceeded|prompt exceeds max"
+    r"|(longer|greater) than the .{0,20}(context|model) length|context length of only"
+    r"|max_new_tokens. must be|range of input length|too many (input )?tokens(?!.{0,40}wait)"
+    r"|input tokens exceed|prompt too long",
     re.IGNORECASE,
 )
 _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|billing_hard_limit_reached|spend_limit"
     r"|credit balance is too low|PerDay|exceeded_current_quota_error"
 )
+_DAILY = re.compile(r"per.?day|daily (quota|limit)|insufficient.balance", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retry_?[dD]elay":\s*"(\d+(?:\.\d+)?)s"')
 _STATUS_OF_WORDS = (
     (r"rate.?limit|resource.?exhausted|throttl|too.?many.?requests", 429),
@@ -59,8 +63,10 @@ def provider_error(
     if status != 429 and _OVERFLOW.search(text):
         return ContextOverflow(message, status=status)
     headers = headers or {}
-    kind = "quota" if status == 402 or _SPENT.search(text) else _kind(status)
-    failure = ProviderError(message, kind=kind, status=status, retry_after=_delay(headers, text))
+    delay = _delay(headers, text)
+    spent = status == 402 or _SPENT.search(text) or (delay is None and _DAILY.search(text))
+    kind = "quota" if spent else _kind(status)
+    failure = ProviderError(message, kind=kind, status=status, retry_after=delay)
     if kind != "quota" and (told := headers.get("x-should-retry")) in ("true", "false"):
         failure.retryable = told == "true"
     return failure

@@ -26,7 +26,7 @@ log = logging.getLogger("toolturn")
 
 _ERROR_BYTES = 1 << 16
 _LARGE_BODY = 1 << 20  # aiohttp warns about larger bytes objects
-_LINGER = 0.25  # seconds to wait for the body's end after its last event, to keep the connection
+_AFTER_FINISH, _LINGER = 5.0, 0.25  # seconds to wait for usage, and then for the body's end
 _SUSPECT_CHARACTERS_PER_TOKEN = 14
 
 
@@ -58,10 +58,8 @@ class HttpBackend(Backend):
     def holds_to(self, schema: dict[str, Any]) -> bool:
         return self.codec.holds_to(schema)
 
-    def stop_forcing(self) -> bool:
-        before = self.quirks
-        self.quirks = self.codec.quirks = replace(before, forcing="none", subsets=False)
-        return self.quirks != before
+    def stop_forcing(self) -> None:
+        self.quirks = self.codec.quirks = replace(self.quirks, forcing="none", subsets=False)
 
     def _url(self, path: str) -> tuple[URL, str]:
         if path not in self._urls:
@@ -80,7 +78,7 @@ class HttpBackend(Backend):
                 content = response.content
                 decoder = self.codec.decoder(wire, response.headers.get("Content-Type", ""))
                 closing: list[Delta] = []
-                while chunk := await content.readany():
+                while chunk := await (_trailer(content) if decoder.complete else content.readany()):
                     events = decoder.events
                     deltas = decoder.feed(chunk)
                     if decoder.closed:
@@ -92,7 +90,7 @@ class HttpBackend(Backend):
                     if deltas or decoder.events > events:  # keep-alive comments do not count
                         silence.since = monotonic()
                 if not content.is_eof():
-                    await _linger(content)
+                    await _trailer(content, _LINGER)  # to keep the connection
             finally:
                 response.release()
         except (TimeoutError, asyncio.CancelledError) as error:
@@ -204,9 +202,10 @@ def _connection_failure(url: URL, error: Exception) -> ProviderError:
     return failure
 
 
-async def _linger(content: aiohttp.StreamReader) -> None:
+async def _trailer(content: aiohttp.StreamReader, wait: float = _AFTER_FINISH) -> bytes:
+    """What follows a whole reply. A server that hangs or hangs up by now has still answered."""
     try:
-        async with asyncio.timeout(_LINGER):
-            await content.wait_eof()
+        async with asyncio.timeout(wait):
+            return await content.readany()
     except (TimeoutError, aiohttp.ClientError):
-        pass  # the reply is whole; only the connection is lost
+        return b""

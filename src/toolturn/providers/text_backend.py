@@ -128,10 +128,9 @@ class Recovery(_TextReader):
     def expresses(self, choice: ToolChoice) -> bool:
         return self._inner.expresses(choice)
 
-    def stop_forcing(self) -> bool:
-        changed = self._inner.stop_forcing()
+    def stop_forcing(self) -> None:
+        self._inner.stop_forcing()
         self.quirks = self._inner.quirks
-        return changed
 
     def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
         alone = not reading.prose.strip() and not reading.rest

@@ -1,6 +1,5 @@
 """`Agent`: a model, its tools and its rules. It holds no run state."""
 
-import os
 import time
 import weakref
 from collections.abc import Awaitable, Callable, Iterable, Sequence
@@ -8,32 +7,31 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import TypeForm
 
-from toolturn.core.errors import RunBusy, ToolDefinitionError, UsageError, missing_extra
+from toolturn.core.errors import RunBusy, UsageError, missing_extra
 from toolturn.core.events import RunResumed, RunStarted
-from toolturn.core.exchange import ToolChoice, Usage
+from toolturn.core.exchange import Usage
 from toolturn.core.generators import owned
-from toolturn.core.history import Prompt, instructions_with, load_history, user_turn
+from toolturn.core.history import Prompt, load_history, user_turn
 from toolturn.core.masking import Masker
-from toolturn.core.messages import Message
 from toolturn.core.state import FINAL_ANSWER
-from toolturn.core.steps import OWN_TOOLS, Limits
+from toolturn.core.steps import Limits
 from toolturn.providers.prices import cost, price_library
 from toolturn.runtime.bridge import block
 from toolturn.runtime.choices import Choice, read_choice
 from toolturn.runtime.closing import Closing
 from toolturn.runtime.decisions import Decisions
-from toolturn.runtime.driver import Driver, Plan, result_of
+from toolturn.runtime.driver import Driver
 from toolturn.runtime.gate import Gate
 from toolturn.runtime.journal import Journal, Listener, in_store
 from toolturn.runtime.model import Model
-from toolturn.runtime.offer import upfront
+from toolturn.runtime.opening import first_entry
+from toolturn.runtime.plan import Plan, result_of
 from toolturn.runtime.policy import Approver, Hooks, Policy, as_list, at_least
 from toolturn.runtime.result import Finished, Out, Result
 from toolturn.runtime.telemetry import Spans, listeners_for_run
 from toolturn.runtime.verbs import Batches, Resumable, ResumeOptions, RunOptions, Verbs
 from toolturn.tools.catalog import Catalog, Shelf, Tools
 from toolturn.tools.output import Output
-from toolturn.tools.results import plain
 from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
@@ -86,11 +84,13 @@ class Agent(Verbs[Out], Closing):
         if cost_budget is not None:
             _require_prices(models)
         self.catalog = Catalog(tools or ())
-        self.instructions, self.scopes = instructions or "", scope_set(scopes)
+        self.scopes = scope_set(scopes)
         self.listeners: list[Listener | Spans] = as_list(listeners)
-        self._choices, self._parallel = read_choice(tool_choice), parallel
         self.plan = Plan(
             models=models,
+            instructions=instructions or "",
+            choices=read_choice(tool_choice),
+            parallel=parallel,
             limits=Limits(max_rounds, max_corrections, token_budget),
             output=None if output in (None, str) else Output(output),
             tool_search=tool_search,
@@ -181,7 +181,7 @@ class Agent(Verbs[Out], Closing):
         granted = options.get("scopes")
         scopes = self.scopes if granted is None else scope_set(granted)
         shelf = catalog.shelf(scopes, self.plan.tool_search)
-        start = self._start(messages, shelf, scopes, options, conversation, turn)
+        start = first_entry(self.plan, messages, shelf, scopes, options, conversation, turn)
         journal = await Journal.create(start, self.store)
         if journal and not self.store and options.get("run_id"):
             if self._named.setdefault(start.id, ref := weakref.ref(journal)) is not ref:
@@ -189,69 +189,6 @@ class Agent(Verbs[Out], Closing):
         if journal is None:
             return await self._used(start)
         return self._driver(journal, catalog, shelf, options.get("deps"), tools)
-
-    def _start(
-        self,
-        messages: list[Message],
-        shelf: Shelf,
-        scopes: frozenset[str],
-        options: RunOptions,
-        conversation: str | None,
-        turn: int,
-    ) -> RunStarted:
-        given = options.get("tool_choice")
-        choices, then = self._choices if given is None else read_choice(given)
-        if choices or then.names:
-            *steps, then = (_checked_choice(choice, shelf) for choice in (*choices, then))
-            choices = tuple(steps)
-        instructions, output = instructions_with(self.instructions, messages), self.plan.output
-        schema, extra = None, []
-        if output:
-            how = self._how_to_answer(output, shelf, then)
-            if how == "tool":
-                if FINAL_ANSWER in shelf.tools:
-                    raise ToolDefinitionError(
-                        f"With output=, the name {FINAL_ANSWER!r} is toolturn's."
-                    )
-                extra = [output.tool]
-            elif how != "prompt":
-                schema = output.schema
-            if how != "native":
-                instructions = f"{instructions}\n\n{output.instructions(how == 'tool')}".lstrip()
-        run_id, nonce = options.get("run_id"), os.urandom(10).hex()
-        if run_id is not None and not (
-            isinstance(run_id, str) and 0 < len(run_id) <= 200 and run_id.isprintable()
-        ):
-            raise UsageError(f"run_id is printable text of 1 to 200 characters, not {run_id!r}.")
-        return RunStarted(
-            *(time.time(), run_id or f"run-{nonce[:16]}", nonce, tuple(messages)),
-            model=self.plan.models[0].spec,
-            instructions=instructions,
-            tools=upfront(shelf, messages, extra),
-            choices=choices,
-            then=then,
-            parallel=self._parallel,
-            output_schema=schema,
-            scopes=tuple(sorted(scopes)),
-            conversation=conversation,
-            turn=turn,
-            metadata=plain(options.get("metadata")),
-        )
-
-    def _how_to_answer(self, output: Output, shelf: Shelf, choice: ToolChoice) -> str:
-        """A way that every model of the chain has."""
-        backends = [model.backend for model in self.plan.models]
-        support = {b.quirks.output if b.holds_to(output.schema) else "none" for b in backends}
-        if support == {"with_tools"}:
-            return "native"
-        can_call = choice.mode != "none" and all(
-            b.quirks.tool_protocol == "native" for b in backends
-        )
-        if shelf.tools and choice.mode != "none":
-            return "tool" if can_call else "prompt"
-        if can_call and support & {"json_mode", "none"}:
-            return "tool"
-        return "prompt" if "none" in support else "json"
 
     async def _used(self, start: RunStarted) -> Result[Any]:
         journal = (
@@ -269,7 +206,7 @@ class Agent(Verbs[Out], Closing):
         self, run: Resumable | Journal, options: ResumeOptions, decisions: Decisions | None = None
     ) -> Driver | Result[Any]:
         """Hold an earlier run and record the decisions. A finished run gives its result."""
-        if finished := await self._completed(run):
+        if not options.get("results") and (finished := await self._completed(run)):
             return result_of(finished, self.plan)
         if isinstance(run, Result):  # what cannot be stored is still at hand
             at_hand: ResumeOptions = {"deps": run.deps, "tools": run.tools}
@@ -277,7 +214,7 @@ class Agent(Verbs[Out], Closing):
         return await self.proceed(await self.hold(run), options, decisions)
 
     async def _completed(self, run: Resumable | Journal) -> Journal | None:
-        """A completed run's journal. It cannot change, so any number may read it with no lease."""
+        """A completed run's journal. Any number may read it, with no lease."""
         journal = run.journal if isinstance(run, Result) else run
         if isinstance(journal, Journal):
             if journal.store is None:
@@ -309,6 +246,11 @@ class Agent(Verbs[Out], Closing):
                 for entry in RunResumed(time.time(), tuple(sorted(scopes))), *made:
                     journal.record(entry)
                 return self._driver(journal, catalog, shelf, deps, tools)
+            found = {k: v for k, v in (given.get("results") or {}).items() if k in state.unsettled}
+            for entry in Decisions(results=found).entries(
+                state, self.policy.masker, lambda _: None
+            ):
+                journal.record(entry)
         except BaseException:
             await journal.flush(release=True)
             raise
@@ -348,16 +290,6 @@ class Agent(Verbs[Out], Closing):
 
     def __repr__(self) -> str:
         return f"Agent({self.plan.models[0].spec!r})"
-
-
-def _checked_choice(choice: ToolChoice, shelf: Shelf) -> ToolChoice:
-    for name in choice.names:
-        if name not in shelf.tools:
-            raise UsageError(f"tool_choice names {name!r}, which is not one of this run's tools.")
-    if choice.mode == "required" and not shelf.tools:
-        raise UsageError("tool_choice requires a call, and this run has no tools.")
-    restricts = choice.mode == "auto" and choice.names
-    return ToolChoice("auto", (*choice.names, *OWN_TOOLS)) if restricts else choice
 
 
 def _require_prices(models: Sequence[Model]) -> None:

@@ -1,10 +1,12 @@
 """From a call's outcome to the result that the model reads: serialise, mask, cap."""
 
+from msgspec.structs import replace
+
 from toolturn.core.errors import OutcomeUnknown, ToolError
 from toolturn.core.failures import error_fields
 from toolturn.core.jsontext import well_formed
 from toolturn.core.masking import Masker
-from toolturn.core.messages import ToolResult, Unsettled
+from toolturn.core.messages import Media, ToolResult, Unsettled
 from toolturn.core.state import PAGER, Call
 from toolturn.tools.capping import capped, exceeds, handle_for, head_and_tail, pointer
 from toolturn.tools.results import Rendered, as_json, plain
@@ -27,8 +29,13 @@ def success(
         text += f"\n[A person changed the arguments to: {masker.values(call.edited)}]"
     reveals = (*output.reveals, PAGER) if handle else output.reveals
     request = call.request
+    media = (
+        tuple([_masked_file(m, masker) if m.is_text else m for m in output.media])
+        if output.media
+        else ()
+    )
     return ToolResult(
-        request.id, request.name, text, output.media, error, handle, full, wrote, None, reveals
+        request.id, request.name, text, media, error, handle, full, wrote, None, reveals
     )
 
 
@@ -58,6 +65,11 @@ def failure(
     return ToolResult(
         request.id, request.name, as_json(fields), (), kind, handle, full, wrote, doubt, reveals
     )
+
+
+def _masked_file(file: Media, masker: Masker) -> Media:
+    text = masker.values(file.data.decode(errors="surrogateescape"))
+    return replace(file, data=text.encode(errors="surrogateescape"))
 
 
 def _masked(value: object, masker: Masker) -> object:

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import contextlib
 import contextvars
 import os
 import queue
@@ -25,11 +26,18 @@ _inherited: list[asyncio.AbstractEventLoop] = []
 _lock = threading.Lock()
 
 
+def _spin(loop: asyncio.AbstractEventLoop) -> None:
+    # asyncio lets these out of the loop when any task raises them, such as one that a tool made.
+    while not loop.is_closed():
+        with contextlib.suppress(SystemExit, KeyboardInterrupt):
+            loop.run_forever()
+
+
 def _loop_at(depth: int) -> asyncio.AbstractEventLoop:
     with _lock:
         while len(_loops) <= depth:
             loop = asyncio.new_event_loop()
-            threading.Thread(target=loop.run_forever, name="toolturn-loop", daemon=True).start()
+            threading.Thread(target=_spin, args=[loop], name="toolturn-loop", daemon=True).start()
             _loops.append(loop)
         return _loops[depth]
 
@@ -38,7 +46,7 @@ class Caller:
     """A thread that waits for coroutines, and meanwhile runs the jobs that they hand back."""
 
     def __init__(self) -> None:
-        running = asyncio._get_running_loop()
+        running = self.blocked = asyncio._get_running_loop()
         outer = caller.get()
         self.depth: int = outer.depth if outer else 0
         if running in _loops:  # an async tool called `run`, and is blocking its own loop

@@ -17,7 +17,7 @@ from toolturn.core.history import Prompt, repaired, user_turn
 from toolturn.core.jsontext import encode
 from toolturn.core.messages import Message
 from toolturn.runtime.agent import Agent
-from toolturn.runtime.bridge import block
+from toolturn.runtime.bridge import block, caller
 from toolturn.runtime.driver import Driver
 from toolturn.runtime.journal import Journal, in_store
 from toolturn.runtime.result import Out, Result
@@ -66,6 +66,9 @@ class Conversation(Verbs[Out]):
         if not self._loaded:
             block(self._catch_up)
         return self._journal
+
+    def __repr__(self) -> str:
+        return f"Conversation({self.id!r})"
 
     def to_json(self) -> str:
         """Everything needed to go on in another process, pending calls included."""
@@ -165,9 +168,19 @@ class Conversation(Verbs[Out]):
         if not (driver.suspended or driver.ending):
             raise RunBusy("This conversation is already answering a prompt.")
         # Its stream was left unfinished, perhaps on another loop.
-        stopping = asyncio.run_coroutine_threadsafe(driver.stop("cancelled"), driver.loop)
+        blocked = (waiter := caller.get()) and waiter.blocked is driver.loop
+        if blocked and (driver.executor.busy or driver.ending):
+            raise RunBusy(
+                "The last stream's calls are running on the loop that this call blocks. Use arun."
+            )
         with contextlib.suppress(ToolturnError):
-            await asyncio.wrap_future(stopping)
+            if driver.loop.is_running() and not blocked:
+                stopping = asyncio.run_coroutine_threadsafe(driver.stop("cancelled"), driver.loop)
+                await asyncio.wrap_future(stopping)
+            elif not driver.ending:
+                driver.executor.forget_tasks()
+                driver.loop = asyncio.get_running_loop()
+                await driver.stop("cancelled")
 
     async def _deny_pending(self) -> None:
         if self._journal and not self._journal.state.final:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import dataclasses
 import time
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
@@ -18,7 +17,6 @@ from toolturn.core.errors import (
     RunBusy,
     ToolError,
     ToolturnError,
-    UsageError,
 )
 from toolturn.core.events import (
     Compacted,
@@ -38,32 +36,19 @@ from toolturn.core.messages import Message, Note, User
 from toolturn.core.rewrites import compacted
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.providers.prices import cost
+from toolturn.providers.quirks import Quirks
 from toolturn.runtime.executor import Executor
 from toolturn.runtime.faults import describe
 from toolturn.runtime.gate import Gate
-from toolturn.runtime.journal import Journal
 from toolturn.runtime.model import Model
 from toolturn.runtime.offer import Offer
+from toolturn.runtime.plan import Plan, result_of
 from toolturn.runtime.policy import log
 from toolturn.runtime.result import Finished, Result
 from toolturn.runtime.threads import Steadfast
 from toolturn.tools.catalog import Catalog
-from toolturn.tools.output import Output
 
 _MOST_COMPACTIONS_IN_A_ROW = 5
-
-
-@dataclasses.dataclass(frozen=True, kw_only=True)
-class Plan:
-    """What an agent's runs have in common."""
-
-    models: Sequence[Model]
-    limits: steps.Limits
-    output: Output | None
-    tool_search: bool | None
-    compact: bool
-    time_budget: float | None
-    cost_budget: float | None
 
 
 class Driver:
@@ -185,7 +170,7 @@ class Driver:
             await journal.flush()
             if journal.outbox:
                 yield journal.take()
-            asked = time.time()
+            asked, quirks = time.time(), model.backend.quirks
             try:
                 async with owned(model.respond(request)) as batches:
                     async for batch in batches:
@@ -208,7 +193,7 @@ class Driver:
                             yield events
                 break
             except ProviderError as error:
-                if self._mended(error, model, request):
+                if self._mended(error, model, request, quirks):
                     return
                 if model is models[-1]:
                     raise
@@ -279,7 +264,9 @@ class Driver:
             value = value if new is None else new
         return value
 
-    def _mended(self, error: ProviderError, model: Model, request: Request) -> bool:
+    def _mended(
+        self, error: ProviderError, model: Model, request: Request, sent_with: Quirks
+    ) -> bool:
         """Change what a failure calls for, and say whether the next request may succeed."""
         if error.kind == "malformed_call":
             self.journal.record(ReplyRejected(time.time(), Note(f"{steps.MALFORMED_CALL} {error}")))
@@ -296,21 +283,9 @@ class Driver:
         )
         if about_forcing and request.choice.mode != "none" and request.choice != AUTO:
             log.warning("%s refuses this tool_choice, so toolturn enforces it itself.", model.spec)
-            return model.backend.stop_forcing()
+            model.backend.stop_forcing()
+            return model.backend.quirks != sent_with  # another run may have changed them first
         return False
-
-
-def result_of(journal: Journal, plan: Plan, deps: Any = None, tools: Any = None) -> Result[Any]:
-    end = journal.state.end
-    output = None
-    if plan.output and end and end.answer is not None:
-        try:
-            output = plan.output.read(end.answer)
-        except ToolError as error:
-            raise UsageError(
-                f"The run's answer does not fit this agent's output: {error}"
-            ) from None
-    return Result(journal, output, deps=deps, tools=tools)
 
 
 async def _until(deadline: float, batches: AsyncGenerator[Sequence[Any]]) -> Sequence[Any] | None:

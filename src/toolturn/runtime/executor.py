@@ -14,14 +14,15 @@ from toolturn.core.generators import owned
 from toolturn.core.jsontext import sendable_arguments
 from toolturn.core.state import PAGER, Call
 from toolturn.runtime import answers
-from toolturn.runtime.faults import classify, developer_advice
+from toolturn.runtime.faults import classify, developer_advice, may_be_in_flight
 from toolturn.runtime.gate import Cleared, Gate, Settled
 from toolturn.runtime.invoke import TimedOut, invoke
 from toolturn.runtime.policy import CallView
+from toolturn.runtime.shown import values_for
 from toolturn.runtime.telemetry import within_call
 from toolturn.runtime.threads import Steadfast
 from toolturn.tools.context import Suspended
-from toolturn.tools.results import Rendered, render, returned_error
+from toolturn.tools.results import render, returned_error
 
 _LONGEST_RETRY_WAIT = 10.0
 
@@ -120,7 +121,7 @@ class Executor:
             except Exception as error:  # the store's; a tool's own never gets here
                 self._crash = self._crash or error
             finally:
-                del self._tasks[task]
+                self._tasks.pop(task, None)
                 self.journal.wake()
 
         loop = asyncio.get_running_loop()
@@ -168,6 +169,10 @@ class Executor:
             _cancel(task)
         self._early.clear()
 
+    def forget_tasks(self) -> None:
+        """Their loop has stopped, so their calls count as interrupted."""
+        self._tasks = {}
+
     async def stop(self) -> None:
         """Cancel what may be cancelled, and wait for the writes."""
         self._stopping = True
@@ -192,24 +197,22 @@ class Executor:
         await journal.flush()
         with within_call(journal.listeners, call.id):
             value, error, failure = await self._attempts(call, cleared)
+        if confirmed:
+            call = await confirmed
         if isinstance(error, Suspended):
             self._suspended = True
             self.gate.hold_inner(call, error)
             return await journal.flush()
-        outcome: Rendered | ToolError
-        if failure:
-            outcome = failure
-        elif self.policy.hooks:
-            outcome = await self._hooked_output(call, cleared, value)
-        else:
-            outcome = render(value, hints=self.policy.for_model)
         if isinstance(failure, OutcomeUnknown) and tool.reconcile:
             found = await self.gate.reconcile(call, tool, cleared.values)
-            if found is False and not isinstance(error, TimedOut):
-                outcome = ToolError(f"{failure.details} It had no effect.", kind=failure.kind)
-            outcome = found or outcome
-        if confirmed:
-            call = await confirmed
+            if found:
+                value, failure = found, None
+            elif found is False and not (error and may_be_in_flight(error)):
+                failure = ToolError(f"{failure.details} It had no effect.", kind=failure.kind)
+        shown = value
+        if self.policy.hooks:
+            shown, failure = await self._hooked(call, cleared, value, failure)
+        outcome = failure or render(shown, hints=self.policy.for_model)
         call.value, call.exception = value, error
         self._finish(call, Settled(outcome, tool.effect != "read"))
         await journal.flush()
@@ -220,9 +223,12 @@ class Executor:
         tool = cleared.tool
         effect = "write" if call.approved is not None and tool.effect != "read" else tool.effect
         retries = tool.retries if call.approved is None else 0
+        values = cleared.values
         for attempt in range(retries + 1):
+            if attempt:  # the tool may have changed them
+                values = values_for(cleared.shown, call, tool) or values
             value, error = await invoke(
-                tool.bind(cleared.values, cleared.context),
+                tool.bind(values, cleared.context),
                 is_async=tool.is_async,
                 inline=tool.inline,
                 timeout=tool.timeout or self.policy.tool_timeout,
@@ -248,22 +254,31 @@ class Executor:
             self.policy.log_exception(f"Tool {tool.name!r} failed.{advice}", error)
         return value, error, failure
 
-    async def _hooked_output(
-        self, call: Call, cleared: Cleared, value: Any
-    ) -> Rendered | ToolError:
+    async def _hooked(
+        self, call: Call, cleared: Cleared, value: Any, failure: ToolError | None
+    ) -> tuple[Any, ToolError | None]:
+        """An error's details pass the hooks too, since they can hold what a result would."""
+        kind = failure.kind if failure else None
+        view = CallView(call.id, call.name, cleared.values, cleared.context, kind)
+        shown = failure.details if failure else value
         for hook in self.policy.hooks_for("after_call"):
-            view = CallView(call.id, call.name, cleared.values, cleared.context)
             try:
-                new = await self.policy.call_hook(hook, view, value)
+                new = await self.policy.call_hook(hook, view, shown)
             except Exception as error:
                 self.policy.log_exception(f"A hook after {call.name!r} raised.", error)
                 why = error.details if isinstance(error, ToolError) else type(error).__name__
-                details = f"The call ran, but a check withheld its result: {why}"
-                return ToolError(
-                    details, kind="permission", hint="Do not repeat it. Tell the user."
+                shown = f"The call ran, but a check withheld its result: {why}"
+                failure = failure or ToolError(
+                    kind="permission", hint="Do not repeat it. Tell the user."
                 )
-            value = value if new is None else new
-        return render(value, hints=self.policy.for_model)
+                break
+            shown = shown if new is None else new
+        if failure is None:
+            return shown, None
+        same = OutcomeUnknown if isinstance(failure, OutcomeUnknown) else ToolError
+        return None, same(
+            shown, kind=failure.kind, hint=failure.hint, retry_after=failure.retry_after
+        )
 
     def _finish(self, call: Call, settled: Settled) -> None:
         outcome, wrote, error = settled.outcome, settled.wrote, settled.error

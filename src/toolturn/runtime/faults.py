@@ -38,9 +38,22 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
+def may_be_in_flight(error: BaseException) -> bool:
+    """Whether the other side may still be carrying out a request that this error gave up on."""
+    names = " ".join(_class_names(error, set()))
+    return bool(_TIMEOUTS.search(names) or _BROKEN_CONNECTIONS.search(names))
+
+
 def classify(error: BaseException, effect: Effect | None, *, ours: bool = False) -> ToolError:
     """`ours` says that the error is toolturn's own time limit."""
     if isinstance(error, ToolError):
+        if not hasattr(error, "retry_after"):  # a subclass that skips our constructor
+            ToolError.__init__(
+                error,
+                getattr(error, "details", str(error)),
+                kind=getattr(error, "kind", None),
+                hint=getattr(error, "hint", None),
+            )
         return error
     names = " ".join(_class_names(error, set()))
     timeout, broken = _TIMEOUTS.search(names), _BROKEN_CONNECTIONS.search(names)

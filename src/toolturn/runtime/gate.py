@@ -1,10 +1,9 @@
 """The gate that every call passes: validate, authorise, approve."""
 
-import contextlib
 import difflib
 import functools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -13,17 +12,18 @@ from msgspec.structs import replace
 from toolturn.core.errors import OutcomeUnknown, ToolError
 from toolturn.core.events import CallDecided, CallHeld, Pending
 from toolturn.core.failures import UNKNOWN_HINT
-from toolturn.core.jsontext import clip, encode, parse_arguments
+from toolturn.core.jsontext import clip, encode
 from toolturn.core.masking import MARKER
-from toolturn.core.messages import Unsettled
 from toolturn.core.state import REPEATABLE, Call
+from toolturn.core.steps import instruction_for
 from toolturn.runtime.bridge import caller
 from toolturn.runtime.faults import describe
 from toolturn.runtime.invoke import invoke
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.policy import CallView, Policy, log
+from toolturn.runtime.shown import changed_to, same_arguments, values_for
 from toolturn.runtime.threads import unwrap
-from toolturn.tools.callbacks import Callback, is_async
+from toolturn.tools.callbacks import Callback, copied, is_async
 from toolturn.tools.catalog import Shelf
 from toolturn.tools.context import Context, Suspended
 from toolturn.tools.results import Rendered, as_json, plain, render
@@ -55,6 +55,7 @@ class Gate:
         self.journal, self.state, self.policy = journal, journal.state, policy
         self.shelf, self._deps = shelf, deps
         self.extra: dict[str, Tool] = {}
+        self._held: dict[str, Cleared] = {}
         self._report = journal.reporter()
 
     def tool(self, name: str) -> Tool | None:
@@ -104,7 +105,7 @@ class Gate:
         tool = self._authorised(call)
         context = self.context(call)
         values = tool.validator.validate(call.edited or call.request.arguments)
-        shown = unhooked = plain(values)
+        shown = plain(values)
         approved = shown if call.approved is True else call.approved
         if self.policy.hooks:
             shown = plain(values := await self._rewritten(call, tool, values, context))
@@ -113,10 +114,9 @@ class Gate:
             self._refuse_risky(call, cleared)
         if approved is not None:
             if cleared.shown != approved:
-                again = _values_for(approved, call, tool) if shown == unhooked else None
-                if again is None:
-                    return await self._hold(call, cleared, "approval")
-                cleared = Cleared(tool, again, approved, context)
+                cleared = self._as_approved(call, cleared, approved)
+            if cleared.shown != approved:
+                return await self._hold(call, cleared, "approval")
         elif (tool.approval or self.state.unsettled) and await self._needs_approval(cleared):
             return await self._hold(call, cleared, "approval")
         return await self._hold(call, cleared, "external") if tool.external else cleared
@@ -146,7 +146,7 @@ class Gate:
         tool = self.tool(call.name)
         shown = call.arguments or {}
         found = (
-            await self.reconcile(call, tool, _values_for(shown, call, tool) or shown)
+            await self.reconcile(call, tool, values_for(shown, call, tool) or shown)
             if tool
             else None
         )
@@ -154,14 +154,14 @@ class Gate:
             if call.attempt and is_dead(call.attempt.worker):
                 return True
         elif found is not None:
-            return Settled(found, wrote=True)
+            return Settled(render(found), wrote=True)
         if not call.held:
             pending = Pending(f"{call.id}.{call.attempts}", call.name, shown, "outcome_unknown")
             self.journal.record(CallHeld(time.time(), call.id, (pending,)))
         return None
 
     async def reconcile(self, call: Call, tool: Tool, values: dict[str, Any]) -> Any:
-        """Whether the effect happened: its `Rendered` result, False, or None for not known."""
+        """Whether the effect happened: its result, False, or None for not known."""
         if tool.reconcile is None:
             return None
         try:
@@ -169,9 +169,9 @@ class Gate:
         except Exception as error:
             self.policy.log_exception(f"The reconcile function of {tool.name!r} failed.", error)
             return None
-        if found is None or found is False:
-            return found
-        return render("The call took effect." if found is True else found, hints=False)
+        if found is True:
+            return "The call took effect."
+        return found if found or found is False else None  # an empty answer proves nothing
 
     def _authorised(self, call: Call) -> Tool:
         name, choice = call.name, self.state.choice()
@@ -185,8 +185,8 @@ class Gate:
             raise ToolError(
                 f"There is no tool named {clip(name, 200)!r}. {offer}", kind="unknown_tool"
             )
-        if not choice.allows(name):
-            hint = f"Use only: {', '.join(choice.names)}." if choice.names else "Answer in text."
+        if not choice.allows(name) or (name in self.extra and choice.mode == "required"):
+            hint = instruction_for(choice)
             raise ToolError(f"{name} is not allowed at this step.", kind="permission", hint=hint)
         if call.request.cut_off:
             raise cut_off()
@@ -194,15 +194,17 @@ class Gate:
 
     async def _rewritten(self, call: Call, tool: Tool, values: Any, context: Context) -> Any:
         for hook in self.policy.hooks_for("before_call"):
-            view = CallView(call.id, tool.name, dict(values), context)
+            view = CallView(call.id, tool.name, copied(values), context)
             try:
                 new = await self.policy.call_hook(hook, view)
             except Exception as error:
                 raise self._refusal("A check", tool, error) from None
             if new is False:
                 raise ToolError("A check refused the call.", kind="permission")
-            if new is not None and new is not True:
-                values = tool.validator.validate(tool.validator.as_text(plain(new)))
+            if isinstance(new, Mapping):
+                values = changed_to(plain(new), values, call.edited or call.request.arguments, tool)
+            elif new is not None and new is not True:
+                raise self._refusal("A check", tool, TypeError("a hook returns a dict or None"))
         return values
 
     def _refusal(self, what: str, tool: Tool, error: Exception) -> ToolError:
@@ -223,10 +225,22 @@ class Gate:
             raise ToolError(details, kind="permission", hint=hint)
         if tool.effect is None and call.approved is None:
             for doubt in self.state.unsettled.values():
-                if doubt.name == tool.name and _same_arguments(doubt, call, cleared):
+                if doubt.name == tool.name and same_arguments(doubt, call, tool, cleared.shown):
                     log.warning("A repeat of %r was refused. Declare the tool's effect.", tool.name)
                     details = "Not run: the same call was made before, and its outcome is unknown."
                     raise ToolError(details, kind="permission", hint=UNKNOWN_HINT)
+
+    def _as_approved(self, call: Call, cleared: Cleared, approved: dict[str, Any]) -> Cleared:
+        """A default or a hook may give other values each time. What was approved is what runs."""
+        held = self._held.get(call.id)
+        if held and held.shown == approved:
+            return held
+        if (values := values_for(approved, call, cleared.tool)) is not None:
+            return Cleared(cleared.tool, values, approved, cleared.context)
+        if f"{call.id}aa" in self.state.decided:
+            details = "The call was not run: its values change each time that it is approved."
+            raise ToolError(details, kind="permission")
+        return cleared
 
     def _doubts(self) -> tuple[str, ...]:
         tools = {key: self.tool(doubt.name) for key, doubt in self.state.unsettled.items()}
@@ -257,6 +271,7 @@ class Gate:
                     raise self._refusal("The preview", tool, error) from None
                 preview = self.policy.masker.values(render(shown, hints=False).text)
             expires = self._expiry()
+        self._held[call.id] = cleared
         # Each question has its own id, so an answer that is sent twice cannot settle the next.
         pending_id = call.id
         while pending_id in self.state.decided:
@@ -284,8 +299,8 @@ class Gate:
         asked = [pending for pending in call.waiting if pending.reason == "approval"]
         await self.journal.flush()
         for pending in asked:
-            tool = self.tool(call.name) if call.held and call.held.inner is None else None
-            values = _values_for(pending.arguments, call, tool) if tool else None
+            held = self._held.get(call.id) if call.held and call.held.inner is None else None
+            values = held and copied(held.values)
             question = replace(pending, arguments=values or plain(pending.arguments))
             in_person = caller.get() is not None  # on the blocked thread, Ctrl-C reaches a prompt
             bound = functools.partial(approver, question)
@@ -322,23 +337,3 @@ class Gate:
 
 def _expired(pending: Pending) -> bool:
     return pending.expires is not None and time.time() > pending.expires
-
-
-def _values_for(shown: dict[str, Any], call: Call, tool: Tool) -> dict[str, Any] | None:
-    """The Python values behind JSON arguments that were shown or recorded, if they still fit."""
-    # The second text serves where a default differs each time that it is made.
-    for text in call.edited or call.request.arguments, tool.validator.as_text(shown):
-        with contextlib.suppress(ToolError):
-            values: dict[str, Any] = tool.validator.validate(text)
-            if plain(values) == shown:
-                return values
-    return None
-
-
-def _same_arguments(doubt: Unsettled, call: Call, cleared: Cleared) -> bool:
-    try:
-        if parse_arguments(doubt.arguments) == parse_arguments(call.request.arguments):
-            return True
-        return bool(plain(cleared.tool.validator.validate(doubt.arguments)) == cleared.shown)
-    except (ToolError, ValueError):
-        return False

@@ -29,6 +29,8 @@ class CallView:
     name: str
     arguments: dict[str, Any]
     context: Context
+    error: str | None = None
+    """After a call that failed, the kind of error. The hook is then given its details."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

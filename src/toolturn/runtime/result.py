@@ -13,6 +13,7 @@ from toolturn.core.exchange import Usage
 from toolturn.core.messages import Message, Unsettled
 from toolturn.core.state import Call
 from toolturn.runtime.journal import Journal
+from toolturn.tools.results import plain
 
 Out = TypeVar("Out", default=str)
 
@@ -53,6 +54,30 @@ class Result(Generic[Out]):
             reply = entry.reply
             total += replace(reply.usage, cost=cost(reply.model, reply.usage, entry.time))
         return total
+
+    def to_dict(self) -> dict[str, Any]:
+        """The outcome as JSON data, without the history."""
+        calls = [
+            {
+                "id": call.id,
+                "name": call.name,
+                "arguments": call.request.arguments if call.arguments is None else call.arguments,
+                "result": call.result and (call.result.full or call.result.text),
+                "error": call.error,
+            }
+            for call in self.calls
+        ]
+        head = {"id": self.id, "status": self.status, "text": self.text, "output": self.output}
+        data: dict[str, Any] = plain(
+            {
+                **head,
+                "calls": calls,
+                "pending": self.pending,
+                "unsettled": self.unsettled,
+                "usage": self.usage,
+            }
+        )
+        return data
 
     def __repr__(self) -> str:
         pending = f", pending={self.pending!r}" if self.pending else ""

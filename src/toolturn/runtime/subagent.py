@@ -49,7 +49,8 @@ def agent_tool(agent: Agent[Any], name: str, description: str | None, options: A
     # A read may start early and be voided, so one that can pause must not.
     defaults["exclusive"] = any(t.external for t in catalog.every())
     text = (
-        description or f"Hand a task to another agent. Its instructions: {agent.instructions[:500]}"
+        description
+        or f"Hand a task to another agent. Its instructions: {agent.plan.instructions[:500]}"
     )
     made: Tool = tool(ask, name=name, description=text, **{**defaults, **options})
     return made

@@ -83,7 +83,7 @@ def start_blocking(
 
 
 def settle(future: asyncio.Future[T], value: T) -> None:
-    if not future.done():
+    if not (future.done() or future.get_loop().is_closed()):
         future.set_result(value)
 
 

@@ -271,6 +271,9 @@ class Toolbox(Closing):
         executor.journal.record(RunEnded(time.time(), "abandoned" if state.round else "completed"))
         await executor.journal.flush(release=True)
 
+    def __repr__(self) -> str:
+        return f"Toolbox({len(self.catalog.every())} tools)"
+
     async def aclose(self) -> None:
         await self.catalog.aclose()
         if self.store:

@@ -60,7 +60,7 @@ class SQLiteStore(Store):
         if self.path.is_file() and self.path.stat().st_size == 1:  # SQLite would overwrite it
             raise sqlite3.DatabaseError("file is not a database")
         connection = sqlite3.connect(
-            self.path, self._lock_timeout, isolation_level=None, check_same_thread=False
+            self.path, timeout=self._lock_timeout, isolation_level=None, check_same_thread=False
         )
         try:
             if self._is_new(connection):

@@ -9,8 +9,9 @@ from toolturn.core.events import Entry, Pending
 from toolturn.core.history import History, Prompt
 from toolturn.runtime.agent import Agent
 from toolturn.runtime.choices import Choice
-from toolturn.runtime.driver import Driver, result_of
+from toolturn.runtime.driver import Driver
 from toolturn.runtime.journal import Journal, in_store
+from toolturn.runtime.plan import result_of
 from toolturn.runtime.result import Finished, Out, Result
 from toolturn.runtime.verbs import ResumeOptions, RunOptions
 from toolturn.store.sql import check_number

@@ -1,5 +1,7 @@
 """Calling an approval predicate, a preview or a reconciler with the arguments that it asks for."""
 
+import contextlib
+import copy
 import functools
 import inspect
 from collections.abc import Callable, Collection
@@ -16,6 +18,15 @@ def is_async(function: Any) -> bool:
         inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f)
         for f in (function, type(function).__call__)
     )
+
+
+def copied(values: dict[str, Any]) -> dict[str, Any]:
+    """So that a callback which sorts or pops cannot change the call."""
+    own = dict(values)
+    for name, value in values.items():
+        with contextlib.suppress(Exception):  # a default such as a connection, which no model sent
+            own[name] = copy.deepcopy(value)
+    return own
 
 
 class Callback:
@@ -44,6 +55,7 @@ class Callback:
         self._dict_name = unknown[0] if unknown else None
 
     def bind(self, values: dict[str, Any], context: Context, *leading: Any) -> Callable[[], Any]:
+        values = copied(values)
         keywords = dict(values) if self._takes_all else {}
         for name, required in self._arguments.items():
             if required or name in values:  # a raw schema's optional argument may be absent
