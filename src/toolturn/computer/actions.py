@@ -43,8 +43,7 @@ class Actions:
         with self._failures(ToolError):
             async with asyncio.timeout(3 * self._timeout):
                 if step:
-                    async with self.tabs.settling():
-                        await step(self)
+                    await self._take(step)
                 text = await self.tabs.report(snapshot=not image)
                 return [text, await self.tabs.screenshot()] if image else text
 
@@ -58,11 +57,7 @@ class Actions:
                 if ctx.resumed:
                     await self._carry_out(ctx.resumed[0]["ticket"], ctx.resumed[1][-1])
                 else:
-                    try:
-                        async with tabs.settling():
-                            await step(self)
-                    finally:
-                        tabs.accept_dialogs = False
+                    await self._take(step)
         if tabs.submissions.waiting:
             await tabs.fields.learn_rewrites()
             ticket, preview = tabs.submissions.ask()
@@ -74,6 +69,14 @@ class Actions:
         except (Error, TimeoutError):
             return "Done, but the page cannot be read yet. Take a snapshot."
 
+    async def _take(self, step: Step) -> None:
+        self.tabs.begin_step()
+        try:
+            await step(self)
+            await self.tabs.settled()
+        finally:
+            self.tabs.accept_dialogs = False
+
     async def _carry_out(self, ticket: str, decision: CallDecided) -> None:
         if decision.verdict != "approve":
             await self.tabs.submissions.discard()
@@ -81,8 +84,9 @@ class Actions:
             raise ToolError(
                 f"Submitting the form was denied: {why or 'no reason given'}", kind="permission"
             )
-        async with self.tabs.submissions.released(ticket), self.tabs.settling():
-            pass
+        self.tabs.begin_step()
+        async with self.tabs.submissions.released(ticket):
+            await self.tabs.settled()
 
     @contextlib.contextmanager
     def _failures(self, kind: type[ToolError]) -> Iterator[None]:

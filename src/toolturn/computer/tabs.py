@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import re
 import time
-from collections.abc import AsyncIterator
 from typing import Any
 
 from playwright.async_api import Browser, Dialog, Error, Page, Request
@@ -137,12 +136,13 @@ class Tabs:
             self._loading.discard(request)
             self._last_activity = time.monotonic()
 
-    @contextlib.asynccontextmanager
-    async def settling(self) -> AsyncIterator[None]:
-        """Wait, after the block, for the loading that it set off."""
+    def begin_step(self) -> None:
+        """What is still loading from before, such as a long poll, is not waited for again."""
         self._loading.clear()
         self._opening.clear()
-        yield
+
+    async def settled(self) -> None:
+        """Wait for the loading that the step set off."""
         began = self._last_activity = time.monotonic()
         while True:
             await asyncio.sleep(_QUIET / 3)
