@@ -425,3 +425,13 @@ def test_a_masking_hook_sees_errors_too():
     hooks = Hooks(after_call=lambda call, text: text.replace("4242", call.error))
     result = shop.agent(pay(5), "done", hooks=hooks).run("go")
     assert "card failed" in result.calls[0].result.text and result.unsettled
+
+
+def test_an_agent_without_the_tool_cannot_use_up_an_approval(tmp_path):
+    shop, store = Shop(), tmp_path / "runs.db"
+    agent = Agent(Scripted(pay(5), "done"), store=store)
+    paused = agent.run("go", tools=shop.tools)
+    with pytest.raises(UsageError, match="'pay'"):
+        agent.resume(paused.id, approve=paused.pending)
+    agent.resume(paused.id, approve=paused.pending, tools=shop.tools)
+    assert shop.done == [5]

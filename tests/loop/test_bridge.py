@@ -120,3 +120,17 @@ def test_ctrl_c_cancels_and_the_conversation_goes_on(options, error):
     assert process.stdout.readline() == "started\n"
     process.send_signal(signal.SIGINT)
     assert output(process) == ["cancelled", error, "next"]
+
+
+@pytest.mark.slow
+def test_a_started_write_finishes_before_the_process_exits():
+    code = """
+        from toolturn.events import CallStarted
+        @tool(effect="write")
+        def pay():
+            time.sleep(3)
+            print("paid")
+        stream = Agent(Scripted(calls("pay")), tools=[pay]).stream("go")
+        next(event for event in stream if isinstance(event, CallStarted))
+    """
+    assert output(start(code)) == ["paid"]

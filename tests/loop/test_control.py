@@ -193,3 +193,16 @@ async def test_concurrent_runs_all_survive_a_refused_choice(server):
     server.fallback = answer
     agent = Agent(server.model(), tools=[find], tool_choice="find")
     assert [r.text for r in await asyncio.gather(*map(agent.arun, "abc"))] == ["done"] * 3
+
+
+def test_text_cannot_skip_a_later_forced_step():
+    model = Scripted("No need to look.", calls("save"), "done")
+    result = Agent(model, tools=[find, save], tool_choice=[{"find"}, "save"]).run("go")
+    assert (result.text, result.calls[0].value) == ("done", "receipt-0")
+
+
+def test_cut_off_calls_are_corrected_a_limited_number_of_times(server):
+    server.fallback = completion(call("find", '{"n": '))
+    with pytest.raises(LimitExceeded, match="cut off"):
+        Agent(server.model(), tools=[find]).run("go")
+    assert len(server.requests) == 4

@@ -5,10 +5,11 @@ Both drop opaque state, which some models bind to the exact history before it.
 
 from collections.abc import Sequence
 
+import msgspec
 from msgspec.structs import replace
 
 from toolturn.core.history import unsettled_in
-from toolturn.core.jsontext import clip
+from toolturn.core.jsontext import clip, sendable_arguments
 from toolturn.core.messages import (
     Assistant,
     Media,
@@ -103,7 +104,10 @@ def _digest(old: Sequence[Message], room: int) -> Note:
 
 def _call_line(result: ToolResult, arguments: str) -> str:
     outcome = "outcome unknown" if result.unsettled else clip(result.text, 160)
-    return f"{result.name}({clip(arguments, 300)}) -> {outcome}"
+    # Each value on its own, so that a long note cannot hide which order was paid.
+    values = msgspec.json.decode(sendable_arguments(arguments), type=dict[str, msgspec.Raw])
+    shown = ", ".join(f"{key}={clip(bytes(value).decode(), 100)}" for key, value in values.items())
+    return f"{result.name}({clip(shown, 2000)}) -> {outcome}"
 
 
 def without_old_screenshots(messages: Sequence[Message], kept: int) -> list[Message]:

@@ -26,6 +26,7 @@ from toolturn.core.events import (
 from toolturn.core.exchange import Reply, ToolChoice
 from toolturn.core.failures import interrupted, unanswered
 from toolturn.core.history import unsettled_in
+from toolturn.core.jsontext import is_object
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -228,6 +229,12 @@ class RunState:
                 if (early := self._early.get(call.id)) and early.name == call.name:
                     _start(call, early)
             self.calls += self.round
+            if not self.round and reply.ending == "done":  # text cannot skip a later forced step
+                choices = self.start.choices
+                forced = (
+                    i for i in range(self.step, len(choices)) if choices[i].mode == "required"
+                )
+                self.step = next(forced, self.step)
         self._early.clear()
         self.replies.append(entry)
         self.tokens += reply.usage.total_tokens
@@ -264,17 +271,18 @@ class RunState:
             self.strikes += 1
 
     def _took_step(self, calls: list[Call]) -> bool:
-        choice = self.choice()
+        choice, took = self.choice(), False
         for call in calls:
-            if call.request.cut_off or not choice.allows(call.name):
-                continue
-            if call.attempt is None:
-                if call.name == FINAL_ANSWER or (
-                    choice.mode == "required" and call.error in _MALFORMED
-                ):
-                    continue
-            return True
-        return False
+            if call.attempt is not None:
+                took = True
+            elif call.name == FINAL_ANSWER:
+                return False
+            elif call.error in _MALFORMED:
+                whole = not call.request.cut_off and is_object(call.request.arguments)
+                took |= whole and choice.mode != "required" and choice.allows(call.name)
+            else:
+                took |= choice.allows(call.name)
+        return took
 
     def history(self) -> list[Message]:
         """The messages, with stand-in results for an open round, so that they can be sent."""

@@ -196,6 +196,6 @@ class ChatCodec(Codec[ChatQuirks]):
         data = super().sdk_reply(reply)
         if "choices" in data or "error" in data:
             return data
-        if not data.keys() & {"content", "tool_calls"} or isinstance(data.get("content"), list):
+        if not (data.get("tool_calls") or isinstance(data.get("content", []), str | None)):
             raise TypeError("not a Chat Completions message")
         return {"choices": [{"message": data}]}

@@ -230,7 +230,7 @@ def _from_paths(values: dict[str, Any]) -> str:
             child = leaf if position == len(steps) else [] if type(steps[position]) is int else {}
             if isinstance(node, list) and step == len(node):
                 node.append(child)
-            node = node[step] if isinstance(node, list) else node.setdefault(step, child)
+            node = node[int(step)] if isinstance(node, list) else node.setdefault(step, child)
     return encode(root).decode()
 
 

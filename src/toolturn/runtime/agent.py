@@ -19,7 +19,7 @@ from toolturn.providers.prices import cost, price_library
 from toolturn.runtime.bridge import block
 from toolturn.runtime.choices import Choice, read_choice
 from toolturn.runtime.closing import Closing
-from toolturn.runtime.decisions import Decisions
+from toolturn.runtime.decisions import Decisions, require_tools
 from toolturn.runtime.driver import Driver
 from toolturn.runtime.gate import Gate
 from toolturn.runtime.journal import Journal, Listener, in_store
@@ -243,6 +243,7 @@ class Agent(Verbs[Out], Closing):
                 made = (decisions or Decisions(**given)).entries(
                     state, self.policy.masker, shelf.get
                 )
+                require_tools(state, made, shelf)
                 for entry in RunResumed(time.time(), tuple(sorted(scopes))), *made:
                     journal.record(entry)
                 return self._driver(journal, catalog, shelf, deps, tools)

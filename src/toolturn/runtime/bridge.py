@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import concurrent.futures
 import contextlib
 import contextvars
 import os
@@ -11,7 +12,7 @@ import threading
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Sequence
 from typing import Any, TypeVar
 
-from toolturn.runtime.threads import Job, Outcome, unwrap
+from toolturn.runtime.threads import Job, Outcome, Steadfast, unwrap
 
 T = TypeVar("T")
 
@@ -102,15 +103,20 @@ class Caller:
         if sys.is_finalizing() or self._pid != os.getpid() or not self.loop.is_running():
             return
         if self.interrupted or asyncio._get_running_loop() is self.loop:  # collected on the loop
-            asyncio.run_coroutine_threadsafe(generator.aclose(), self.loop)
+            asyncio.run_coroutine_threadsafe(_close(generator), self.loop)
         else:
             self._drop_stale_outcomes()
-            self.wait(generator.aclose)
+            self.wait(lambda: _close(generator))
 
     def _drop_stale_outcomes(self) -> None:
         for item in [self._inbox.get() for _ in range(self._inbox.qsize())]:
             if callable(item):
                 self._inbox.put(item)
+
+
+async def _close(generator: Any) -> None:
+    if not generator.ag_running:  # the collector may have handed it to the loop already
+        await generator.aclose()
 
 
 def block(work: Callable[[], Awaitable[T]]) -> T:
@@ -129,11 +135,17 @@ def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
 
 
 def _shut_down() -> None:
-    closing = [asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop) for loop in _loops]
-    if closing:
-        from concurrent.futures import wait
+    for loop in list(_loops):
+        closing = asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop)
+        # A started write is waited for, within its own time limit. A blocked loop is not.
+        with contextlib.suppress(TimeoutError):
+            while concurrent.futures.wait([closing], _EXIT_GRACE).not_done:
+                if not asyncio.run_coroutine_threadsafe(_is_writing(), loop).result(_EXIT_GRACE):
+                    break
 
-        wait(closing, _EXIT_GRACE)
+
+async def _is_writing() -> bool:
+    return any(isinstance(task, Steadfast) for task in asyncio.all_tasks())
 
 
 def _after_fork() -> None:

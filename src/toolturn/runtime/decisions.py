@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from toolturn.core.errors import ToolError, UsageError
@@ -13,6 +13,7 @@ from toolturn.core.masking import Masker
 from toolturn.core.messages import Note
 from toolturn.core.state import RunState
 from toolturn.runtime.policy import as_list
+from toolturn.tools.catalog import Shelf
 from toolturn.tools.results import as_json, plain, render, returned_error
 from toolturn.tools.tool import Tool
 
@@ -99,6 +100,21 @@ class Decisions:
             else:
                 output = render(value)
                 yield CallDecided(now, key, "result", masker.values(output.text), output.media)
+
+
+def require_tools(state: RunState, made: Sequence[Entry], shelf: Shelf) -> None:
+    """Or an approved call would be answered as an unknown tool, and its approval lost."""
+    verdicts = {
+        entry.id: entry.verdict
+        for entry in (*state.decided.values(), *made)
+        if isinstance(entry, CallDecided)
+    }
+    for call in state.round:
+        if call.held and not (call.result or shelf.get(call.name) or call.name in shelf.withheld):
+            if {verdicts.get(p.id) for p in call.held.pending} & {"approve", "edit", "rerun"}:
+                raise UsageError(
+                    f"This agent has no tool {call.name!r}. Give it to resume in tools=."
+                )
 
 
 def _ids(given: Any) -> list[str]:

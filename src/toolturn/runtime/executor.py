@@ -124,8 +124,8 @@ class Executor:
                 self._tasks.pop(task, None)
                 self.journal.wake()
 
-        loop = asyncio.get_running_loop()
-        task = Steadfast(supervised(), loop=loop) if must_finish else loop.create_task(supervised())
+        # Not `create_task`, which an eager task factory could finish before it returns.
+        task = (Steadfast if must_finish else asyncio.Task)(supervised())
         self._tasks[task] = must_finish
         return task
 

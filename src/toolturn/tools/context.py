@@ -38,7 +38,8 @@ class Context(Generic[Deps]):
     ) -> None:
         """Tell whoever streams the run how the call is going. Safe from any thread."""
         if self.report:
-            self.report(CallProgress(self.call_id, self.tool, str(message), done, total))
+            counts = (None if count is None else float(count) for count in (done, total))
+            self.report(CallProgress(self.call_id, self.tool, str(message), *counts))
 
 
 _CONTEXT_TEXT = re.compile(r"""['"]?(?:Optional\[)?(?:toolturn\.)?Context\b(?!\.)""")

@@ -11,6 +11,7 @@ from typing_extensions import ParamSpec, TypeVar
 
 from toolturn.core.errors import ToolDefinitionError
 from toolturn.core.events import Effect
+from toolturn.core.jsontext import well_formed
 from toolturn.core.messages import Declaration
 from toolturn.core.schemas import Schema
 from toolturn.core.state import REPEATABLE
@@ -65,7 +66,11 @@ class Tool(Generic[P, R]):
         self.context_names = validator.context_names
         self._positional = validator.positional
         self.declaration = Declaration(
-            name, description, validator.schema, options.get("strict"), options.get("native")
+            name,
+            well_formed(description),
+            validator.schema,
+            options.get("strict"),
+            options.get("native"),
         )
 
         approval = options.get("approval") or False
