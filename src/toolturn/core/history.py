@@ -1,7 +1,7 @@
 """Loading a history from outside, and repairing it so that it can be sent."""
 
 import base64
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -9,7 +9,8 @@ from msgspec.structs import replace
 
 from toolturn.core.errors import UsageError
 from toolturn.core.failures import interrupted, unanswered
-from toolturn.core.jsontext import exact_json, well_formed
+from toolturn.core.jsontext import check_depth, encode, exact_json, well_formed
+from toolturn.core.limits import MAX_STORED_NESTING
 from toolturn.core.messages import (
     Assistant,
     Media,
@@ -27,6 +28,7 @@ from toolturn.core.messages import (
 
 Prompt = str | Media | Sequence[str | Media]
 History = Iterable[Message | Mapping[str, Any]]
+_decode_message: Callable[[bytes], Message] = msgspec.json.Decoder(Message).decode
 
 
 def user_turn(prompt: Prompt) -> User:
@@ -60,17 +62,23 @@ def load_history(history: History) -> list[Message]:
     messages = []
     for position, item in enumerate(history):
         try:
-            messages.append(item if isinstance(item, Message) else _from_dict(item))
+            messages.append(item if isinstance(item, Message) else _storable(_from_dict(item)))
         except KeyError as error:
             raise UsageError(f"history[{position}] has no {error}.") from None
-        except (ValueError, TypeError, AttributeError) as error:
+        except (ValueError, TypeError, AttributeError, IndexError) as error:
             raise UsageError(f"history[{position}] is not a message: {error}") from None
     return repaired(messages)
+
+
+def _storable(message: Message) -> Message:
+    """The message as a store gives it back. Raises for what is not JSON or not Unicode."""
+    return _decode_message(encode(message))
 
 
 def _from_dict(item: Any) -> Message:
     if hasattr(item, "model_dump"):
         item = item.model_dump()
+    check_depth(item, MAX_STORED_NESTING)
     role = item["role"]
     if "parts" in item or role in ("results", "note", "tools_added") or "text" in item:
         message: Message = msgspec.convert(item, Message)
@@ -123,11 +131,13 @@ def _call(call: Any) -> ToolCall:
 def with_unique_ids(turn: Assistant, taken: set[str]) -> Assistant:
     """Replace empty and colliding call ids, and add the turn's ids to `taken`."""
     parts: list[Part] | None = None
+    avoid: set[str] = set()
+    number = 0
     for position, part in enumerate(turn.parts):
         if not isinstance(part, ToolCall):
             continue
         if not part.id or part.id in taken:
-            avoid, number = {call.id for call in turn.calls}, len(taken)
+            avoid, number = avoid or {call.id for call in turn.calls}, max(number, len(taken))
             while (fresh := f"call{number:05}") in taken or fresh in avoid:
                 number += 1
             parts = parts or list(turn.parts)

@@ -1,5 +1,6 @@
 """Reading the JSON that models write, and writing text that is safe to send."""
 
+import itertools
 import json
 import re
 from decimal import Decimal, InvalidOperation
@@ -11,9 +12,11 @@ from toolturn.core.limits import MAX_NESTING
 
 encode = msgspec.json.encode
 
+_CONTAINERS = (dict, list, tuple)
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 _STRING_OR_TRAILING_COMMA = re.compile(rf'({_STRING}|".*)|(?<=[^\s,\[{{])\s*+,(?=\s*+[\]}}])', re.S)
-_STRING_OR_BRACKET = re.compile(rf'{_STRING}|(["\[\]{{}}])', re.S)
+_NOT_SYNTAX = bytes(byte for byte in range(256) if byte not in b'"[]{}')
+_AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
 _FENCE = re.compile(r"```[A-Za-z0-9]*+(.*)```", re.S)
 
 
@@ -51,8 +54,7 @@ _skim = msgspec.json.Decoder(msgspec.defstruct("AnyObject", [])).decode
 
 def parse(text: str) -> Any:
     """Parse JSON with fractions as `Decimal`, refusing duplicate keys and non-finite numbers."""
-    if len(text) > MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
-        _open_brackets(text)
+    check_nesting(text)
     try:
         return _decode(text)
     except BadJSON:
@@ -64,16 +66,37 @@ def parse(text: str) -> Any:
         raise BadJSON("a number is too large") from None
 
 
+def check_nesting(text: str) -> None:
+    if len(text) > MAX_NESTING and text.count("[") + text.count("{") > MAX_NESTING:
+        _open_brackets(text)
+
+
+def check_depth(value: Any, most: int = MAX_NESTING) -> None:
+    """`check_nesting` for what is already parsed. A value that contains itself is too deep."""
+    level = [value]
+    for _ in range(most + 1):
+        containers = {id(item): item for item in level if isinstance(item, _CONTAINERS)}
+        if not containers:
+            return
+        level = []
+        for item in containers.values():
+            level += item.values() if isinstance(item, dict) else item
+    raise BadJSON(f"it is nested more than {most} levels deep")
+
+
 def _open_brackets(text: str) -> int:
-    depth = 0
-    for match in _STRING_OR_BRACKET.finditer(text):
-        if mark := match[1]:
-            if mark == '"':  # a string that never ends
-                break
-            depth += 1 if mark in "[{" else -1
-            if depth > MAX_NESTING:
-                raise BadJSON(f"it is nested more than {MAX_NESTING} levels deep")
-    return depth
+    found = brackets_in(text)[0].encode()
+    steps = memoryview(found.translate(_AS_STEPS)).cast("b")
+    if MAX_NESTING + 1 in itertools.accumulate(steps):
+        raise BadJSON(f"it is nested more than {MAX_NESTING} levels deep")
+    return sum(steps)
+
+
+def brackets_in(text: str) -> tuple[str, bool]:
+    """The brackets outside strings, and whether the text ends inside a string."""
+    unescaped = text.encode(errors="replace").replace(b"\\\\", b"").replace(b'\\"', b"")
+    stretches = unescaped.translate(None, _NOT_SYNTAX).replace(b'""', b"").decode().split('"')
+    return "".join(stretches[::2]), len(stretches) % 2 == 0
 
 
 def parse_repairing(text: str) -> Any:
@@ -111,9 +134,10 @@ def is_object(text: str) -> bool:
 
 def sendable_arguments(text: str) -> str:
     """Argument text that every provider accepts: as received where that is a JSON object."""
-    if is_object(text):
-        return text
     try:
+        if is_object(text):
+            check_nesting(text)
+            return text
         return exact_json(parse_arguments(text))
     except ValueError:
         return "{}"

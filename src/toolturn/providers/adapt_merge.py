@@ -19,6 +19,7 @@ _GROUPS = (
     {"contains", "minContains", "maxContains"},
 )
 _LONGEST_NOTE = 1000
+_MOST_PARTS = 1000  # of one allOf: each merge copies all that came before
 
 
 def types_of(node: Schema) -> list[str]:
@@ -124,7 +125,8 @@ class Flattener:
                 parts.insert(0, resolve(self._root, reference))
         self.room -= 1
         merged: Schema = {}
-        for part in parts:
+        self.exact &= len(parts) <= _MOST_PARTS
+        for part in parts[:_MOST_PARTS]:
             flat, inner = self.flat(part, within)
             merged, opened = both(merged, flat), opened | inner
         return both(merged, {k: v for k, v in node.items() if k not in ("$ref", "allOf")}), opened

@@ -10,6 +10,7 @@ from toolturn.core.schemas import Schema, map_children, nodes, resolve, transfor
 from toolturn.providers.adapt_merge import constrains, types_of
 
 DEFINITIONS = "#/$defs/"
+_CHARACTERS_A_NODE = 100  # so that a long enum or description weighs as much as many nodes
 _BOOKKEEPING = frozenset({"$schema", "$id", "$anchor", "$comment", "$defs", "definitions"})
 
 
@@ -18,13 +19,14 @@ def gathered(schema: Schema) -> Schema:
     names: dict[int, str] = {}
     waiting: list[tuple[str, Any]] = []
     definitions: Schema = {}
+    labelled: dict[str, Schema] = {}
 
     def copy(node: Any) -> Any:
         if not isinstance(node, dict):
             return node
         node = map_children(_modern(node), copy)
         if "$ref" in node:
-            target = _find(schema, node["$ref"])
+            target = _find(schema, node["$ref"], labelled)
             if isinstance(target, dict):
                 node["$ref"] = DEFINITIONS + (names.get(id(target)) or define(node["$ref"], target))
             else:
@@ -45,14 +47,17 @@ def gathered(schema: Schema) -> Schema:
     return {**root, "$defs": definitions} if definitions else root
 
 
-def _find(root: Schema, reference: Any) -> Any:
+def _find(root: Schema, reference: Any, labelled: dict[str, Schema]) -> Any:
+    """`labelled` is filled with the nodes by their `$id` and `$anchor`, when first needed."""
     if not isinstance(reference, str):
         return None
     found = resolve(root, reference.removeprefix(str(root.get("$id", "")).rstrip("#")) or "#")
     if found is not None:
         return found
-    named = (n for n, _ in nodes(root) if reference in (n.get("$id"), f"#{n.get('$anchor')}"))
-    return next(named, None)
+    for node, _ in () if labelled else nodes(root):
+        labelled.setdefault(str(node.get("$id")), node)
+        labelled.setdefault(f"#{node.get('$anchor')}", node)
+    return labelled.get(reference)
 
 
 def _modern(given: Schema) -> Schema:
@@ -132,7 +137,8 @@ def inlined(schema: Schema) -> Schema:
     for name in finite_definitions(schema):
         definitions[name] = written_out(definitions[name])
         depths = [depth for _, depth in nodes(definitions[name])]
-        extents[name] = len(depths), max(depths)
+        size = max(len(depths), len(str(definitions[name])) // _CHARACTERS_A_NODE)
+        extents[name] = size, max(depths)
     root = written_out(body(schema))
     definitions = {
         name: d if name in extents else written_out(d) for name, d in definitions.items()

@@ -1,14 +1,18 @@
 """Assembling calls from Chat Completions fragments, whose indexes and ids cannot be trusted."""
 
+import functools
 import itertools
 import json
 from typing import Any
 
 from msgspec import Struct, field
 
-from toolturn.core.jsontext import encode, is_object
+from toolturn.core.jsontext import brackets_in, encode, is_object
 from toolturn.core.messages import ToolCall
 from toolturn.providers.names import Names
+
+_LONGEST_NAME = 1000  # far longer than any that is declared
+_WITHOUT_SPACE = str.maketrans("", "", " \t\r\n")
 
 
 class _Function(Struct, gc=False):
@@ -24,21 +28,59 @@ class Fragment(Struct, gc=False):
     custom: Any = None
 
 
+class _Progress(Struct):
+    """Tells when a call's arguments are whole, in time that is linear however often it is asked."""
+
+    whole: bool = False
+    read: int = 0
+    """How many pieces the fields below account for."""
+    depth: int = 0
+    in_string: bool = False
+    spoilt: bool = False
+    """The braces have closed on something that is no object."""
+    growing: bool = True
+    """Each piece begins with the one before."""
+    size: int = 0
+
+    def follow(self, pieces: list[str]) -> bool:
+        if self.read == len(pieces) or pieces[-1].rstrip()[-1:] not in ("}", ""):
+            return self.whole and self.read == len(pieces)
+        recent, fresh = pieces[max(self.read - 1, 0) :], "".join(pieces[self.read :])
+        self.read, self.growing = len(pieces), self.growing and _grow(recent)
+        if fresh.isspace():
+            return self.whole
+        brackets, self.in_string = brackets_in('"' * self.in_string + fresh)
+        self.depth += brackets.count("{") - brackets.count("}")
+        self.size += len(_squeezed(fresh))
+        closed = not (self.depth or self.in_string or self.spoilt)
+        last = pieces[-1]
+        restates = (self.growing or 2 * len(_squeezed(last)) >= self.size) and is_object(last)
+        self.whole = (closed or restates) and is_object(join_arguments(pieces))
+        self.spoilt |= closed and not self.whole
+        return self.whole
+
+
 class Draft(Struct):
     index: int | None
     id: str
-    names: list[str] = field(default_factory=list)
+    joined_name: str = ""
+    name: str = ""
+    """With the pieces that repeat or restate it counted once."""
     pieces: list[str] = field(default_factory=list)
     opaque: Any = None
     echoes: "Draft | None" = None
     """The call that this one may turn out only to repeat."""
     call: ToolCall | None = None
     """What the fragments so far amount to, once that has been asked."""
+    progress: _Progress | None = None
 
     def is_whole(self) -> bool:
-        if not self.pieces or self.pieces[-1].rstrip()[-1:] not in ("}", ""):
-            return False
-        return is_object(join_arguments(self.pieces))
+        self.progress = self.progress or _Progress()
+        return self.progress.follow(self.pieces)
+
+    def add_to_name(self, piece: str) -> None:
+        self.joined_name = (self.joined_name + piece)[:_LONGEST_NAME]
+        self.name = (piece if piece.startswith(self.name) else self.name + piece)[:_LONGEST_NAME]
 
 
 class CallAssembly:
@@ -73,7 +115,7 @@ class CallAssembly:
                     began = True
                 self._by_index[fragment.index] = self._by_index[None] = self._by_id[call_id] = draft
                 if name:
-                    draft.names.append(name)
+                    draft.add_to_name(name)
             draft.call = None
             if arguments is not None and arguments != "":
                 draft.pieces.append(
@@ -91,7 +133,7 @@ class CallAssembly:
             if same_id and (not name or index is None or index == same_id.index):
                 return same_id
             # An id that comes late, or a fresh one on each fragment.
-            if at_index and not (name and (at_index.id or at_index.names)):
+            if at_index and not (name and (at_index.id or at_index.name)):
                 return None if at_index.id and at_index.is_whole() else at_index
             return None
         if at_index is None and not name and self.drafts and not self.drafts[-1].is_whole():
@@ -99,7 +141,7 @@ class CallAssembly:
         return at_index
 
     def _begins_another(self, draft: Draft, call_id: str, name: str | None) -> bool:
-        if not name or not draft.names:
+        if not name or not draft.name:
             return False
         if draft.is_whole():
             return True
@@ -111,13 +153,7 @@ class CallAssembly:
         return current in self._declared and (name in self._declared or not draft.pieces)
 
     def _name(self, draft: Draft) -> str:
-        joined = "".join(draft.names)
-        if len(draft.names) < 2 or joined in self._declared:
-            return joined
-        name = ""
-        for piece in draft.names:  # repeated, growing or split
-            name = piece if piece.startswith(name) else name + piece
-        return name
+        return draft.joined_name if draft.joined_name in self._declared else draft.name
 
     def call(self, draft: Draft) -> ToolCall:
         if draft.call is None:
@@ -126,12 +162,14 @@ class CallAssembly:
         return draft.call
 
     def finish(self) -> list[ToolCall]:
-        calls = []
+        calls, canonical = [], None
         for draft in self.drafts:
             call = self.call(draft)
-            first = draft.echoes and join_arguments(draft.echoes.pieces)
-            if not first or (draft.pieces and not _equal(first, call.arguments)):
-                calls.append(call)
+            if draft.echoes and (first := self.call(draft.echoes).arguments):
+                canonical = canonical or functools.cache(_canonical)
+                if not draft.pieces or canonical(first) == canonical(call.arguments):
+                    continue
+            calls.append(call)
         return calls
 
 
@@ -142,12 +180,17 @@ def join_arguments(pieces: list[str]) -> str:
         return joined
     last = pieces[-1]
     if is_object(last):
-        squeezed = "".join(last.split())
-        if squeezed.startswith("".join("".join(pieces[:-1]).split())):
-            return last
-        if all(b.startswith(a) for a, b in itertools.pairwise(pieces)):
+        if _grow(pieces) or _squeezed(last).startswith(_squeezed(joined[: -len(last)])):
             return last
     return _one_of_equal_objects(joined) or joined
+
+
+def _grow(pieces: list[str]) -> bool:
+    return all(later.startswith(earlier) for earlier, later in itertools.pairwise(pieces))
+
+
+def _squeezed(text: str) -> str:
+    return text.translate(_WITHOUT_SPACE)
 
 
 def _one_of_equal_objects(text: str) -> str | None:
@@ -160,16 +203,12 @@ def _one_of_equal_objects(text: str) -> str | None:
             rest = rest[end:].lstrip()
     except (ValueError, RecursionError):
         return None
-    return found[0] if found and not rest and all(_equal(found[0], f) for f in found) else None
+    return found[0] if not rest and len(set(map(_canonical, found))) == 1 else None
 
 
-def _equal(first: str, second: str) -> bool:
-    def canonical(text: str) -> str:
-        return json.dumps(
-            json.loads(text, parse_float=lambda digits: [None, digits]), sort_keys=True
-        )
-
+def _canonical(text: str) -> str:
     try:
-        return first == second or canonical(first) == canonical(second)
+        value = json.loads(text, parse_float=lambda digits: [None, digits])
+        return json.dumps(value, sort_keys=True)
     except (ValueError, RecursionError):
-        return False
+        return text

@@ -9,7 +9,7 @@ from toolturn.core.errors import ContextOverflow, ProviderError
 from toolturn.core.exchange import Ending, Reply, Usage
 from toolturn.core.jsontext import is_object
 from toolturn.core.messages import Part, Reasoning, Text
-from toolturn.providers.chat_calls import CallAssembly, Fragment
+from toolturn.providers.chat_calls import CallAssembly, Draft, Fragment
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
@@ -61,6 +61,7 @@ class ChatDecoder(Decoder):
         self._refusal: list[str] = []
         self._calls = CallAssembly(names)
         self._announced = 0
+        self._awaited: Draft | None = None
         self._usage: dict[str, Any] = {}
         self._stop: str | None = None
         self._answered = False
@@ -162,8 +163,10 @@ class ChatDecoder(Decoder):
         self.count_calls(len(drafts))
         while announce and self._announced < len(drafts) - 1:
             draft = drafts[self._announced]
-            call = self._calls.call(draft)
-            if draft.echoes or not is_object(call.arguments):
+            if draft.echoes or (draft is self._awaited and not draft.is_whole()):
+                break
+            if not is_object((call := self._calls.call(draft)).arguments):
+                self._awaited = draft
                 break
             self.ready(self._announced, call)
             self._announced += 1

@@ -1,24 +1,35 @@
 """What every dialect's decoder shares: framing, bounds, live text and the finished reply."""
 
 import json
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Any, Protocol
+from typing import Any, NoReturn, Protocol, TypeVar
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from toolturn.core.errors import ProviderError
 from toolturn.core.events import ReasoningDelta, TextDelta
 from toolturn.core.exchange import CallReady, Ending, Reply, Usage
-from toolturn.core.jsontext import clip, well_formed
-from toolturn.core.limits import MAX_CALLS_PER_REPLY, MAX_REPLY_BYTES
+from toolturn.core.jsontext import check_depth, clip, encode, well_formed
+from toolturn.core.limits import (
+    MAX_CALLS_PER_REPLY,
+    MAX_NESTING,
+    MAX_REPLY_BYTES,
+    MAX_REPLY_EVENTS,
+    MAX_REPLY_MARKS,
+    MAX_REPLY_PARTS,
+)
 from toolturn.core.messages import Assistant, Part, ToolCall
 from toolturn.providers.names import Names
 from toolturn.providers.sse import EventStream
 
 Delta = TextDelta | ReasoningDelta | CallReady
-_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError)
+V = TypeVar("V", Reply, ToolCall)
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
+_SMALL_REPLY = 1 << 20  # bytes, in which marks are not worth counting
+_MOST_TOKENS = 1 << 40  # so that sums stay within a database's integers
 
 
 class Framing(Protocol):
@@ -38,7 +49,7 @@ class Decoder(ABC):
         self.events = 0
         self._framing = self.framing(content_type)
         self._body: list[bytes] = []
-        self._size = 0
+        self._size = self._marks = 0
         self._deltas: list[Delta] = []
         self._rough = False
         self._half_pair = ""
@@ -60,10 +71,8 @@ class Decoder(ABC):
 
     def feed(self, chunk: bytes) -> list[Delta]:
         self._size += len(chunk)
-        if self._size > MAX_REPLY_BYTES:
-            raise ProviderError(
-                f"The reply is over {MAX_REPLY_BYTES >> 20} MB.", kind="invalid_reply"
-            )
+        if self._size > _SMALL_REPLY:
+            self._check_size(chunk)
         if self._framing is None:
             self._body.append(chunk)
             self.events += not chunk.isspace()
@@ -79,6 +88,15 @@ class Decoder(ABC):
             raise _unreadable(error, data) from None
         deltas, self._deltas = self._deltas, []
         return deltas
+
+    def _check_size(self, chunk: bytes) -> None:
+        if self._size > MAX_REPLY_BYTES:
+            _refuse(f"is over {MAX_REPLY_BYTES >> 20} MB")
+        if self._framing and self.events > MAX_REPLY_EVENTS:
+            _refuse(f"has over {MAX_REPLY_EVENTS:,} events")
+        self._marks += len(chunk) - len(chunk.translate(None, b"[{,\r\n"))
+        if self._marks > MAX_REPLY_MARKS:
+            _refuse(f"has over {MAX_REPLY_MARKS:,} brackets, commas and lines")
 
     def finish(self) -> list[Delta | Reply]:
         """The last deltas, then the reply. Raises unless the reply is whole."""
@@ -111,12 +129,17 @@ class Decoder(ABC):
             return msgspec.convert(json.loads(data.decode(errors="replace"), strict=False), shape)
 
     def say(self, text: str) -> None:
-        self._deltas.append(TextDelta(self._whole_characters(text) if self._rough else text))
+        if self._rough or type(text) is not str:
+            text = self._whole_characters(text)
+        self._deltas.append(TextDelta(text))
 
     def think(self, text: str) -> None:
-        self._deltas.append(ReasoningDelta(self._whole_characters(text) if self._rough else text))
+        if self._rough or type(text) is not str:
+            text = self._whole_characters(text)
+        self._deltas.append(ReasoningDelta(text))
 
     def _whole_characters(self, text: str) -> str:
+        """Raises `TypeError` for what is not text."""
         text, self._half_pair = self._half_pair + text, ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half_pair = text[:-1], text[-1]
@@ -125,14 +148,16 @@ class Decoder(ABC):
     def ready(self, index: int, call: ToolCall) -> None:
         """Announce that the reply's call number `index` is whole and that the next has begun."""
         name = self.names.own(call.name)
-        self._deltas.append(
-            CallReady(index, call if name == call.name else replace(call, name=name))
-        )
+        call = call if name == call.name else replace(call, name=name)
+        self._deltas.append(CallReady(index, _mended(call) if self._rough else call))
 
     def count_calls(self, count: int) -> None:
         if count > MAX_CALLS_PER_REPLY:
-            message = f"The reply has over {MAX_CALLS_PER_REPLY} calls."
-            raise ProviderError(message, kind="invalid_reply")
+            _refuse(f"has over {MAX_CALLS_PER_REPLY} calls")
+
+    def count_parts(self, count: int) -> None:
+        if count > MAX_REPLY_PARTS:
+            _refuse(f"has over {MAX_REPLY_PARTS:,} parts")
 
     def build(
         self,
@@ -148,21 +173,50 @@ class Decoder(ABC):
         own = list(parts)
         calls = [(i, part) for i, part in enumerate(own) if isinstance(part, ToolCall)]
         self.count_calls(len(calls))
+        self.count_parts(len(own))
         for position, call in calls:
             name = self.names.own(call.name)
             if (cut := ending == "length" and position == calls[-1][0]) or name != call.name:
                 own[position] = replace(call, name=name, cut_off=cut or call.cut_off)
-        reply = Reply(
-            Assistant(tuple(own), self.producer, opaque), usage, stop, ending, "", refusal
-        )
+        turn = Assistant(tuple(own), self.producer, opaque)
+        reply = Reply(turn, _plausible(usage), stop, ending, "", refusal)
+        if not (isinstance(refusal, str) and (stop is None or isinstance(stop, str))):
+            raise TypeError("the reason for the reply's end is not text")
+        if attached := [item.opaque for item in (turn, *own) if item.opaque]:
+            try:
+                if (text := encode(attached)).count(b"[") + text.count(b"{") > MAX_NESTING:
+                    check_depth(attached)
+            except UnicodeEncodeError:
+                self._rough = True
         if self._rough:
-            text = well_formed(json.dumps(msgspec.to_builtins(reply), ensure_ascii=False))
-            return msgspec.convert(json.loads(text), Reply)
+            check_depth(attached)
+            return _mended(reply)
         return reply
+
+
+def _plausible(usage: Usage) -> Usage:
+    """A figure that cannot be true counts as not reported."""
+    *counts, cost = astuple(usage)
+    if min(counts) >= 0 and max(counts) < _MOST_TOKENS and cost is None:
+        return usage
+    known = cost is not None and 0 <= cost < math.inf
+    counts = [count if 0 <= count < _MOST_TOKENS else 0 for count in counts]
+    return replace(Usage(*counts), cost=cost if known else None)
+
+
+def _mended(value: V) -> V:
+    """Without what the lenient parser lets in and JSON in UTF-8 cannot carry."""
+    text = well_formed(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
+    return msgspec.json.decode(encode(json.loads(text)), type=type(value))
+
+
+def _refuse(excess: str) -> NoReturn:
+    raise ProviderError(f"The reply {excess}.", kind="invalid_reply")
 
 
 def _unreadable(error: Exception, data: bytes) -> ProviderError:
     start = clip(" ".join(data[:2000].decode(errors="replace").split()), 300)
-    failure = ProviderError(f"The reply cannot be read ({error!r}): {start}", kind="invalid_reply")
+    why = clip(f"{type(error).__name__}: {well_formed(str(error))}", 300)
+    failure = ProviderError(f"The reply cannot be read ({why}): {start}", kind="invalid_reply")
     failure.retryable = True  # gateways garble and truncate
     return failure

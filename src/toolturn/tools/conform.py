@@ -18,6 +18,8 @@ from toolturn.core.schemas import Schema, resolve
 Path = tuple[str | int, ...]
 Problems = dict[Path, str]
 
+ENOUGH_PROBLEMS = 1000
+"""Past this many, no more are looked for."""
 _JSON_TYPES: dict[type, str] = {
     str: "string",
     int: "integer",
@@ -29,7 +31,7 @@ _JSON_TYPES: dict[type, str] = {
     type(None): "null",
 }
 _TIME_FORMATS = ("date", "date-time", "time", "duration")
-_NUMERIC = re.compile(r"\s*[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?\s*")
+_NUMERIC = re.compile(r"\s*+[-+]?(\d++\.?\d*+|\.\d++)([eE][-+]?\d++)?\s*+")
 _ANYTHING: Schema = {}
 _COMBINING = frozenset({"$ref", "anyOf", "oneOf", "allOf"})
 _DEMANDING = _COMBINING | {"enum", "const", "format"}
@@ -145,6 +147,7 @@ class _Walk:
         if self.exact and schema.get("format") == "decimal":
             return Decimal(value)
         if not isinstance(value, int):
+            self.changes += approximate.is_integer() and approximate != value  # now it looks whole
             return approximate
         if self.exact and approximate != value:
             self.problems[path] = f"{preview(value)} has more digits than a float can hold"
@@ -154,18 +157,22 @@ class _Walk:
         leading, rest = schema.get("prefixItems", ()), schema.get("items")
         if isinstance(rest, list):
             leading, rest = rest, schema.get("additionalItems")
-        return [
-            self.fit(item, leading[i] if i < len(leading) else rest, (*path, i), 0)
-            for i, item in enumerate(value)
-        ]
+        fitted = []
+        for i, item in enumerate(value):
+            fitted.append(self.fit(item, leading[i] if i < len(leading) else rest, (*path, i), 0))
+            if self.problems and len(self.problems) > ENOUGH_PROBLEMS:
+                break
+        return fitted
 
     def fit_object(self, value: dict[str, Any], schema: Schema, path: Path) -> dict[str, Any]:
         properties, required = schema.get("properties", _ANYTHING), schema.get("required", ())
         others = schema.get("additionalProperties")
         if patterns := schema.get("patternProperties"):  # the validator matches the names
             others = next(iter(patterns.values())) if len(patterns) == 1 and not others else None
-        fitted = {}
+        fitted: dict[str, Any] = {}
         for key, item in value.items():
+            if self.problems and len(self.problems) > ENOUGH_PROBLEMS:
+                return fitted
             here = (*path, key)
             if others is False and key not in properties:
                 known = ", ".join(properties) or "none"

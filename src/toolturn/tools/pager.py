@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import re
 
 from toolturn.core.errors import ToolError
 from toolturn.core.state import PAGER
@@ -28,20 +27,25 @@ def _read_result(ctx: Context, handle: str, offset: int = 0, search: str = "") -
 
 
 def _matches(text: str, search: str, offset: int) -> str:
-    pattern = re.compile(re.escape(search), re.IGNORECASE)
+    folded, wanted = _folded(text), _folded(search)
     found, room = [], _ROOM
     for count in itertools.count():
-        if not (match := pattern.search(text, offset)):
+        if (at := folded.find(wanted, offset)) < 0:
             break
-        start, end = max(match.start() - _MARGIN, 0), match.end() + _MARGIN
+        start, end = max(at - _MARGIN, 0), at + len(wanted) + _MARGIN
         excerpt = f"[offset {start}] {text[start:end][:2000]}"
         if (room := room - len(excerpt.encode()) - 1) < 0 or count == 50:
-            found.append(f"[More matches follow. Search again with offset={match.start()}.]")
+            found.append(f"[More matches follow. Search again with offset={at}.]")
             break
         found.append(excerpt)
         # A match that the excerpt only half shows gets its own.
-        offset = max(match.end(), end - len(search) - _MARGIN // 2)
+        offset = max(at + len(wanted), end - len(search) - _MARGIN // 2)
     return "\n".join(found) or f"No match for {search!r}. Try a shorter text, or read by offset."
+
+
+def _folded(text: str) -> str:
+    """Lower case with every offset kept. A regex that ignores case can take quadratic time."""
+    return text.replace("İ", "i").lower().replace("ς", "σ").replace("ı", "i")
 
 
 @functools.cache

@@ -2,16 +2,25 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from toolturn.core.errors import ToolDefinitionError, ToolError
-from toolturn.core.jsontext import BadJSON, CutOffJSON, clip, encode, parse_arguments
+from toolturn.core.jsontext import BadJSON, CutOffJSON, clip, encode, parse_arguments, preview
 from toolturn.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn.core.schemas import Schema, closes_itself, nodes
-from toolturn.tools.conform import Path, Problems, conform
+from toolturn.core.schemas import Schema, closes_itself, nodes, resolve
+from toolturn.tools.conform import ENOUGH_PROBLEMS, Path, Problems, conform
 
 _MOST_PROBLEMS = 20
+_MOST_VISITS = 20_000
+_SAME_VALUE = frozenset({"allOf", "anyOf", "oneOf", "then", "else"})
+_SHAPES: dict[str, type | tuple[type, ...]] = {
+    **dict.fromkeys(("properties", "patternProperties", "$defs", "definitions"), dict),
+    **dict.fromkeys(("dependencies", "dependentSchemas", "dependentRequired"), dict),
+    **dict.fromkeys(("allOf", "anyOf", "oneOf", "prefixItems", "required", "enum"), (list, tuple)),
+    "type": (str, list, tuple),
+    "$ref": str,
+}
 
 
 def cut_off() -> ToolError:
@@ -33,7 +42,10 @@ class Validator(ABC):
     def validate(self, text: str) -> Any:
         """Raises a `validation` `ToolError` that lists every problem."""
         try:
-            value, problems = self.check(parse_arguments(text))
+            arguments = parse_arguments(text)
+            if "\\u" in text:
+                encode(arguments)  # refuses half a surrogate pair
+            value, problems = self.check(arguments)
         except CutOffJSON:
             raise cut_off() from None
         except (BadJSON, UnicodeError, RecursionError) as error:
@@ -42,7 +54,8 @@ class Validator(ABC):
             raise ToolError(details, kind="validation") from None
         if problems:
             lines = [f"{_dotted(path)}: {what}" for path, what in problems.items()]
-            more = [f"and {len(lines) - _MOST_PROBLEMS} more"] if lines[_MOST_PROBLEMS:] else []
+            rest = "many" if len(lines) > ENOUGH_PROBLEMS else len(lines) - _MOST_PROBLEMS
+            more = [f"and {rest} more"] if lines[_MOST_PROBLEMS:] else []
             raise ToolError("; ".join(lines[:_MOST_PROBLEMS] + more), kind="validation")
         return value
 
@@ -82,25 +95,91 @@ class SchemaValidator(Validator):
         if problems or fit.changes:
             # The walk sees only types, so the validator has the last word on the original.
             plain = conform(arguments, {})
-            if not plain.problems and self._validator.is_valid(plain.value):
+            if not (plain.problems or plain.changes) and self._validator.is_valid(plain.value):
                 value, problems = plain.value, {}
         for key in arguments if self._known else ():
-            if key not in self._known:
+            if key not in self._known and len(problems) <= ENOUGH_PROBLEMS:
                 problems[key,] = f"unknown field; the fields are: {', '.join(self._known)}"
-        if not self._validator.is_valid(value):
+        if len(problems) <= ENOUGH_PROBLEMS and not self._validator.is_valid(value):
             seen = {path[:length] for path in problems for length in range(len(path) + 1)}
-            for error in self._validator.iter_errors(value):
-                if (path := tuple(error.instance_path)) not in seen:
-                    problems.setdefault(path, clip(error.message, 300))
+            for path, what in self._explained(value):
+                if path not in seen:
+                    problems.setdefault(path, clip(what, 300))
         return value, problems
+
+    def _explained(self, value: Any) -> Iterator[tuple[Path, str]]:
+        """The validator builds every error at once, and one for each way through the unions."""
+        import jsonschema_rs
+
+        visits = _visits(value, self.schema)
+        if visits is None:
+            yield (), "they do not match the schema, in unions nested too deeply to say where"
+        elif visits > _MOST_VISITS:
+            try:
+                self._validator.validate(value)
+            except jsonschema_rs.ValidationError as first:
+                yield tuple(first.instance_path), first.message
+        else:
+            yield from (
+                (tuple(e.instance_path), e.message) for e in self._validator.iter_errors(value)
+            )
+
+
+def _visits(whole: Any, root: Schema) -> int | None:
+    """About how often a subschema applies to a part of the value; None if repeats run away."""
+    visits = repeats = 0
+    followed: set[tuple[int, Any]] = set()
+    waiting: list[tuple[Any, Any, Any]] = [(root, whole, None)]
+    while waiting:
+        node, value, place = waiting.pop()
+        if isinstance(node, list):
+            waiting += [(branch, value, place) for branch in node]
+        if not isinstance(node, dict):
+            continue
+        visits += 1
+        if target := resolve(root, node.get("$ref")):
+            repeats += (id(target), place) in followed
+            if repeats > _MOST_VISITS:
+                return None
+            followed.add((id(target), place))
+            waiting.append((target, value, place))
+        waiting += [(node[keyword], value, place) for keyword in node.keys() & _SAME_VALUE]
+        if isinstance(value, dict):
+            named, others = node.get("properties", {}), node.get("additionalProperties")
+            others = (
+                [others, *patterns.values()]
+                if (patterns := node.get("patternProperties"))
+                else others
+            )
+            waiting += [(named.get(k, others), item, (id(value), k)) for k, item in value.items()]
+        elif isinstance(value, list):
+            leading, rest = node.get("prefixItems", ()), node.get("items")
+            waiting += [
+                (leading[i] if i < len(leading) else rest, item, (id(value), i))
+                for i, item in enumerate(value)
+            ]
+    return visits
+
+
+def _check_nodes(root: Schema) -> None:
+    """The validator passes over what its draft does not know, which the walks still read."""
+    count, seen, starts = 0, set(), [root]
+    for start in starts:
+        for node, depth in () if id(start) in seen else nodes(start):
+            if (count := count + 1) > MAX_SCHEMA_NODES or depth > MAX_NESTING:
+                raise ValueError(f"it has over {MAX_SCHEMA_NODES} nodes or {MAX_NESTING} levels")
+            seen.add(id(node))
+            for keyword in node.keys() & _SHAPES.keys():
+                if not isinstance(node[keyword], _SHAPES[keyword]):
+                    raise ValueError(f"{keyword} cannot be {preview(node[keyword])}")
+            if "$ref" in node:
+                starts.append(resolve(root, node["$ref"]))
 
 
 def _object_schema(given: Mapping[str, Any] | None) -> Schema:
     if given is not None and not isinstance(given, Mapping):
         raise TypeError(f"expected a JSON Schema object, got {type(given).__name__}")
-    for count, (_, depth) in enumerate(nodes(dict(given or {}))):
-        if count > MAX_SCHEMA_NODES or depth > MAX_NESTING:
-            raise ValueError(f"it has over {MAX_SCHEMA_NODES} nodes or {MAX_NESTING} levels")
+    _check_nodes(dict(given or {}))
     schema: Schema = json.loads(json.dumps(dict(given or {"properties": {}}), allow_nan=False))
     if schema.setdefault("type", "object") != "object":
         raise ValueError('arguments are an object, so its type must be "object"')
