@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import importlib.util
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Iterator, Sequence
@@ -25,14 +26,22 @@ __all__ = ["safe"]
 
 ToolsOption = Annotated[
     list[str] | None,
-    typer.Option("--tools", "-t", metavar="FILE_OR_MODULE", help="Its module-level tools."),
+    typer.Option(
+        "--tools", "-t", metavar="FILE_OR_MODULE", help="Use its module-level tools. Repeatable."
+    ),
 ]
 McpOption = Annotated[
     list[str] | None, typer.Option("--mcp", metavar="FILE", help="A JSON file of mcpServers.")
 ]
 ModelOption = Annotated[
     str,
-    typer.Option("--model", "-m", metavar="SPEC", envvar="TOOLTURN_MODEL", help="service:model"),
+    typer.Option(
+        "--model",
+        "-m",
+        metavar="SPEC",
+        envvar="TOOLTURN_MODEL",
+        help="Such as openai:gpt-6.1-sol, or local:.",
+    ),
 ]
 BaseUrlOption = Annotated[
     str | None, typer.Option("--base-url", metavar="URL", help="The service's address.")
@@ -46,6 +55,16 @@ StoreOption = Annotated[
         help="A SQLite file or a postgresql:// URL. By default, a file in your data folder.",
     ),
 ]
+InstructionsOption = Annotated[
+    str, typer.Option("--instructions", metavar="TEXT", help="The system prompt.")
+]
+ScopesOption = Annotated[
+    list[str] | None, typer.Option("--scope", metavar="NAME", help="A scope to grant. Repeatable.")
+]
+QuirksOption = Annotated[
+    str | None, typer.Option("--quirks", metavar="FILE", help="A profile from `toolturn probe`.")
+]
+RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="An id from `toolturn runs`.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 
 
@@ -75,12 +94,23 @@ def existing_store(location: str | None) -> "Store":
     return open_store(where)
 
 
+def run_words(run_id: str, store: str | None) -> str:
+    """How to name a run in a command that we suggest. A URL may hold a password."""
+    words = [run_id]
+    if store and store != os.environ.get("TOOLTURN_STORE"):
+        words += ["--store", "URL" if "://" in store else store]
+    return safe(shlex.join(words))
+
+
 def is_file(target: str) -> bool:
     return target.endswith(".py") or os.sep in target or "/" in target or Path(target).is_file()
 
 
 def load_module(target: str) -> ModuleType:
     """Import a file or a module. What it prints meanwhile goes to standard error."""
+    source, _, name = target.rpartition(":")
+    if source and name.isidentifier() and not Path(target).exists():
+        raise UsageError(f"Give a whole file or module: {source}, not {target}.")
     try:
         with stdout_to_stderr():
             if is_file(target):
@@ -91,6 +121,8 @@ def load_module(target: str) -> ModuleType:
     except ToolturnError:
         raise
     except (Exception, SystemExit) as error:
+        if "source code string cannot contain null bytes" in str(error):  # as UTF-16 does
+            raise UsageError(f"Cannot load {target}: it is not UTF-8. Save it as UTF-8.") from None
         frames = [f for f in traceback.extract_tb(error.__traceback__) if f.name == "<module>"]
         where = f" (line {frames[0].lineno})" if frames else ""
         raise UsageError(f"Cannot load {target}{where}: {type(error).__name__}: {error}") from None

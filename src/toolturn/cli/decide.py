@@ -5,11 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
-from toolturn.cli.common import StoreOption, existing_store
+from toolturn.cli.common import RunArgument, StoreOption, existing_store, run_words
 from toolturn.cli.show import Screen, call_text
-from toolturn.cli.terminal import safe
 from toolturn.core.errors import ToolError, UsageError
-from toolturn.core.events import Pending
 from toolturn.core.jsontext import parse_arguments
 from toolturn.core.masking import Masker
 from toolturn.core.state import RunState
@@ -21,9 +19,8 @@ from toolturn.tools.validation import SchemaValidator
 approve_app = typer.Typer(add_completion=False)
 deny_app = typer.Typer(add_completion=False)
 
-RunArgument = Annotated[str, typer.Argument(metavar="RUN")]
 IdsArgument = Annotated[
-    list[str] | None, typer.Argument(metavar="[ID]...", help="Needed where several calls wait.")
+    list[str] | None, typer.Argument(metavar="ID", help="Needed where several calls wait.")
 ]
 AllOption = Annotated[bool, typer.Option("--all", help="Every call that is waiting.")]
 
@@ -55,7 +52,7 @@ def deny(
     run_id: RunArgument,
     ids: IdsArgument = None,
     every: AllOption = False,
-    reason: Annotated[str, typer.Option(help="What the model is told.")] = "",
+    reason: Annotated[str, typer.Option(metavar="TEXT", help="What the model is told.")] = "",
     store: StoreOption = None,
 ) -> None:
     """Deny a paused run's calls. `toolturn resume` then tells the model."""
@@ -91,7 +88,7 @@ def _record(
 ) -> None:
     store = existing_store(location)
 
-    async def record() -> list[Pending]:
+    async def record() -> list[str]:
         journal = await Journal.acquire(store, run_id)
         try:
             state = journal.state
@@ -101,13 +98,19 @@ def _record(
             if len(waiting) > 1 and not (ids or every):
                 raise UsageError(f"Several calls wait. Give --all, or ids: {', '.join(waiting)}.")
             chosen = ids or list(waiting)
-            for entry in decide(state, chosen).entries(state, Masker(), lambda name: None):
+            decisions = decide(state, chosen)
+            for entry in decisions.entries(state, Masker(), lambda name: None):
                 journal.record(entry)
-            return [waiting[key] for key in chosen if key in waiting]
+            edits = decisions.edit or {}
+            return [
+                call_text(pending.name, edits.get(key, pending.arguments))
+                for key, pending in waiting.items()
+                if key in chosen
+            ]
         finally:
             await journal.flush(release=True)
 
     screen = Screen()
-    for pending in block(record):
-        screen.line(f"{done} {call_text(pending.name, pending.arguments)}")
-    screen.line(f"To go on: toolturn resume {safe(run_id)}", "dim")
+    for call in block(record):
+        screen.line(f"{done} {call}")
+    screen.line(f"To go on: toolturn resume {run_words(run_id, location)}", "dim")

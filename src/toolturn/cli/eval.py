@@ -15,8 +15,11 @@ from rich.text import Text
 
 from toolturn.cli.common import (
     BaseUrlOption,
+    InstructionsOption,
     JsonOption,
     McpOption,
+    ModelOption,
+    QuirksOption,
     ToolsOption,
     existing_store,
     load_tools,
@@ -47,25 +50,35 @@ def _option(about: str, *names: str, **more: Any) -> Any:
 def main(
     cases: Annotated[
         list[str] | None,
-        typer.Argument(help="YAML, JSON Lines, CSV or BFCL files. With --from-runs, run ids."),
+        typer.Argument(
+            metavar="CASES", help="YAML, JSON Lines, CSV or BFCL files. With --from-runs, run ids."
+        ),
     ] = None,
     tools: ToolsOption = None,
     mcp: McpOption = None,
-    model: Annotated[
-        str | None, _option("service:model", "--model", "-m", envvar="TOOLTURN_MODEL")
-    ] = None,
+    model: ModelOption = "",
     base_url: BaseUrlOption = None,
-    quirks: Annotated[Path | None, _option("A profile from toolturn probe.")] = None,
-    instructions: Annotated[str, _option("The system prompt.")] = "",
-    repeats: Annotated[int, _option("Tries for each case.", min=1)] = 1,
-    concurrency: Annotated[int | None, _option("Requests at once. Usually 4.", min=1)] = None,
-    sample: Annotated[int | None, _option("Take this many cases from each file.", min=1)] = None,
-    seed: Annotated[int, _option("Chooses the sample.")] = 0,
-    baseline: Annotated[Path | None, _option("An earlier report to compare with.")] = None,
+    quirks: QuirksOption = None,
+    instructions: InstructionsOption = "",
+    repeats: Annotated[int, _option("Tries for each case.", min=1, metavar="N")] = 1,
+    concurrency: Annotated[
+        int | None, _option("Requests at once. Usually 4.", min=1, metavar="N")
+    ] = None,
+    sample: Annotated[
+        int | None, _option("Take this many cases from each file.", min=1, metavar="N")
+    ] = None,
+    seed: Annotated[int, _option("Chooses the sample.", metavar="N")] = 0,
+    baseline: Annotated[
+        Path | None, _option("An earlier report to compare with.", metavar="FILE")
+    ] = None,
     no_worse: Annotated[bool, _option("Fail if any case got worse.", "--no-worse")] = False,
-    min_accuracy: Annotated[float, _option("Fail under this accuracy.", min=0, max=1)] = 0,
+    min_accuracy: Annotated[
+        float, _option("Fail under this accuracy.", min=0, max=1, metavar="SHARE")
+    ] = 0,
     run_tools: Annotated[bool, _option("Run real tools between steps.", "--run-tools")] = False,
-    output: Annotated[Path | None, _option("Save the report here.", "--output", "-o")] = None,
+    output: Annotated[
+        Path | None, _option("Save the report here.", "--output", "-o", metavar="FILE")
+    ] = None,
     from_runs: Annotated[
         str | None, _option("Print this store's runs as cases, and stop.", metavar="STORE")
     ] = None,
@@ -74,8 +87,10 @@ def main(
     """Measure how often a model picks the right tool, with the right arguments."""
     if from_runs is not None:
         return _print_cases(from_runs, cases or ())
-    if not (cases and model):
-        raise UsageError("Write: toolturn eval CASES --tools FILE --model SERVICE:MODEL")
+    if not cases:
+        raise UsageError("Name a file of cases: toolturn eval CASES --tools FILE --model SPEC")
+    if not model:
+        raise UsageError("Give the model to measure: --model service:model, or --model local:")
     if no_worse and not baseline:
         raise UsageError("--no-worse needs a --baseline.")
     if output and not output.parent.is_dir():

@@ -8,7 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from toolturn.cli.common import JsonOption, McpOption, load_tools, print_json, stdout_to_stderr
+from toolturn.cli.common import (
+    JsonOption,
+    McpOption,
+    ToolsOption,
+    load_tools,
+    print_json,
+    stdout_to_stderr,
+)
 from toolturn.cli.terminal import one_line
 from toolturn.core.errors import ToolDefinitionError, UsageError
 from toolturn.quality.declaration_files import DECLARATION_SUFFIXES
@@ -26,23 +33,34 @@ _COLOURS = {"error": "red", "warning": "yellow", "note": "cyan"}
 def main(
     targets: Annotated[
         list[str] | None,
-        typer.Argument(help="Python files or modules, JSON declarations, MCP configs or URLs."),
+        typer.Argument(
+            metavar="TARGET",
+            help="Python files or modules, JSON declarations, MCP configs or URLs.",
+        ),
     ] = None,
+    tools: ToolsOption = None,
     mcp: McpOption = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="RULE[:TOOL]", help="Silence a rule.")
     ] = None,
     dialect: Annotated[
-        str | None, typer.Option(help="The dialect that the declarations are meant to be in.")
+        str | None,
+        typer.Option(
+            "--dialect",
+            "-d",
+            metavar="NAME",
+            help="The dialect that the declarations are meant to be in.",
+        ),
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Find what makes tools hard for a model to use. Fails on a warning or an error."""
+    targets = [*(targets or ()), *(tools or ())]
     if not (targets or mcp):
         raise UsageError("Name what to lint: a Python file or module, a JSON file, or --mcp FILE.")
     sources: list[Any] = []
     try:
-        sources = _sources(targets or (), mcp)
+        sources = _sources(targets, mcp)
         with stdout_to_stderr():
             findings = lint(sources, ignore=ignore or (), dialect=dialect)
     except ToolDefinitionError as error:

@@ -29,6 +29,8 @@ COMMANDS = {
 
 def main() -> None:
     name, *arguments = sys.argv[1:] or ["--help"]
+    if name == "help" and arguments:
+        name, *arguments = *arguments, "--help"
     if name in ("--help", "-h", "help"):
         lines = "\n".join(f"  {command:<9}{about}" for command, (_, about) in COMMANDS.items())
         print(f"Usage: toolturn COMMAND [--help]\n\nLets any LLM call your functions.\n\n{lines}")
@@ -48,7 +50,8 @@ def main() -> None:
     logging.getLogger("toolturn").addHandler(handler)
     try:
         app = pkgutil.resolve_name(f"toolturn.cli.{COMMANDS[name][0]}")
-        app(args=arguments, prog_name=f"toolturn {name}")
+        app.rich_markup_mode = None  # plain help and usage errors
+        app(args=arguments, prog_name=f"toolturn {name}", help_option_names=["-h", "--help"])
     except ToolturnError as error:
         _fail(str(error), 1)
     except KeyboardInterrupt:

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from toolturn.cli.common import McpOption, is_file, load_tools
+from toolturn.cli.common import McpOption, ScopesOption, is_file, load_tools
 from toolturn.core.errors import UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
@@ -19,16 +19,26 @@ def mcp() -> None:
 
 @app.command()
 def serve(
-    targets: Annotated[list[str], typer.Argument(metavar="FILE_OR_MODULE...")],
+    targets: Annotated[list[str], typer.Argument(metavar="FILE_OR_MODULE")],
     http: Annotated[bool, typer.Option("--http", help="Streamable HTTP, and not stdio.")] = False,
-    host: Annotated[str, typer.Option(help="Any but loopback needs a token.")] = "127.0.0.1",
-    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes a free one.")] = 8000,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")
+    ] = "127.0.0.1",
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="0 takes a free one.")
+    ] = 8000,
     token: Annotated[
         str | None,
-        typer.Option(envvar="TOOLTURN_MCP_TOKEN", help="The bearer token that clients must send."),
+        typer.Option(
+            metavar="TEXT",
+            envvar="TOOLTURN_MCP_TOKEN",
+            help="The bearer token that clients must send.",
+        ),
     ] = None,
-    origin: Annotated[list[str] | None, typer.Option(help="A web origin that may call.")] = None,
-    scope: Annotated[list[str] | None, typer.Option(help="A scope to grant.")] = None,
+    origin: Annotated[
+        list[str] | None, typer.Option(metavar="URL", help="A web origin that may call.")
+    ] = None,
+    scope: ScopesOption = None,
     mask: Annotated[
         list[str] | None,
         typer.Option(metavar="VARIABLE", help="An environment variable whose value is masked."),
@@ -36,8 +46,12 @@ def serve(
     store: Annotated[
         str | None, typer.Option(metavar="PATH_OR_URL", help="Keep an audit journal there.")
     ] = None,
-    name: Annotated[str | None, typer.Option(help="What the server calls itself.")] = None,
-    timeout: Annotated[float, typer.Option(min=0.001, help="Seconds for one call.")] = 120,
+    name: Annotated[
+        str | None, typer.Option(metavar="TEXT", help="What the server calls itself.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(min=0.001, metavar="SECONDS", help="The limit on one call.")
+    ] = 120,
     mcp: McpOption = None,
 ) -> None:
     """Serve the module-level tools of Python files or modules."""

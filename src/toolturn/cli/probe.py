@@ -22,10 +22,15 @@ _COLOURS = {"works": "green", "refused": "red", "ignored": "yellow"}
 def main(
     model: ModelOption,
     base_url: BaseUrlOption = None,
-    max_tokens: Annotated[int, typer.Option(min=1, help="The most for each reply.")] = 1024,
-    timeout: Annotated[float, typer.Option(help="Seconds that the server may stay silent.")] = 120,
+    max_tokens: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most for each reply.")
+    ] = 1024,
+    timeout: Annotated[
+        float,
+        typer.Option(min=0.001, metavar="SECONDS", help="How long the server may stay silent."),
+    ] = 120,
     output: Annotated[
-        Path | None, typer.Option("--output", "-o", help="Save the profile here.")
+        Path | None, typer.Option("--output", "-o", metavar="FILE", help="Save the profile here.")
     ] = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -48,7 +53,5 @@ def _show(found: Probe) -> None:
         typer.echo(f"  {feature:<22}{verdict}{one_line(clip(check.evidence, 200))}")
     if any(str(check).endswith("?") for check in found.checks.values()):
         typer.echo("A ? marks what the model's own behaviour could explain.")
-    typer.echo(
-        '\nThe profile. Save it with -o, and load it with Model(..., quirks="profile.json"):'
-    )
+    typer.echo("\nThe profile. Save it with -o FILE, and load it with --quirks or Model(quirks=):")
     typer.echo(json.dumps(found.profile, indent=2))

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
@@ -11,11 +10,16 @@ from urllib.parse import urlsplit
 import msgspec
 import typer
 
+from toolturn.cli.ask import ask_until_done, at_terminal, read_line
 from toolturn.cli.common import (
     BaseUrlOption,
+    InstructionsOption,
     JsonOption,
     McpOption,
     ModelOption,
+    QuirksOption,
+    RunArgument,
+    ScopesOption,
     StoreOption,
     ToolsOption,
     existing_store,
@@ -24,25 +28,24 @@ from toolturn.cli.common import (
     load_tools,
     make_model,
     print_json,
+    run_words,
     stdout_to_stderr,
     store_location,
 )
-from toolturn.cli.show import Screen, result_json, show_run
+from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import one_line, safe
 from toolturn.core.errors import ProviderError, ToolturnError, UsageError
 from toolturn.core.state import RunState
 from toolturn.runtime.agent import Agent
 from toolturn.runtime.result import Result
-from toolturn.runtime.verbs import Verbs
 
 run_app = typer.Typer(add_completion=False)
 chat_app = typer.Typer(add_completion=False)
 resume_app = typer.Typer(add_completion=False)
 
-InstructionsOption = Annotated[str, typer.Option(help="The system prompt.")]
-ScopesOption = Annotated[list[str] | None, typer.Option("--scope", help="A scope to grant.")]
-RoundsOption = Annotated[int, typer.Option(min=1, help="The most requests in one run.")]
-QuirksOption = Annotated[str | None, typer.Option(metavar="FILE", help="A profile from `probe`.")]
+RoundsOption = Annotated[
+    int, typer.Option(min=1, metavar="N", help="The most requests in one run.")
+]
 NoStoreOption = Annotated[bool, typer.Option("--no-store", help="Write no file.")]
 
 _RECIPE = "toolturn_command"
@@ -79,7 +82,7 @@ class Recipe(msgspec.Struct):
 
 @run_app.command()
 def run(
-    prompt: str,
+    prompt: Annotated[str, typer.Argument(metavar="PROMPT", help="What to ask, in quotes.")],
     tools: ToolsOption = None,
     model: ModelOption = "local:",
     base_url: BaseUrlOption = None,
@@ -99,7 +102,7 @@ def run(
         recipe.agent(None if no_store else store_location(store), instructions) as agent,
     ):
         stream = agent.stream(prompt, scopes=scopes, metadata=recipe.metadata())
-        report(_ask_until_done(agent, show_run(stream)))
+        report(ask_until_done(agent, show_run(stream)))
 
 
 @chat_app.command()
@@ -114,27 +117,34 @@ def chat(
     store: StoreOption = None,
     no_store: NoStoreOption = False,
     quirks: QuirksOption = None,
-    conversation: Annotated[str | None, typer.Option(help="A stored chat to go on with.")] = None,
+    conversation: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="A stored chat to go on with, or a new one's id."),
+    ] = None,
     as_json: JsonOption = False,
 ) -> None:
     """Chat with a model that has your tools. Ctrl-C stops an answer; Ctrl-D or /exit leaves."""
-    recipe, results, failed = (
-        Recipe(model, base_url, tools or [], mcp or [], max_rounds, quirks),
-        [],
-        False,
-    )
+    if conversation and no_store:
+        raise UsageError("--conversation needs a store. Leave out --no-store.")
+    recipe = Recipe(model, base_url, tools or [], mcp or [], max_rounds, quirks)
+    results, failed = [], False
     with (
         stdout_to_stderr() if as_json else contextlib.nullcontext(),
         recipe.agent(None if no_store else store_location(store), instructions) as agent,
     ):
         talk = agent.conversation(conversation)
-        Screen().line(f"Conversation {safe(talk.id)}. Ctrl-D or /exit leaves.", "dim")
-        while (prompt := _read("> ")) not in (None, "/exit", "/quit"):
-            if not prompt:
-                continue
+        earlier = f"{len(talk.messages)} earlier messages" if talk.messages else "new"
+        Screen().line(f"Conversation {safe(talk.id)} ({earlier}). Ctrl-D or /exit leaves.", "dim")
+        for pending in talk.pending:
+            Screen().pending(pending)
+        if talk.pending:
+            Screen().line(
+                "A new prompt denies that. See `toolturn runs --status paused`.", "yellow"
+            )
+        while (prompt := _next_prompt()) is not None:
             try:
                 stream = talk.stream(prompt, scopes=scopes, metadata=recipe.metadata())
-                results.append(result_json(_ask_until_done(talk, show_run(stream))))
+                results.append(ask_until_done(talk, show_run(stream)).to_dict())
             except KeyboardInterrupt:
                 Screen().line("(stopped)", "yellow")
             except ToolturnError as error:
@@ -146,12 +156,12 @@ def chat(
                 print(f"toolturn: {one_line(error)}", file=sys.stderr)
     if as_json:
         print_json(results)
-    raise typer.Exit(failed and not sys.stdin.isatty())
+    raise typer.Exit(failed and not at_terminal())
 
 
 @resume_app.command()
 def resume(
-    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    run_id: RunArgument,
     results: Annotated[
         list[str] | None,
         typer.Option("--result", metavar="ID=TEXT", help="Supply a call's result."),
@@ -166,10 +176,15 @@ def resume(
         ),
     ] = None,
     tools: ToolsOption = None,
-    model: Annotated[str | None, typer.Option("--model", "-m", metavar="SPEC")] = None,
+    model: Annotated[
+        str | None, typer.Option("--model", "-m", metavar="SPEC", help="In place of the run's.")
+    ] = None,
     base_url: BaseUrlOption = None,
     mcp: McpOption = None,
-    max_rounds: Annotated[int | None, typer.Option(min=1)] = None,
+    max_rounds: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="In place of the run's.")
+    ] = None,
+    quirks: QuirksOption = None,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -190,6 +205,7 @@ def resume(
                 "base_url": base_url,
                 "mcp": mcp,
                 "max_rounds": max_rounds,
+                "quirks": quirks and os.path.abspath(quirks),
             }
             agent = _agent_for(run_id, existing_store(store), {k: v for k, v in given.items() if v})
         with agent:
@@ -197,7 +213,7 @@ def resume(
             result = show_run(agent.stream_resume(run_id, results=supplied, rerun=rerun or ()))
             if finished:
                 Screen().line(safe(result.text))
-            report(_ask_until_done(agent, result))
+            report(ask_until_done(agent, result))
 
 
 def _agent_for(run_id: str, store: Any, given: dict[str, Any]) -> Agent[Any]:
@@ -226,33 +242,18 @@ def _agent_for(run_id: str, store: Any, given: dict[str, Any]) -> Agent[Any]:
     return recipe.agent(store)
 
 
-def _read(prompt: str) -> str | None:
-    print(prompt, end="", flush=True, file=sys.stderr)
-    line = sys.stdin.readline() if sys.stdin else ""
-    if not (line and sys.stdin.isatty()):
-        print(file=sys.stderr)
-    return line.removeprefix("\ufeff").strip() if line else None
-
-
-def _ask_until_done(verbs: Verbs[Any], result: Result[Any]) -> Result[Any]:
-    """Put approvals to the person. The run stays paused if nobody answers."""
-    screen, answering = Screen(), True
-    while result.pending and answering:
-        approve, deny = [], {}
-        for pending in result.pending:
-            screen.pending(pending)
-            if answering and pending.reason == "approval":
-                answer = _read("  Approve? [y/N, or a reason to deny] ")
-                if answer is None:
-                    answering = False
-                elif answer.lower() in ("y", "yes"):
-                    approve.append(pending.id)
-                else:
-                    deny[pending.id] = "" if answer.lower() in ("n", "no") else answer
-        if not (approve or deny):
-            break
-        result = show_run(verbs.stream_resume(result, approve=approve, deny=deny))
-    return result
+def _next_prompt() -> str | None:
+    """None once the person leaves. Ctrl-C only drops the line, as in a shell."""
+    while True:
+        try:
+            prompt = read_line("> ")
+        except KeyboardInterrupt:
+            if not at_terminal():
+                raise
+            print("\n(Ctrl-D or /exit leaves)", file=sys.stderr)
+            continue
+        if prompt != "":
+            return None if prompt in ("/exit", "/quit") else prompt
 
 
 @contextlib.contextmanager
@@ -265,14 +266,24 @@ def _reporting(
             yield results.append
     except ToolturnError as error:
         if as_json and error.result:
-            print_json({**result_json(error.result), "error": str(error)})
+            print_json({**error.result.to_dict(), "error": str(error)})
         raise
-    (result,) = results
+    except KeyboardInterrupt as interrupt:
+        if stopped := getattr(interrupt, "result", None):
+            _report(stopped, as_json, store, no_store)
+        raise
+    _report(results[0], as_json, store, no_store)
+
+
+def _report(result: Result[Any], as_json: bool, store: str | None, no_store: bool) -> None:
     if as_json:
-        print_json(result_json(result))
-    elif result.pending and not no_store:
-        named = safe(shlex.quote(result.id)) + (" --store ..." if store else "")
-        approvals = all(pending.reason == "approval" for pending in result.pending)
-        first = f"toolturn approve {named} (or deny), then " if approvals else ""
-        last = "" if approvals else " --result ID=TEXT (or --rerun ID)"
-        Screen().line(f"Paused. To go on: {first}toolturn resume {named}{last}", "yellow")
+        print_json(result.to_dict())
+    elif result.status != "completed" and not no_store:
+        run = run_words(result.id, store)
+        steps = f"toolturn resume {run}"
+        if any(pending.reason != "approval" for pending in result.pending):
+            steps += " --result ID=TEXT (or --rerun ID)"
+        elif result.pending:
+            which = " --all" if len(result.pending) > 1 else ""
+            steps = f"toolturn approve {run}{which} (or deny), then {steps}"
+        Screen().line(f"{result.status.capitalize()}. To go on: {steps}", "yellow")

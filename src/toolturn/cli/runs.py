@@ -5,29 +5,45 @@ from typing import Annotated
 
 import typer
 
-from toolturn.cli.common import JsonOption, StoreOption, existing_store, print_json
+from toolturn.cli.common import JsonOption, RunArgument, StoreOption, existing_store, print_json
 from toolturn.cli.terminal import one_line, safe
 from toolturn.core.errors import UsageError
 from toolturn.core.jsontext import clip
 
 app = typer.Typer(add_completion=False, help="List, show, delete and prune stored runs.")
 
+_LIMIT = 50
 _STATUSES = ("running", "interrupted", "paused", "completed", "failed", "cancelled", "abandoned")
+
+StatusOption = Annotated[
+    str | None, typer.Option("--status", metavar="NAME", help=f"One of {', '.join(_STATUSES)}.")
+]
+LimitOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to list.")]
 
 
 @app.callback(invoke_without_command=True)
-def runs(ctx: typer.Context, store: StoreOption = None, as_json: JsonOption = False) -> None:
+def runs(
+    ctx: typer.Context,
+    status: StatusOption = None,
+    limit: LimitOption = _LIMIT,
+    store: StoreOption = None,
+    as_json: JsonOption = False,
+) -> None:
     if ctx.invoked_subcommand is None:
-        list_runs(store=store, as_json=as_json)
-    else:  # options may come before the subcommand too
-        given = {"store": store, "as_json": as_json}
-        ctx.default_map = {ctx.invoked_subcommand: {k: v for k, v in given.items() if v}}
+        return list_runs(status, limit, store, as_json)
+    if ctx.invoked_subcommand != "list" and (status or limit != _LIMIT):
+        raise UsageError(
+            f"--status and --limit are for `runs list`, not `{ctx.invoked_subcommand}`."
+        )
+    # Options may come before the subcommand too.
+    given = {"status": status, "limit": limit, "store": store, "as_json": as_json}
+    ctx.default_map = {ctx.invoked_subcommand: {k: v for k, v in given.items() if v}}
 
 
 @app.command("list")
 def list_runs(
-    status: Annotated[str | None, typer.Option(help=", ".join(_STATUSES))] = None,
-    limit: Annotated[int, typer.Option(min=1)] = 50,
+    status: StatusOption = None,
+    limit: LimitOption = _LIMIT,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
@@ -47,13 +63,13 @@ def list_runs(
 
 @app.command()
 def show(
-    run_id: Annotated[str, typer.Argument(metavar="RUN")],
+    run_id: RunArgument,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """One run: its calls, results, text and what is pending."""
     from toolturn import events
-    from toolturn.cli.show import Screen, result_json
+    from toolturn.cli.show import Screen
     from toolturn.core.messages import User
     from toolturn.runtime.journal import Journal
     from toolturn.runtime.result import Result
@@ -61,9 +77,10 @@ def show(
     journal = Journal(existing_store(store).read(run_id))
     result, start, end = Result(journal), journal.state.start, journal.state.end
     if as_json:
-        return print_json({**result_json(result), "error": end and end.error})
+        return print_json({**result.to_dict(), "error": end and end.error})
     screen = Screen()
-    screen.line(f"{safe(result.id)}  {result.status}  {safe(start.model)}", "bold")
+    chat = f"  conversation {start.conversation}" if start.conversation else ""
+    screen.line(safe(f"{result.id}  {result.status}  {start.model}{chat}"), "bold")
     if start.messages and isinstance(prompt := start.messages[-1], User):
         screen.line(f"> {safe(prompt.text)}")
     for entry in journal.entries:
@@ -78,7 +95,7 @@ def show(
 
 @app.command()
 def delete(
-    run_ids: Annotated[list[str], typer.Argument(metavar="RUN...")], store: StoreOption = None
+    run_ids: Annotated[list[str], typer.Argument(metavar="RUN")], store: StoreOption = None
 ) -> None:
     """Erase runs. Their ids stay used."""
     opened = existing_store(store)
@@ -89,7 +106,9 @@ def delete(
 
 @app.command()
 def prune(
-    days: Annotated[float, typer.Option(min=0, help="Keep what is newer than this.")] = 30,
+    days: Annotated[
+        float, typer.Option(min=0, metavar="N", help="Keep what is newer than this.")
+    ] = 30,
     store: StoreOption = None,
 ) -> None:
     """Erase old finished runs. A run that can be resumed is kept."""

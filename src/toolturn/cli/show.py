@@ -2,7 +2,9 @@
 
 import contextlib
 import json
-from collections.abc import Generator, Mapping
+import os
+import signal
+from collections.abc import Generator, Iterator, Mapping
 from typing import Any
 
 from rich.console import Console
@@ -82,27 +84,43 @@ class Screen:
 
 def show_run(stream: Generator[events.Event]) -> Result[Any]:
     screen = Screen()
+    running: dict[str, events.CallStarted] = {}
     try:
-        with contextlib.closing(stream):
+        with _explaining_ctrl_c(running), contextlib.closing(stream):
             for event in stream:
+                if isinstance(event, events.CallStarted):
+                    running[event.id] = event
+                elif isinstance(event, events.CallFinished):
+                    running.pop(event.id, None)
                 screen.event(event)
+    except KeyboardInterrupt as interrupt:  # a write that had begun has finished since
+        if stopped := getattr(interrupt, "result", None):
+            for entry in stopped.journal.entries:
+                if isinstance(entry, events.CallFinished) and entry.id in running:
+                    screen.event(entry)
+        raise
     finally:
         screen.end_line()
     assert isinstance(event, events.Finished)
     return event.result
 
 
-def result_json(result: Result[Any]) -> dict[str, Any]:
-    calls = [
-        {
-            "id": call.id,
-            "name": call.name,
-            "arguments": call.request.arguments if call.arguments is None else call.arguments,
-            "result": call.result and (call.result.full or call.result.text),
-            "error": call.error,
-        }
-        for call in result.calls
-    ]
-    usage = {name: getattr(result.usage, name) for name in result.usage.__struct_fields__}
-    shown = {"id": result.id, "status": result.status, "text": result.text}
-    return {**shown, "calls": calls, "pending": result.pending, "usage": usage}
+@contextlib.contextmanager
+def _explaining_ctrl_c(running: Mapping[str, events.CallStarted]) -> Iterator[None]:
+    """A cancel waits for the writes that have begun, which would look like a hang."""
+
+    def interrupt(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        if writes := ", ".join(call.name for call in running.values() if call.effect == "write"):
+            # Unbuffered, since the signal may have come in the middle of a print.
+            os.write(2, f"\n(letting {safe(writes)} finish; Ctrl-C again stops waiting)\n".encode())
+        raise KeyboardInterrupt
+
+    if signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    signal.signal(signal.SIGINT, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from toolturn.cli.common import JsonOption, McpOption, load_tools, print_json
+from toolturn.cli.common import JsonOption, McpOption, ToolsOption, load_tools, print_json
 from toolturn.core.errors import UsageError
 from toolturn.providers.services import DIALECTS
 from toolturn.runtime.toolbox import Toolbox
@@ -16,19 +16,22 @@ _DIALECTS = (*DIALECTS, "mcp")
 
 @app.command()
 def tools(
-    targets: Annotated[list[str] | None, typer.Argument(metavar="FILE_OR_MODULE...")] = None,
+    targets: Annotated[list[str] | None, typer.Argument(metavar="FILE_OR_MODULE")] = None,
     dialect: Annotated[
-        str, typer.Option("--dialect", "-d", help=f"One of {', '.join(_DIALECTS)}.")
+        str, typer.Option("--dialect", "-d", metavar="NAME", help=f"One of {', '.join(_DIALECTS)}.")
     ] = "openai-chat",
     scope: Annotated[
-        list[str] | None, typer.Option(help="Only what this grant allows. By default, every tool.")
+        list[str] | None,
+        typer.Option(metavar="NAME", help="Only what this grant allows. By default, every tool."),
     ] = None,
+    files: ToolsOption = None,
     mcp: McpOption = None,
     as_json: JsonOption = False,  # the output is JSON either way
 ) -> None:
     """Print, as JSON, the `tools` value that a provider would be sent."""
     if dialect not in _DIALECTS:
         raise UsageError(f"There is no dialect {dialect!r}. Use {', '.join(_DIALECTS)}.")
+    targets = [*(targets or ()), *(files or ())]
     if not (targets or mcp):
         raise UsageError("Name a file or a module that has tools, or give --mcp FILE.")
     with Toolbox(load_tools(targets, mcp), scopes=scope or ()) as toolbox:

@@ -17,7 +17,7 @@ app = typer.Typer(add_completion=False)
 
 @app.command()
 def view(
-    run_id: Annotated[str | None, typer.Argument(metavar="[RUN]", help="Begin here.")] = None,
+    run_id: Annotated[str | None, typer.Argument(metavar="RUN", help="Begin here.")] = None,
     store: StoreOption = None,
     report: Annotated[
         list[Path] | None,
@@ -30,8 +30,10 @@ def view(
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write one HTML file, and serve nothing.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many runs to list.")] = 200,
-    port: Annotated[int, typer.Option(min=0, max=65535, help="By default, a free one.")] = 0,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to list.")] = 200,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="By default, a free one.")
+    ] = 0,
     browse: Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")] = True,
 ) -> None:
     """Step through stored runs in a browser. Nothing can be changed from there."""

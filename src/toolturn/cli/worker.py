@@ -23,15 +23,17 @@ _STOP_SIGNALS = signal.SIGTERM, signal.SIGINT
 
 @app.command()
 def worker(
-    target: Annotated[str, typer.Argument(metavar="FILE_OR_MODULE:AGENT")],
+    target: Annotated[str, typer.Argument(metavar="FILE_OR_MODULE:NAME", help="The agent.")],
     address: Annotated[
         str | None,
         typer.Option(metavar="HOST:PORT", help="By default TEMPORAL_ADDRESS, or localhost:7233."),
     ] = None,
     namespace: Annotated[
-        str | None, typer.Option(help="By default TEMPORAL_NAMESPACE, or default.")
+        str | None, typer.Option(metavar="NAME", help="By default TEMPORAL_NAMESPACE, or default.")
     ] = None,
-    task_queue: Annotated[str, typer.Option(help="One for each agent.")] = "toolturn",
+    task_queue: Annotated[
+        str, typer.Option(metavar="NAME", help="One for each agent.")
+    ] = "toolturn",
     store: Annotated[
         str | None, typer.Option(metavar="PATH_OR_URL", help="In place of the agent's store.")
     ] = None,
@@ -39,12 +41,14 @@ def worker(
         str | None,
         typer.Option(metavar="FILE_OR_MODULE:FUNCTION", help="Makes each run's deps."),
     ] = None,
-    max_runs: Annotated[int | None, typer.Option(min=1, help="At once. By default 100.")] = None,
+    max_runs: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="At once. By default 100.")
+    ] = None,
     requests_per_second: Annotated[
-        float | None, typer.Option(help="This worker's limit on model requests.")
+        float | None, typer.Option(metavar="N", help="This worker's limit on model requests.")
     ] = None,
     drain_seconds: Annotated[
-        float, typer.Option(min=0, help="How long runs go on after SIGTERM.")
+        float, typer.Option(min=0, metavar="N", help="How long runs go on after SIGTERM.")
     ] = 20,
 ) -> None:
     """Advance an agent's runs as Temporal hands them out. SIGTERM drains the worker."""

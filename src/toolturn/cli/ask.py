@@ -1,0 +1,95 @@
+"""Reading prompts and approvals from the person."""
+
+import contextlib
+import sys
+from typing import Any
+
+from toolturn.cli.show import Screen, show_run
+from toolturn.core.errors import UsageError
+from toolturn.runtime.result import Result
+from toolturn.runtime.verbs import Verbs
+
+
+def at_terminal() -> bool:
+    return bool(sys.stdin) and sys.stdin.isatty()
+
+
+def read_line(prompt: str, *, remember: bool = True) -> str | None:
+    """None at the end of input. `remember` keeps the line for the up arrow."""
+    try:
+        if at_terminal() and sys.stdout.isatty():
+            _enable_editing(remember)
+            return input(prompt).strip()
+        print(prompt, end="", flush=True, file=sys.stderr)
+        if not (line := sys.stdin.readline() if sys.stdin else ""):
+            raise EOFError
+    except EOFError:
+        print(file=sys.stderr)
+        return None
+    except UnicodeDecodeError:
+        raise _not_text() from None
+    if "\0" in line:  # as UTF-16 has
+        raise _not_text()
+    if not at_terminal():
+        print(file=sys.stderr)
+    return line.removeprefix("\ufeff").strip()
+
+
+def ask_until_done(verbs: Verbs[Any], result: Result[Any]) -> Result[Any]:
+    """Put approvals to the person. The run stays paused if nobody answers."""
+    screen, answering = Screen(), True
+    while result.pending and answering:
+        approve, deny = [], {}
+        for pending in result.pending:
+            _drop_typeahead()
+            screen.pending(pending)
+            if answering and pending.reason == "approval":
+                answer = _answer(result)
+                if answer is None:
+                    answering = False
+                elif answer.lower() in ("y", "yes"):
+                    approve.append(pending.id)
+                else:
+                    deny[pending.id] = "" if answer.lower() in ("n", "no") else answer
+        if not (approve or deny):
+            break
+        result = show_run(verbs.stream_resume(result, approve=approve, deny=deny))
+    return result
+
+
+def _not_text() -> UsageError:
+    return UsageError(f"Standard input is not {sys.stdin.encoding} text.")
+
+
+def _answer(paused: Result[Any]) -> str | None:
+    try:
+        return read_line("  Approve? [y/N, or a reason to deny] ", remember=False)
+    except KeyboardInterrupt as interrupt:
+        print(file=sys.stderr)
+        interrupt.result = paused  # type: ignore[attr-defined]
+        raise
+
+
+def _enable_editing(remember: bool) -> None:
+    if sys.platform != "win32":  # whose console edits lines itself
+        with contextlib.suppress(ImportError):
+            import readline
+
+            readline.set_auto_history(remember)
+            if "libedit" not in (readline.__doc__ or ""):  # a pasted text is one prompt
+                readline.parse_and_bind("set enable-bracketed-paste on")
+
+
+def _drop_typeahead() -> None:
+    """What was typed before a call was shown must not decide it."""
+    if not at_terminal():
+        return
+    if sys.platform == "win32":
+        import msvcrt
+
+        while msvcrt.kbhit():
+            msvcrt.getwch()
+    else:
+        import termios
+
+        termios.tcflush(sys.stdin, termios.TCIFLUSH)
