@@ -22,7 +22,7 @@ from toolturn.runtime.closing import Closing
 from toolturn.runtime.decisions import Decisions, require_tools
 from toolturn.runtime.driver import Driver
 from toolturn.runtime.gate import Gate
-from toolturn.runtime.journal import Journal, Listener, in_store
+from toolturn.runtime.journal import Journal, Listener, in_store, store_at
 from toolturn.runtime.model import Model
 from toolturn.runtime.opening import first_entry
 from toolturn.runtime.plan import Plan, result_of
@@ -36,7 +36,7 @@ from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
     from toolturn.runtime.conversation import Conversation
-    from toolturn.store import Store, StoreLocation
+    from toolturn.store import StoreLocation
 
 
 class Agent(Verbs[Out], Closing):
@@ -107,11 +107,7 @@ class Agent(Verbs[Out], Closing):
             max_result_bytes=max_result_bytes,
             max_concurrency=max_concurrency,
         )
-        self.store: Store | None = None
-        if store is not None:
-            from toolturn.store import open_store
-
-            self.store = open_store(store)
+        self.store = store_at(store)
         self._named: dict[str, Callable[[], Journal | None]] = {}
         """With no store, the runs that were given an id."""
 

@@ -14,11 +14,20 @@ from toolturn.core.state import RunState
 from toolturn.runtime.threads import T, Threads, settle, start_blocking, unwrap
 
 if TYPE_CHECKING:
+    from toolturn.store import StoreLocation
     from toolturn.store.sql import Lease, Store
 
 Listener = Callable[[RunState, Entry], object]
 
 _store_threads: "weakref.WeakKeyDictionary[Store, Threads]" = weakref.WeakKeyDictionary()
+
+
+def store_at(location: "StoreLocation | None") -> "Store | None":
+    if location is None:
+        return None
+    from toolturn.store import open_store
+
+    return open_store(location)
 
 
 def _threads(store: "Store") -> Threads:

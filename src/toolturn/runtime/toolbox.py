@@ -26,7 +26,7 @@ from toolturn.runtime.bridge import block
 from toolturn.runtime.closing import Closing
 from toolturn.runtime.executor import Executor
 from toolturn.runtime.gate import Gate
-from toolturn.runtime.journal import Journal, Listener, in_store
+from toolturn.runtime.journal import Journal, Listener, in_store, store_at
 from toolturn.runtime.policy import Approver, Hooks, Policy, as_list
 from toolturn.runtime.telemetry import Spans, listeners_for_run
 from toolturn.runtime.threads import Steadfast
@@ -34,7 +34,7 @@ from toolturn.tools.catalog import Catalog, Shelf, Tools
 from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
-    from toolturn.store import Store, StoreLocation
+    from toolturn.store import StoreLocation
 
 _KEPT_CHARACTERS = 256 << 20
 
@@ -73,11 +73,7 @@ class Toolbox(Closing):
             max_result_bytes=max_result_bytes,
             max_concurrency=max_concurrency,
         )
-        self.store: Store | None = None
-        if store is not None:
-            from toolturn.store import open_store
-
-            self.store = open_store(store)
+        self.store = store_at(store)
         self._codecs: dict[str, Codec[Any]] = {}
         self._full_results: dict[str, str] = {}
         self._unsettled: dict[str, dict[str, Unsettled]] = {}
