@@ -65,7 +65,7 @@ def load_history(history: History) -> list[Message]:
             messages.append(item if isinstance(item, Message) else _storable(_from_dict(item)))
         except KeyError as error:
             raise UsageError(f"history[{position}] has no {error}.") from None
-        except (ValueError, TypeError, AttributeError, IndexError) as error:
+        except (ValueError, TypeError, AttributeError, IndexError, RecursionError) as error:
             raise UsageError(f"history[{position}] is not a message: {error}") from None
     return repaired(messages)
 
@@ -78,9 +78,9 @@ def _storable(message: Message) -> Message:
 def _from_dict(item: Any) -> Message:
     if hasattr(item, "model_dump"):
         item = item.model_dump()
-    check_depth(item, MAX_STORED_NESTING)
     role = item["role"]
     if "parts" in item or role in ("results", "note", "tools_added") or "text" in item:
+        check_depth(item, MAX_STORED_NESTING)
         message: Message = msgspec.convert(item, Message)
         return message
     content = item.get("content") or ()

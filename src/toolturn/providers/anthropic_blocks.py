@@ -11,7 +11,7 @@ from msgspec import Raw
 
 from toolturn.core.errors import ContextOverflow, ProviderError
 from toolturn.core.exchange import Ending, Reply, Usage
-from toolturn.core.jsontext import is_object
+from toolturn.core.jsontext import is_object, well_formed
 from toolturn.core.messages import Part, ToolCall
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.names import Names
@@ -34,6 +34,11 @@ class Block:
     pieces: list[str] = dataclasses.field(default_factory=list)
     """The block's text, or its input as JSON text."""
     incomplete: bool = False
+
+    def sign(self, piece: str) -> None:
+        signature = self.fields.pop("signature", "")  # taken out, so that it can grow in place
+        signature += piece
+        self.fields["signature"] = signature
 
 
 class BlockDecoder(Decoder):
@@ -62,6 +67,7 @@ class BlockDecoder(Decoder):
             self._calls += 1
             self.count_calls(self._calls)
         self.blocks.append(block)
+        self.count_parts(len(self.blocks))
         self.by_index[index] = block
         return block
 
@@ -103,4 +109,6 @@ def input_text(raw: Raw, value: Any) -> str:
 def parsed_input(block: Block) -> Any:
     """A provider-run call's input, or None where it was cut off."""
     text = "".join(block.pieces) or "{}"
-    return json.loads(text) if is_object(text) else None
+    if not is_object(text):
+        return None
+    return json.loads(well_formed(json.dumps(json.loads(text), ensure_ascii=False)))

@@ -123,7 +123,7 @@ class AnthropicDecoder(BlockDecoder):
                     block.pieces.append(text)
                     self.think(text)
             case "signature_delta":
-                block.fields["signature"] = block.fields.get("signature", "") + delta["signature"]
+                block.sign(delta["signature"])
             case "citations_delta":
                 block.fields.setdefault("citations", []).append(delta["citation"])
             case "compaction_delta":

@@ -129,7 +129,7 @@ class BedrockDecoder(BlockDecoder):
                 block.pieces.append(text)
                 self.think(text)
             if signature := reasoning.get("signature"):
-                block.fields["signature"] = block.fields.get("signature", "") + signature
+                block.sign(signature)
 
     def part(self, block: Block) -> Part | None:
         fields, text = block.fields, "".join(block.pieces)

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Raw
 
-from toolturn.core.errors import LimitExceeded, ProviderError
+from toolturn.core.errors import LimitExceeded, ProviderError, ToolturnError, UsageError
 from toolturn.core.exchange import Request, ToolChoice
 from toolturn.core.jsontext import encode
 from toolturn.core.messages import (
@@ -145,7 +145,16 @@ class Codec(ABC, Generic[Q]):
         ):
             wire = request.memo[self] = self.start(request.tools)
         for message in request.messages[len(wire.messages) :]:
-            for item in self.render(message, wire):
+            try:
+                items = self.render(message, wire)
+            except ToolturnError:
+                raise
+            except (TypeError, AttributeError, LookupError, ValueError) as error:
+                raise UsageError(
+                    f"Message {len(wire.messages)} of the history is damaged, and cannot be sent "
+                    f"to {self.model}: {error!r}"
+                ) from error
+            for item in items:
                 if wire.last is not None and (both := self.merged(wire.last, item)):
                     item = both
                     wire.items.pop()

@@ -170,37 +170,34 @@ class Decoder(ABC):
         refusal: str = "",
     ) -> Reply:
         """The reply, from parts whose calls still have their wire names."""
-        own = list(parts)
-        calls = [(i, part) for i, part in enumerate(own) if isinstance(part, ToolCall)]
+        self.count_parts(len(parts))
+        own, calls, attached = list(parts), [], [opaque] if opaque else []
+        for position, part in enumerate(parts):
+            if part.opaque:
+                attached.append(part.opaque)
+            if type(part) is ToolCall:
+                calls.append((position, part))
         self.count_calls(len(calls))
-        self.count_parts(len(own))
         for position, call in calls:
             name = self.names.own(call.name)
             if (cut := ending == "length" and position == calls[-1][0]) or name != call.name:
                 own[position] = replace(call, name=name, cut_off=cut or call.cut_off)
+        if type(refusal) is not str or not (stop is None or type(stop) is str):
+            raise TypeError("the reason for the reply's end is not text")
         turn = Assistant(tuple(own), self.producer, opaque)
         reply = Reply(turn, _plausible(usage), stop, ending, "", refusal)
-        if not (isinstance(refusal, str) and (stop is None or isinstance(stop, str))):
-            raise TypeError("the reason for the reply's end is not text")
-        if attached := [item.opaque for item in (turn, *own) if item.opaque]:
-            try:
-                if (text := encode(attached)).count(b"[") + text.count(b"{") > MAX_NESTING:
-                    check_depth(attached)
-            except UnicodeEncodeError:
-                self._rough = True
-        if self._rough:
+        if attached and (self._rough or len(encode(attached)) > 2 * MAX_NESTING):
             check_depth(attached)
-            return _mended(reply)
-        return reply
+        return _mended(reply) if self._rough else reply
 
 
 def _plausible(usage: Usage) -> Usage:
     """A figure that cannot be true counts as not reported."""
-    *counts, cost = astuple(usage)
-    if min(counts) >= 0 and max(counts) < _MOST_TOKENS and cost is None:
+    sent, written, read, cached, thought, cost = astuple(usage)
+    known = cost is None or 0 <= cost < math.inf
+    if known and 0 <= sent | written | read | cached | thought < _MOST_TOKENS:
         return usage
-    known = cost is not None and 0 <= cost < math.inf
-    counts = [count if 0 <= count < _MOST_TOKENS else 0 for count in counts]
+    counts = (n if 0 <= n < _MOST_TOKENS else 0 for n in (sent, written, read, cached, thought))
     return replace(Usage(*counts), cost=cost if known else None)
 
 

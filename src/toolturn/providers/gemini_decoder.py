@@ -17,7 +17,7 @@ from toolturn.providers.failures import provider_error
 from toolturn.providers.gemini_shared import ENDINGS, argument_text, load_exactly
 from toolturn.providers.names import Names
 
-_PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[(['"])((?:\\.|(?!\3).)*)\3\]""")
+_PATH_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[(['"])((?:\\.|(?!\3)[^\\])*+)\3\]""")
 
 
 class _Wire(Struct, rename="camel", gc=False):
@@ -152,6 +152,7 @@ class GeminiDecoder(Decoder):
             self._text(kept.pop("text", ""), bool(kept.pop("thought", False)), kept)
         else:
             self._parts.append(ProviderItem(kept))
+        self.count_parts(len(self._parts))
 
     def _text(self, text: str, thought: bool, kept: Json) -> None:
         if not isinstance(text, str):

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct, field
 from toolturn.core.errors import ProviderError
 from toolturn.core.exchange import Ending, Reply, Usage
 from toolturn.core.jsontext import is_object
+from toolturn.core.limits import MAX_CALLS_PER_REPLY
 from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
@@ -99,6 +100,7 @@ class InteractionsDecoder(Decoder):
     def _open(self, index: int, draft: _Draft) -> _Draft:
         self._by_index[index] = draft
         self._drafts.append(draft)
+        self.count_parts(len(self._drafts))
         if draft.step.get("type") == "function_call":
             self._calls.append(draft)
             self.count_calls(len(self._calls))
@@ -148,6 +150,7 @@ class InteractionsDecoder(Decoder):
             if not draft.finished or draft.step.get("name", "") not in self.names:
                 break
             if not is_object((call := _call(draft)).arguments):
+                self._announced = MAX_CALLS_PER_REPLY  # the rest wait for the end
                 break
             self.ready(self._announced, call)
             self._announced += 1

@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from toolturn.core.errors import ProviderError
 from toolturn.core.exchange import Ending, Reply, Usage
 from toolturn.core.jsontext import encode, is_object
+from toolturn.core.limits import MAX_CALLS_PER_REPLY
 from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
@@ -110,6 +111,7 @@ class ResponsesDecoder(Decoder):
     def _open(self, index: int | None, item: Json) -> _Draft:
         draft = _Draft(len(self._drafts) if index is None else index, item)
         self._drafts.append(draft)
+        self.count_parts(len(self._drafts))
         self._by_index[draft.index] = self._by_index[None] = draft
         if item.get("id"):
             self._by_id[item["id"]] = draft
@@ -169,6 +171,7 @@ class ResponsesDecoder(Decoder):
                 break
             call = self._call(draft)
             if call.cut_off or not is_object(call.arguments):
+                self._announced = MAX_CALLS_PER_REPLY  # the rest wait for the end
                 break
             self.ready(self._announced, call)
             self._announced += 1

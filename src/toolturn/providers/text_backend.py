@@ -17,8 +17,9 @@ from toolturn.providers.text_calls import TAGS, Offered, Reading, read_calls, wa
 from toolturn.providers.text_prompt import as_prompted, offered_tools
 
 _HEAD = 40  # characters: enough to tell whether a reply opens like a call
+_LONGEST_BLANK = 1000
 _OPENS_LIKE_A_CALL = re.compile(
-    r'(```\w*\s*)?(\[?\s*\{\s*"(name|arguments|parameters)"|<tool_|<fu)'
+    r'(```\w*+\s*+)?(\[?\s*\{\s*"(name|arguments|parameters)"|<tool_|<fu)'
 )
 _QUOTING = re.compile(r"\\[nrt]|[\s\\]|&lt;|<")
 
@@ -36,6 +37,9 @@ class Withheld:
             return ""
         waiting = self._waiting = self._waiting + text
         if not self.passed:
+            if len(waiting) - len(text) > _LONGEST_BLANK:
+                self._stopped = True  # the text still comes, with the reply
+                return ""
             head = waiting.lstrip()
             if head[:1] in "{[<`" and len(head) < _HEAD:
                 return ""
