@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 import sys
 from collections.abc import Callable, Iterator
 from typing import Annotated, Any
@@ -192,7 +193,7 @@ def resume(
     if wrong := [item for item in results or () if "=" not in item]:
         raise UsageError(f"Write --result ID=TEXT, not {wrong[0]!r}.")
     supplied = dict(item.split("=", 1) for item in results or ())
-    with _reporting(as_json, store, False) as report:
+    with _reporting(as_json, store, False, own_agent) as report:
         if own_agent:
             agent = load_object(own_agent)
             if not isinstance(agent, Agent):
@@ -258,8 +259,15 @@ def _next_prompt() -> str | None:
 
 @contextlib.contextmanager
 def _reporting(
-    as_json: bool, store: str | None, no_store: bool
+    as_json: bool, store: str | None, no_store: bool, own_agent: str | None = None
 ) -> Iterator[Callable[[Result[Any]], None]]:
+    def report(result: Result[Any]) -> None:
+        if as_json:
+            print_json(result.to_dict())
+        elif result.status != "completed" and not no_store:
+            steps = _steps_to_go_on(result, store, own_agent)
+            Screen().line(f"{result.status.capitalize()}. To go on: {steps}", "yellow")
+
     results: list[Result[Any]] = []
     try:
         with stdout_to_stderr() if as_json else contextlib.nullcontext():
@@ -270,20 +278,17 @@ def _reporting(
         raise
     except KeyboardInterrupt as interrupt:
         if stopped := getattr(interrupt, "result", None):
-            _report(stopped, as_json, store, no_store)
+            report(stopped)
         raise
-    _report(results[0], as_json, store, no_store)
+    report(results[0])
 
 
-def _report(result: Result[Any], as_json: bool, store: str | None, no_store: bool) -> None:
-    if as_json:
-        print_json(result.to_dict())
-    elif result.status != "completed" and not no_store:
-        run = run_words(result.id, store)
-        steps = f"toolturn resume {run}"
-        if any(pending.reason != "approval" for pending in result.pending):
-            steps += " --result ID=TEXT (or --rerun ID)"
-        elif result.pending:
-            which = " --all" if len(result.pending) > 1 else ""
-            steps = f"toolturn approve {run}{which} (or deny), then {steps}"
-        Screen().line(f"{result.status.capitalize()}. To go on: {steps}", "yellow")
+def _steps_to_go_on(result: Result[Any], store: str | None, own_agent: str | None) -> str:
+    run = run_words(result.id, store)
+    resume = f"toolturn resume {run}" + (f" --agent {shlex.quote(own_agent)}" if own_agent else "")
+    if any(pending.reason != "approval" for pending in result.pending):
+        return f"{resume} --result ID=TEXT (or --rerun ID)"
+    if result.pending and not own_agent:  # whose store `approve` would not find
+        which = " --all" if len(result.pending) > 1 else ""
+        return f"toolturn approve {run}{which} (or deny), then {resume}"
+    return resume
