@@ -145,6 +145,8 @@ class AnthropicDecoder(BlockDecoder):
             fields = {**fields, "text": fields.get("text", "") + text}
         if block.incomplete or fields.get("input", {}) is None:
             return None
+        if not all(isinstance(fields.get(key, ""), str) for key in ("id", "tool_use_id")):
+            raise TypeError("a block's id is not text")
         return ProviderItem({"type": block.kind, **fields})
 
     def _call(self, block: Block, arguments: str) -> ToolCall:
