@@ -50,7 +50,7 @@ def main() -> None:
     logging.getLogger("toolturn").addHandler(handler)
     try:
         app = pkgutil.resolve_name(f"toolturn.cli.{COMMANDS[name][0]}")
-        app.rich_markup_mode = None  # plain help and usage errors
+        app.rich_markup_mode, app.pretty_exceptions_enable = None, False  # plain text
         app(args=arguments, prog_name=f"toolturn {name}", help_option_names=["-h", "--help"])
     except ToolturnError as error:
         _fail(str(error), 1)
