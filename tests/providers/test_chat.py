@@ -85,6 +85,24 @@ FRAGMENTS = {
         [(T, '{"n":{"n":1}}')],
     ),
     "an object, not text": ([piece(0, "a", T, {"n": 1})], ONE),
+    "all restated in one chunk": (
+        [
+            piece(0, "a", T, N1),
+            piece(1, "b", T, N2),
+            chunk(tool_calls=[{"index": 0, **call(T, N1, "a")}, {"index": 1, **call(T, N2, "b")}]),
+        ],
+        TWO,
+    ),
+    "name repeated with no id": (
+        [piece(0, name=T, arguments=N1), piece(0, name=T, arguments="")],
+        ONE,
+    ),
+    "a blank tail": ([piece(0, "a", T, N1), piece(0, "a", T, "\n")], ONE),
+    "a placeholder first": ([piece(0, "a", T, "{}"), piece(0, "a", T, N1)], ONE),
+    "snapshots, then a space": (
+        [piece(0, "a", T, '{"n":'), piece(0, arguments=N1), piece(0, arguments=" ")],
+        ONE,
+    ),
     "two objects stay two": ([piece(0, "a", T, N1), piece(0, arguments=N2)], [(T, N1 + N2)]),
 }
 

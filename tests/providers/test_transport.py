@@ -68,6 +68,8 @@ HALF = [chunk(content="Hel"), chunk(tool_calls=[{"index": 0, **call("pay")}])]
     ("response", "kind"),
     [
         (sse(*HALF, {"error": {"code": 502, "message": "upstream"}}), "server"),
+        (sse(*HALF, b'event: error\ndata: {"detail": "boom"}\n\n', DONE), "server"),
+        (sse(*HALF, b'error: {"code": 500, "message": "boom"}\n\n', DONE), "server"),
         (sse(*HALF), "cut_short"),
         (sse(*HALF, DROP), "connection"),
         (sse(*HALF, HANG), "timeout"),

@@ -3,7 +3,7 @@ from decimal import Decimal
 from typing import Annotated, Any, Literal
 
 import pytest
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from support import call_once, told
 
 from toolturn import Tool, tool
@@ -92,6 +92,8 @@ def test_lossless_coercion(annotation, sent, value):
         (int, '1, "x": 2'),
         (int, '1, "y": 2'),
         (int, "null"),
+        (dict[datetime.date, int], '{"0": 1}'),
+        (Annotated[str, AfterValidator(lambda key: {}[key])], '"a KeyError"'),
         (Any, "[" * 100_000 + "]" * 100_000),
     ],
     ids=lambda value: str(value)[:30],

@@ -35,9 +35,12 @@ def main(
     as_json: JsonOption = False,
 ) -> None:
     """Find out what an endpoint really supports, with about 20 small requests."""
-    logging.getLogger("toolturn").setLevel(logging.ERROR)  # its warnings would repeat the findings
     make = functools.partial(make_model, model, base_url)
-    found = probe(make, max_tokens=max_tokens, timeout=timeout)
+    logging.disable(logging.WARNING)  # the warnings would repeat the findings
+    try:
+        found = probe(make, max_tokens=max_tokens, timeout=timeout)
+    finally:
+        logging.disable(logging.NOTSET)
     if as_json:
         print_json(found)
     else:

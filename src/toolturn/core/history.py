@@ -83,8 +83,10 @@ def _from_dict(item: Any) -> Message:
         check_depth(item, MAX_STORED_NESTING)
         message: Message = msgspec.convert(item, Message)
         return message
-    content = item.get("content") or ()
-    parts = [_content_part(p) for p in ([content] if isinstance(content, str) else content)]
+    content = item.get("content")
+    if not isinstance(content, str | list | tuple | None):  # a result that was never serialised
+        content = exact_json(content)
+    parts = [_content_part(p) for p in ([content] if isinstance(content, str) else content or ())]
     text = "\n".join(part.text for part in parts if isinstance(part, Text))
     if role in ("system", "developer"):
         return System(text)

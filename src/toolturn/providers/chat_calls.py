@@ -6,6 +6,7 @@ import json
 from typing import Any
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from toolturn.core.jsontext import brackets_in, encode, is_object
 from toolturn.core.messages import ToolCall
@@ -61,6 +62,7 @@ class _Progress(Struct):
 
 
 class Draft(Struct):
+    position: int
     index: int | None
     id: str
     joined_name: str = ""
@@ -92,7 +94,7 @@ class CallAssembly:
 
     def take(self, fragments: list[Fragment], *, whole: bool) -> bool:
         """Add one chunk's fragments, and say whether a call began."""
-        began = False
+        before = len(self.drafts)
         for fragment in fragments:
             function = fragment.function
             if function is None and fragment.custom:
@@ -108,11 +110,11 @@ class CallAssembly:
                     draft = known
                     draft.id = draft.id or call_id
                 else:
-                    draft = Draft(fragment.index, call_id)
-                    if known and known.id and not began and name == self._name(known):
+                    draft = Draft(len(self.drafts), fragment.index, call_id)
+                    # Two fragments of one chunk are two calls, however alike.
+                    if known and known.position < before and name == self._name(known):
                         draft.echoes = known.echoes or known
                     self.drafts.append(draft)
-                    began = True
                 self._by_index[fragment.index] = self._by_index[None] = self._by_id[call_id] = draft
                 if name:
                     draft.add_to_name(name)
@@ -123,7 +125,7 @@ class CallAssembly:
                 )
             if fragment.extra_content:
                 draft.opaque = {"extra_content": fragment.extra_content}
-        return began
+        return len(self.drafts) > before
 
     def _candidate(self, index: int | None, call_id: str, name: str | None) -> Draft | None:
         """The call that a fragment would continue, going by its index and id."""
@@ -162,15 +164,20 @@ class CallAssembly:
         return draft.call
 
     def finish(self) -> list[ToolCall]:
-        calls, canonical = [], None
+        calls: dict[int, ToolCall] = {}
+        canonical = None
         for draft in self.drafts:
-            call = self.call(draft)
-            if draft.echoes and (first := self.call(draft.echoes).arguments):
+            call, place = self.call(draft), draft.position
+            if draft.echoes and (first := calls.get(draft.echoes.position)):
                 canonical = canonical or functools.cache(_canonical)
-                if not draft.pieces or canonical(first) == canonical(call.arguments):
+                if not call.arguments.strip():
                     continue
-            calls.append(call)
-        return calls
+                if first.id and canonical(first.arguments) == canonical(call.arguments):
+                    continue
+                if first.id and canonical(first.arguments) == "{}":  # it only held the place
+                    call, place = replace(call, id=first.id), draft.echoes.position
+            calls[place] = call
+        return list(calls.values())
 
 
 def join_arguments(pieces: list[str]) -> str:
@@ -178,9 +185,10 @@ def join_arguments(pieces: list[str]) -> str:
     joined = "".join(pieces)
     if len(pieces) < 2 or is_object(joined):
         return joined
+    pieces = [piece for piece in pieces if not piece.isspace()] or pieces
     last = pieces[-1]
     if is_object(last):
-        if _grow(pieces) or _squeezed(last).startswith(_squeezed(joined[: -len(last)])):
+        if _grow(pieces) or _squeezed(last).startswith(_squeezed("".join(pieces[:-1]))):
             return last
     return _one_of_equal_objects(joined) or joined
 

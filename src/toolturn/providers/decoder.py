@@ -22,8 +22,9 @@ from toolturn.core.limits import (
     MAX_REPLY_PARTS,
 )
 from toolturn.core.messages import Assistant, Part, ToolCall
+from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
-from toolturn.providers.sse import EventStream
+from toolturn.providers.sse import ErrorEvent, EventStream
 
 Delta = TextDelta | ReasoningDelta | CallReady
 V = TypeVar("V", Reply, ToolCall)
@@ -83,6 +84,8 @@ class Decoder(ABC):
             self.events += len(events)
             for data in events:
                 if data and not self.closed:
+                    if type(data) is ErrorEvent:
+                        raise provider_error(bytes(data))
                     self.event(data)
         except _UNREADABLE as error:
             raise _unreadable(error, data) from None
@@ -114,6 +117,8 @@ class Decoder(ABC):
     def _finish_stream(self, framing: Framing) -> None:
         try:
             for data in framing.rest():
+                if type(data) is ErrorEvent:
+                    raise provider_error(bytes(data))
                 self.event(data)
         except _UNREADABLE:
             pass  # cut in mid-event

@@ -1,14 +1,18 @@
 """Server-sent events, by the WHATWG standard."""
 
 
+class ErrorEvent(bytes):
+    """The data of an event that is named `error`, which may not say so itself."""
+
+
 class EventStream:
-    """Turns bytes, cut anywhere, into the data of each event. Event names are not needed."""
+    """Turns bytes, cut anywhere, into the data of each event."""
 
     def __init__(self) -> None:
         self._partial: list[bytes] = []
         self._data: list[bytes] = []
         self._after_return = False
-        self._started = False
+        self._started = self._failed = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
         if self._after_return and chunk:
@@ -29,17 +33,24 @@ class EventStream:
             self._started = True
             lines[0] = lines[0].removeprefix(b"\xef\xbb\xbf")
 
-        events = []
+        events: list[bytes] = []
         data = self._data
         for line in lines:
             if not line:
                 if data:
-                    events.append(b"\n".join(data))
+                    whole = b"\n".join(data)
+                    events.append(ErrorEvent(whole) if self._failed else whole)
                     data.clear()
+                self._failed = False
             elif line[:6] == b"data: ":
                 data.append(line[6:])
             elif line[:5] in (b"data:", b"data"):
                 data.append(line[5:])
+            elif line in (b"event: error", b"event:error"):
+                self._failed = True
+            elif line[:6] == b"error:":  # llama.cpp
+                self._failed = True
+                data.append(line[6:])
         return events
 
     def rest(self) -> list[bytes]:

@@ -178,6 +178,8 @@ class _Walk:
                 known = ", ".join(properties) or "none"
                 self.problems[here] = f"unknown field; the fields are: {known}"
                 continue
+            if "propertyNames" in schema:  # such as dates
+                self.fit(key, schema["propertyNames"], here, 0)
             fitted[key] = self.fit(item, properties.get(key, others), here, 0)
             # Strict mode makes a model write null for each optional field that it leaves out.
             if item is None and key in properties and key not in required and here in self.problems:

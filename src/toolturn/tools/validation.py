@@ -52,6 +52,11 @@ class Validator(ABC):
             why = "it is nested too deeply" if isinstance(error, RecursionError) else error
             details = f"The arguments are not one valid JSON object: {why}."
             raise ToolError(details, kind="validation") from None
+        except ToolError:
+            raise
+        except (Exception, SystemExit) as error:  # from the user's own validator
+            details = f"The arguments were refused: {type(error).__name__}: {error}"
+            raise ToolError(details, kind="validation") from error
         if problems:
             lines = [f"{_dotted(path)}: {what}" for path, what in problems.items()]
             rest = "many" if len(lines) > ENOUGH_PROBLEMS else len(lines) - _MOST_PROBLEMS
