@@ -11,6 +11,7 @@ import threading
 import pytest
 from support import need_module
 from support.server import call, chunk, sse, streamed
+from support.servers import until
 
 pytestmark = pytest.mark.slow
 
@@ -20,6 +21,7 @@ from toolturn import tool
 
 @tool(effect="write")
 def ship() -> str:
+    open("begun", "w").close()
     while not os.path.exists("gate"):
         time.sleep(0.01)
     return "shipped"
@@ -107,6 +109,8 @@ def test_ctrl_c_waits_for_a_write_and_says_how_to_go_on(terminal, server, tmp_pa
     server.says(streamed(call("ship")), streamed("It is shipped."))
     process, converse = terminal("run", "Ship it")
     converse("", "ship()")
+    converse("", "\n")
+    until((tmp_path / "begun").exists)
     converse(CTRL_C, "letting ship finish")
     (tmp_path / "gate").touch()
     assert "ship: shipped" in converse("", "To go on: toolturn ")

@@ -6,6 +6,7 @@ from typing import Any
 
 from toolturn.cli.show import Screen, show_run
 from toolturn.core.errors import UsageError
+from toolturn.runtime.agent import Agent
 from toolturn.runtime.result import Result
 from toolturn.runtime.verbs import Verbs
 
@@ -35,7 +36,9 @@ def read_line(prompt: str, *, remember: bool = True) -> str | None:
     return line.removeprefix("\ufeff").strip()
 
 
-def ask_until_done(verbs: Verbs[Any], result: Result[Any]) -> Result[Any]:
+def ask_until_done(
+    agent: Agent[Any], result: Result[Any], chat: Verbs[Any] | None = None
+) -> Result[Any]:
     """Put approvals to the person. The run stays paused if nobody answers."""
     screen, answering = Screen(), True
     while result.pending and answering:
@@ -53,7 +56,8 @@ def ask_until_done(verbs: Verbs[Any], result: Result[Any]) -> Result[Any]:
                     deny[pending.id] = "" if answer.lower() in ("n", "no") else answer
         if not (approve or deny):
             break
-        result = show_run(verbs.stream_resume(result, approve=approve, deny=deny))
+        stream = (chat or agent).stream_resume(result, approve=approve, deny=deny)
+        result = show_run(stream, agent, result.id)
     return result
 
 

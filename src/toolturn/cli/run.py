@@ -103,7 +103,7 @@ def run(
         recipe.agent(None if no_store else store_location(store), instructions) as agent,
     ):
         stream = agent.stream(prompt, scopes=scopes, metadata=recipe.metadata())
-        report(ask_until_done(agent, show_run(stream)))
+        report(ask_until_done(agent, show_run(stream, agent)))
 
 
 @chat_app.command()
@@ -145,7 +145,7 @@ def chat(
         while (prompt := _next_prompt()) is not None:
             try:
                 stream = talk.stream(prompt, scopes=scopes, metadata=recipe.metadata())
-                results.append(ask_until_done(talk, show_run(stream)).to_dict())
+                results.append(ask_until_done(agent, show_run(stream, agent), talk).to_dict())
             except KeyboardInterrupt:
                 Screen().line("(stopped)", "yellow")
             except ToolturnError as error:
@@ -211,7 +211,8 @@ def resume(
             agent = _agent_for(run_id, existing_store(store), {k: v for k, v in given.items() if v})
         with agent:
             finished = agent.store and RunState.replay(agent.store.read(run_id)).final
-            result = show_run(agent.stream_resume(run_id, results=supplied, rerun=rerun or ()))
+            stream = agent.stream_resume(run_id, results=supplied, rerun=rerun or ())
+            result = show_run(stream, agent, run_id)
             if finished:
                 Screen().line(safe(result.text))
             report(ask_until_done(agent, result))

@@ -5,7 +5,7 @@ import json
 import os
 import signal
 from collections.abc import Generator, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -14,6 +14,9 @@ from toolturn.cli.terminal import one_line, safe
 from toolturn.core.events import Pending
 from toolturn.core.jsontext import clip
 from toolturn.runtime.result import Result
+
+if TYPE_CHECKING:
+    from toolturn.runtime.agent import Agent
 
 _LONGEST_LINE = 300
 
@@ -82,20 +85,28 @@ class Screen:
                 self.line("(the history was compacted to fit the context)", "yellow")
 
 
-def show_run(stream: Generator[events.Event]) -> Result[Any]:
+def show_run(
+    stream: Generator[events.Event], agent: "Agent[Any] | None" = None, run_id: str = ""
+) -> Result[Any]:
+    """`agent`, and `run_id` for a resumed run, let an interrupted run be read from the store."""
     screen = Screen()
     running: dict[str, events.CallStarted] = {}
     try:
         with _explaining_ctrl_c(running), contextlib.closing(stream):
             for event in stream:
-                if isinstance(event, events.CallStarted):
+                if isinstance(event, events.RunStarted):
+                    run_id = event.id
+                elif isinstance(event, events.CallStarted):
                     running[event.id] = event
                 elif isinstance(event, events.CallFinished):
                     running.pop(event.id, None)
                 screen.event(event)
-    except KeyboardInterrupt as interrupt:  # a write that had begun has finished since
+    except KeyboardInterrupt as interrupt:
+        if not hasattr(interrupt, "result") and agent and agent.store and run_id:
+            # It came between two events, so it did not pass through the run.
+            interrupt.result = agent.get(run_id)  # type: ignore[attr-defined]
         if stopped := getattr(interrupt, "result", None):
-            for entry in stopped.journal.entries:
+            for entry in stopped.journal.entries:  # a write that had begun has finished since
                 if isinstance(entry, events.CallFinished) and entry.id in running:
                     screen.event(entry)
         raise
