@@ -8,6 +8,7 @@ import subprocess
 import sys
 import threading
 
+import psutil
 import pytest
 from support import need_module
 from support.server import call, chunk, sse, streamed
@@ -85,6 +86,8 @@ def test_chat_edits_lines_and_outlives_ctrl_c(terminal, server):
     converse(f"{UP}!\r", "Two.")
     converse("", "> ")
     converse("half", "half")
+    # Python's readline notices a signal only while it waits for a key.
+    until(lambda: psutil.Process(process.pid).status() == psutil.STATUS_SLEEPING)
     converse(CTRL_C, "> ")
     converse(CTRL_D, "")
     assert process.wait(30) == 0

@@ -25,6 +25,8 @@ caller: contextvars.ContextVar["Caller | None"] = contextvars.ContextVar(
 _loops: list[asyncio.AbstractEventLoop] = []
 _inherited: list[asyncio.AbstractEventLoop] = []
 _lock = threading.Lock()
+_impatient = threading.Event()
+"""Ctrl-C came twice, so the exit does not wait for writes."""
 
 
 def _spin(loop: asyncio.AbstractEventLoop) -> None:
@@ -67,17 +69,24 @@ class Caller:
         try:
             self.loop.call_soon_threadsafe(self._start, work)
             outcome = self._serve()
-        except (
-            BaseException
-        ) as interrupt:  # Ctrl-C: cancel, and wait for writes. A second one leaves.
-            self.loop.call_soon_threadsafe(self._cancel)
-            self.interrupted = True
-            _, error = self._serve()
-            self.interrupted = False
-            interrupt.result = getattr(error, "result", None)  # type: ignore[attr-defined]
+        except BaseException as interrupt:
+            interrupt.result = self._wind_down()  # type: ignore[attr-defined]
             raise
         result: T = unwrap(outcome)
         return result
+
+    def _wind_down(self) -> Any:
+        """After Ctrl-C: cancel, and wait for the writes. A second one leaves."""
+        self.interrupted = True
+        self.loop.call_soon_threadsafe(self._cancel)
+        try:
+            _, error = self._serve()
+        except BaseException:
+            self.loop.call_soon_threadsafe(self._cancel)
+            _impatient.set()
+            raise
+        self.interrupted = False
+        return getattr(error, "result", None)
 
     def _start(self, work: Callable[[], Awaitable[Any]]) -> None:
         async def report() -> None:
@@ -140,7 +149,8 @@ def _shut_down() -> None:
         # A started write is waited for, within its own time limit. A blocked loop is not.
         with contextlib.suppress(TimeoutError):
             while concurrent.futures.wait([closing], _EXIT_GRACE).not_done:
-                if not asyncio.run_coroutine_threadsafe(_is_writing(), loop).result(_EXIT_GRACE):
+                writing = asyncio.run_coroutine_threadsafe(_is_writing(), loop)
+                if _impatient.is_set() or not writing.result(_EXIT_GRACE):
                     break
 
 

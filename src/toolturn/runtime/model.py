@@ -192,5 +192,7 @@ def _read_quirks(given: Mapping[str, Any] | str | os.PathLike[str] | None) -> di
         with open(given, encoding="utf-8-sig") as file:
             data = msgspec.json.decode(file.read(), type=dict[str, Any])
         return dict(data["profile"]) if "profile" in data else data  # a whole probe report
-    except (OSError, ValueError) as error:
+    except UnicodeDecodeError:
+        raise UsageError(f"{os.fspath(given)} is not UTF-8. Save it as UTF-8.") from None
+    except (OSError, ValueError, TypeError) as error:
         raise UsageError(f"Cannot read the quirks in {os.fspath(given)}: {error}") from None

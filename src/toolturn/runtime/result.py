@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 from typing import Any, Generic, TypeAlias
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from typing_extensions import TypeVar
 
 from toolturn.core.events import Entry, LiveEvent, Pending, Status
 from toolturn.core.exchange import Usage
+from toolturn.core.jsontext import sendable_arguments
 from toolturn.core.messages import Message, Unsettled
 from toolturn.core.state import Call
 from toolturn.runtime.journal import Journal
@@ -61,7 +63,7 @@ class Result(Generic[Out]):
             {
                 "id": call.id,
                 "name": call.name,
-                "arguments": call.request.arguments if call.arguments is None else call.arguments,
+                "arguments": _arguments(call),
                 "result": call.result and (call.result.full or call.result.text),
                 "error": call.error,
             }
@@ -82,6 +84,12 @@ class Result(Generic[Out]):
     def __repr__(self) -> str:
         pending = f", pending={self.pending!r}" if self.pending else ""
         return f"Result(id={self.id!r}, status={self.status!r}, text={self.text!r}{pending})"
+
+
+def _arguments(call: Call) -> Any:
+    if call.arguments is not None:
+        return call.arguments
+    return json.loads(sendable_arguments(call.request.arguments))
 
 
 class Finished(Struct, Generic[Out], frozen=True):
