@@ -142,11 +142,11 @@ Entry = (
 )
 
 
-class TextDelta(Value, frozen=True, gc=False):
+class TextDelta(Value, frozen=True):
     text: str
 
 
-class ReasoningDelta(Value, frozen=True, gc=False):
+class ReasoningDelta(Value, frozen=True):
     text: str
 
 

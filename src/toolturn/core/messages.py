@@ -16,8 +16,8 @@ _SIGNATURES = {
 }
 
 
-class Value(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True):
-    """The base of all immutable, storable types."""
+class Value(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc=False):
+    """The base of all immutable, storable types. They hold only data, so never a cycle."""
 
 
 class Text(Value, frozen=True, tag="text"):

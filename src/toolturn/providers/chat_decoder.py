@@ -107,7 +107,8 @@ class ChatDecoder(Decoder):
                     self._content_parts(content)
             if fragments := message.tool_calls:
                 if self._calls.take(fragments, whole=delta is None):
-                    self._call_began(announce=delta is not None)
+                    self.count_calls(len(self._calls.drafts))
+                    self.call_began = True
             if message.reasoning_content is not None:
                 self._reason("reasoning_content", message.reasoning_content)
             elif message.reasoning and isinstance(message.reasoning, str):
@@ -158,10 +159,9 @@ class ChatDecoder(Decoder):
             else:
                 self._details.append(detail)
 
-    def _call_began(self, *, announce: bool) -> None:
+    def announce(self) -> None:
         drafts = self._calls.drafts
-        self.count_calls(len(drafts))
-        while announce and self._announced < len(drafts) - 1:
+        while self._announced < len(drafts) - 1:
             draft = drafts[self._announced]
             if draft.echoes or (draft is self._awaited and not draft.is_whole()):
                 break

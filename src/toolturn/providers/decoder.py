@@ -48,6 +48,8 @@ class Decoder(ABC):
         self.closed = False
         """The stream's last event has come."""
         self.events = 0
+        self.call_began = False
+        """Set it to have `announce` called after this read, unless the reply ends with it."""
         self._framing = self.framing(content_type)
         self._body: list[bytes] = []
         self._size = self._marks = 0
@@ -89,6 +91,9 @@ class Decoder(ABC):
                     self.event(data)
         except _UNREADABLE as error:
             raise _unreadable(error, data) from None
+        if self.call_began and not self.closed:
+            self.call_began = False
+            self.announce()
         deltas, self._deltas = self._deltas, []
         return deltas
 
@@ -149,6 +154,9 @@ class Decoder(ABC):
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half_pair = text[:-1], text[-1]
         return well_formed(text)
+
+    def announce(self) -> None:  # noqa: B027
+        """Call `ready` for the calls that have become whole."""
 
     def ready(self, index: int, call: ToolCall) -> None:
         """Announce that the reply's call number `index` is whole and that the next has begun."""

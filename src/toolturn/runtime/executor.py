@@ -35,7 +35,7 @@ class Executor:
             gate.state,
             gate.policy,
         )
-        self._paging = paging
+        self._paging = self._caps = paging
         self._tasks: dict[asyncio.Task[None], bool] = {}
         """The running calls, and whether each must be left to finish."""
         self._early: dict[str, tuple[Call, asyncio.Future[Call], asyncio.Task[None]]] = {}
@@ -57,15 +57,17 @@ class Executor:
         journal, calls = self.journal, self.state.round
         most = self.policy.max_concurrency if self.state.start.parallel else 1
         adopted = self._adopt_early(calls) if self._early else ()
+        # Where the model could not page through the rest of a result, it gets all of it.
+        self._caps = (
+            self._paging and self.gate.shelf.can_page and self.state.choice(1).allows(PAGER)
+        )
         held = alone = self._suspended = False
         for call in calls:
             if call.result or call.id in adopted:
                 continue
             tool = self.gate.tool(call.name)
-            after_alone, alone = (
-                alone,
-                bool(tool and (tool.runs_alone or tool.external or call.attempt)),
-            )
+            after_alone = alone
+            alone = bool(tool and (tool.runs_alone or tool.external or call.attempt))
             while len(self._tasks) >= (1 if alone or after_alone else most):
                 yield await self._events()
             if self._crash:
@@ -77,7 +79,9 @@ class Executor:
                 continue
             if journal.outbox and alone:  # the consumer may stop the run before a write starts
                 yield journal.take()
-            verdict = self._skipped(call, calls) or await self.gate.admit(call)
+            verdict = (
+                tool and tool.batch and self._skipped(call, tool.batch)
+            ) or await self.gate.admit(call)
             if verdict is None:
                 held = True
             elif isinstance(verdict, Settled):
@@ -98,16 +102,10 @@ class Executor:
             await self.journal.woken()
         return self.journal.take()
 
-    def _skipped(self, call: Call, calls: list[Call]) -> Settled | None:
-        tool = self.gate.tool(call.name)
-        if not (tool and tool.batch) or call.attempt:
-            return None
-        for earlier in calls[: calls.index(call)]:
-            if (
-                earlier.error
-                and (other := self.gate.tool(earlier.name))
-                and other.batch == tool.batch
-            ):
+    def _skipped(self, call: Call, batch: str) -> Settled | None:
+        calls = self.state.round
+        for earlier in () if call.attempt else calls[: calls.index(call)]:
+            if earlier.error and (other := self.gate.tool(earlier.name)) and other.batch == batch:
                 hint = "Look at the current state, then decide what to do."
                 return Settled(
                     ToolError(f"Not run, since {earlier.name} failed before it.", hint=hint)
@@ -293,8 +291,7 @@ class Executor:
         self.journal.record(CallFinished(time.time(), call.id, result))
 
     def _limit(self, call: Call) -> int | None:
-        """The cap, or None where the model could not page through the rest."""
-        if not (self._paging and self.gate.shelf.can_page and self.state.choice(1).allows(PAGER)):
+        if not self._caps:
             return None
         tool = self.gate.tool(call.name)
         return (tool and tool.max_result_bytes) or self.policy.max_result_bytes
