@@ -25,7 +25,7 @@ from toolturn.providers.http import HttpBackend
 _CONTROL_TOKEN = re.compile(
     r"<(?=(?:\||｜)[\w▁]{1,40}(?:\||｜)>|/s>|(?:start|end)_of_turn>)|\[(?=/?INST\])"
 )
-# llama.cpp may close a connection just as it is reused, and a retry would plan all over again.
+# llama.cpp promises keep-alive, then hangs up after a stream: "Server disconnected" on reuse.
 _NO_REUSE = {"Connection": "close"}
 
 
