@@ -115,7 +115,8 @@ class Model(Closing):
             # Outside the `except`, so that no exception that may quote a key stays chained.
             error.args = (self.masker.error(f"{self.spec}: {error}"),)
             error.__context__ = error.__cause__ = None
-            wait = error.retry_after
+            # A kept connection that the server has just closed is no reason to wait.
+            wait = 0 if error.kind == "connection" and not attempt else error.retry_after
             wait = min(0.5 * 2**attempt, 8) * random.uniform(0.6, 1) if wait is None else wait
             if begun:
                 yield [ReplyRestarted(str(error))]
