@@ -113,19 +113,20 @@ class Executor:
         return None
 
     def _spawn(self, work: Coroutine[Any, Any, None], must_finish: bool) -> asyncio.Task[None]:
-        async def supervised() -> None:
-            try:
-                await work
-            except Exception as error:  # the store's; a tool's own never gets here
-                self._crash = self._crash or error
-            finally:
-                self._tasks.pop(task, None)
-                self.journal.wake()
-
         # Not `create_task`, which an eager task factory could finish before it returns.
-        task = (Steadfast if must_finish else asyncio.Task)(supervised())
+        task = (Steadfast if must_finish else asyncio.Task)(self._supervised(work))
         self._tasks[task] = must_finish
         return task
+
+    async def _supervised(self, work: Coroutine[Any, Any, None]) -> None:
+        task: Any = asyncio.current_task()
+        try:
+            await work
+        except Exception as error:  # the store's; a tool's own never gets here
+            self._crash = self._crash or error
+        finally:
+            self._tasks.pop(task, None)
+            self.journal.wake()
 
     def start_early(self, ready: CallReady) -> None:
         """Start a read while its reply still streams, if only such reads came before it."""

@@ -1,6 +1,7 @@
 """Calling the user's code, sync or async, within a time limit and whatever it raises."""
 
 import asyncio
+import functools
 import inspect
 import itertools
 from collections.abc import Callable, Iterator
@@ -28,30 +29,36 @@ async def invoke(
 ) -> Outcome:
     """`inline` runs a blocking function on the caller's thread, where no time limit can hold."""
     loop = asyncio.get_running_loop()
-    if not is_async:
-        done = start_blocking(
-            lambda: _drained(call()), _inline(loop) if inline else threads.shared.submit
-        )
-        value, error = await _within(done, None if inline else timeout)
-        if isinstance(error, KeyboardInterrupt) and (waiter := caller.get()) and inline:
-            waiter.submit(lambda: threads.unwrap((None, error)))  # Ctrl-C is the caller's
-            await asyncio.sleep(0.1)  # so that the cancel arrives before the run goes on
-        if not (inspect.isawaitable(value) or inspect.isasyncgen(value)):
-            return value, error
-
-        def call() -> Any:
-            return value
-
-    done = loop.create_future()
-    # In a task of its own, so that code which ignores cancellation cannot hold up the run.
-    body = _awaited(call, done)
-    task = Steadfast(body, loop=loop) if steadfast else loop.create_task(body)
+    task = None
+    if is_async:
+        done: asyncio.Future[Outcome] = loop.create_future()
+        # In a task of its own, so that code which ignores cancellation cannot hold up the run.
+        task = (Steadfast if steadfast else asyncio.Task)(_awaited(call, done), loop=loop)
+    else:
+        submit = _inline(loop) if inline else threads.shared.submit
+        done = start_blocking(functools.partial(_drained, call), submit)
+    unlimited = timeout is None or (inline and not is_async)
+    timer = None if unlimited else loop.call_later(timeout or 0, _expire, done, timeout)
     try:
-        return await _within(done, timeout)
+        outcome = await done
     finally:
-        if not task.done():
-            task.cancel()
+        if timer:
+            timer.cancel()
+        if task and task.cancel():
             await asyncio.wait([task], timeout=0.5)
+    return outcome if is_async else await _after_blocking(outcome, inline, timeout, steadfast)
+
+
+async def _after_blocking(
+    outcome: Outcome, inline: bool, timeout: float | None, steadfast: bool
+) -> Outcome:
+    value, error = outcome
+    if isinstance(error, KeyboardInterrupt) and inline and (waiter := caller.get()):
+        waiter.submit(lambda: threads.unwrap(outcome))  # Ctrl-C is the caller's
+        await asyncio.sleep(0.1)  # so that the cancel arrives before the run goes on
+    if inspect.isawaitable(value) or inspect.isasyncgen(value):  # under a sync decorator
+        return await invoke(lambda: value, is_async=True, timeout=timeout, steadfast=steadfast)
+    return outcome
 
 
 def _inline(loop: asyncio.AbstractEventLoop) -> Callable[[threads.Job], None]:
@@ -59,8 +66,9 @@ def _inline(loop: asyncio.AbstractEventLoop) -> Callable[[threads.Job], None]:
     return waiter.submit if waiter and waiter.loop is loop else lambda job: job()
 
 
-def _drained(value: Any) -> Any:
+def _drained(call: Callable[[], Any]) -> Any:
     """A generator's body runs only when it is iterated."""
+    value = call()
     return (
         _bounded(list(itertools.islice(value, _MOST_YIELDED + 1)))
         if isinstance(value, Iterator)
@@ -89,15 +97,5 @@ async def _awaited(call: Callable[[], Any], done: asyncio.Future[Outcome]) -> No
         settle(done, (None, error))
 
 
-async def _within(done: asyncio.Future[Outcome], timeout: float | None) -> Outcome:
-    if timeout is None:
-        return await done
-    timer = done.get_loop().call_later(timeout, _expire, done, timeout)
-    try:
-        return await done
-    finally:
-        timer.cancel()
-
-
-def _expire(done: asyncio.Future[Outcome], timeout: float) -> None:
+def _expire(done: asyncio.Future[Outcome], timeout: float | None) -> None:
     settle(done, (None, TimedOut(f"no result within {timeout:g} s")))
