@@ -64,7 +64,7 @@ class Driver:
         """Waiting for the stream's consumer, who may have gone away."""
         self.ending: asyncio.Future[None] | None = None
         self._offer = Offer(self.state, gate)
-        self._memo: dict[Any, Any] = {}
+        self.memo: dict[Any, Any] = {}
         self._told: object = None
         self._compactions = self._priced = 0
         self._spent = 0.0
@@ -240,7 +240,7 @@ class Driver:
 
     async def _request(self, model: Model) -> Request:
         state, offer = self.state, self._offer
-        request = steps.next_request(state, offer.tools, offer.messages(), self._memo)
+        request = steps.next_request(state, offer.tools, offer.messages(), self.memo)
         if (choice := request.choice) is not AUTO and not model.backend.expresses(choice):
             occasion = choice, state.step if choice.mode == "required" else None
             if self._told != occasion:
