@@ -96,6 +96,8 @@ def framing(value):
         name, _, rest = line.partition(b":")
         if name == b"data":
             lines.append(rest.removeprefix(b" "))
+        elif line.startswith(b"error:"):  # our one addition, for llama.cpp
+            lines.append(rest)
         elif lines and not line:
             expected, lines = [*expected, b"\n".join(lines)], []
     for size in 1, 2, 7, len(data) + 1:

@@ -300,7 +300,13 @@ def test_a_remote_reference_is_never_fetched(server):
 
 
 @pytest.mark.parametrize(
-    "schema", [{"type": "array"}, {"properties": {"a": {"type": "strin"}}}, "{}"]
+    "schema",
+    [
+        {"type": "array"},
+        {"properties": {"a": {"type": "strin"}}},
+        {"properties": {"a": {"$anchor": "x"}, "b": {"$anchor": "x"}}},
+        "{}",
+    ],
 )
 def test_an_unusable_schema_raises(schema):
     with pytest.raises(ToolDefinitionError, match="schema"):

@@ -186,6 +186,9 @@ def _object_schema(given: Mapping[str, Any] | None) -> Schema:
         raise TypeError(f"expected a JSON Schema object, got {type(given).__name__}")
     _check_nodes(dict(given or {}))
     schema: Schema = json.loads(json.dumps(dict(given or {"properties": {}}), allow_nan=False))
+    anchors = [str(node["$anchor"]) for node, _ in nodes(schema) if "$anchor" in node]
+    if len(set(anchors)) < len(anchors):
+        raise ValueError("two of its parts have the same $anchor")
     if schema.setdefault("type", "object") != "object":
         raise ValueError('arguments are an object, so its type must be "object"')
     return schema
