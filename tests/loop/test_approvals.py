@@ -435,3 +435,12 @@ def test_an_agent_without_the_tool_cannot_use_up_an_approval(tmp_path):
         agent.resume(paused.id, approve=paused.pending)
     agent.resume(paused.id, approve=paused.pending, tools=shop.tools)
     assert shop.done == [5]
+
+
+async def test_a_resume_can_be_streamed_async(store):
+    shop = Shop()
+    agent = shop.agent(pay(5), "done", store=store)
+    paused = await agent.arun("go")
+    seen = [event async for event in agent.astream_resume(paused, approve=paused.pending)]
+    assert events.TextDelta("done") in seen
+    assert (seen[-1].result.status, shop.done) == ("completed", [5])
