@@ -28,6 +28,7 @@ from toolturn.providers.codec import (
     result_text,
 )
 from toolturn.providers.names import Names, wire_id
+from toolturn.providers.openai_shared import answer_format
 from toolturn.providers.quirks import Quirks
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/x-wav": "wav", "audio/mpeg": "mp3"}
@@ -153,7 +154,7 @@ class ChatCodec(Codec[ChatQuirks]):
             if quirks.stream_usage:
                 body["stream_options"] = {"include_usage": True}
         if request.output_schema is not None and (
-            form := self._format(request.output_schema, wire)
+            form := answer_format(request.output_schema, wire, self.quirks, nested=True)
         ):
             body["response_format"] = form
         if wire.declared:
@@ -169,16 +170,6 @@ class ChatCodec(Codec[ChatQuirks]):
         if wire.declared and (choice := self._choice(request.choice, wire.names)) != "auto":
             body["tool_choice"] = choice
         return Outgoing("/chat/completions", encode(body))
-
-    def _format(self, wanted: Json, wire: Wire) -> Json | None:
-        if self.quirks.output in ("json_mode", "none"):
-            return {"type": "json_object"} if self.quirks.output == "json_mode" else None
-        if "format" not in wire.notes:
-            schema, strict = adapt(
-                wanted, self.quirks.schemas or "openai", strict=self.quirks.strict
-            )
-            wire.notes["format"] = {"name": "answer", "schema": schema, "strict": strict}
-        return {"type": "json_schema", "json_schema": wire.notes["format"]}
 
     def _choice(self, wanted: ToolChoice, names: Names) -> Json | str:
         choice = self.nearest(wanted)

@@ -22,6 +22,7 @@ from toolturn.core.messages import (
 from toolturn.providers.adapt import adapt
 from toolturn.providers.codec import Codec, Json, Outgoing, Wire, as_text, as_url, result_text
 from toolturn.providers.names import Names, wire_id
+from toolturn.providers.openai_shared import answer_format
 from toolturn.providers.quirks import Quirks
 from toolturn.providers.responses_computer import computer_call, computer_output
 from toolturn.providers.responses_decoder import ResponsesDecoder
@@ -181,7 +182,7 @@ class ResponsesCodec(Codec[ResponsesQuirks]):
         if quirks.stream:
             body["stream"] = True
         if request.output_schema is not None and (
-            form := self._format(request.output_schema, wire)
+            form := answer_format(request.output_schema, wire, self.quirks, nested=False)
         ):
             body["text"] = {**(body.get("text") or {}), "format": form}
         if wire.declared:
@@ -197,16 +198,6 @@ class ResponsesCodec(Codec[ResponsesQuirks]):
         if wire.declared and (choice := self._choice(request.choice, wire)) != "auto":
             body["tool_choice"] = choice
         return Outgoing("/responses", encode(body))
-
-    def _format(self, wanted: Json, wire: Wire) -> Json | None:
-        if self.quirks.output in ("json_mode", "none"):
-            return {"type": "json_object"} if self.quirks.output == "json_mode" else None
-        if "format" not in wire.notes:
-            schema, strict = adapt(
-                wanted, self.quirks.schemas or "openai", strict=self.quirks.strict
-            )
-            wire.notes["format"] = {"name": "answer", "schema": schema, "strict": strict}
-        return {"type": "json_schema", **wire.notes["format"]}
 
     def _choice(self, wanted: ToolChoice, wire: Wire) -> Json | str:
         choice = self.nearest(wanted)

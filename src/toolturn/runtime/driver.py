@@ -178,10 +178,8 @@ class Driver:
                         for item in batch:
                             if isinstance(item, Reply):
                                 reply = item
-                            elif (
-                                checks
-                            ):  # nothing is shown or started before the hooks have seen it
-                                pass
+                            elif checks:
+                                pass  # nothing is shown or started before the hooks have seen it
                             elif isinstance(item, CallReady):
                                 if not isinstance(batch[-1], Reply):
                                     executor.start_early(item)
