@@ -16,7 +16,7 @@ from support.dialects import SPECS, Use
 from support.server import SSE, Response, call, chunk, completion, sse
 
 from toolturn import Agent, ProviderError, Tool, ToolDefinitionError, UsageError
-from toolturn.core import limits
+from toolturn._util import limits
 from toolturn.core.masking import Masker
 from toolturn.core.messages import ToolCall
 from toolturn.providers.adapt import adapt

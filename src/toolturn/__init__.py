@@ -4,7 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from toolturn.core.errors import (
+    from toolturn.core.events import Pending
+    from toolturn.core.messages import Media, Reply, Request, ToolChoice, Usage
+    from toolturn.errors import (
         ApprovalRequired,
         ContextOverflow,
         LimitExceeded,
@@ -18,20 +20,17 @@ if TYPE_CHECKING:
         ToolturnError,
         UsageError,
     )
-    from toolturn.core.events import Pending
-    from toolturn.core.exchange import Reply, Request, ToolChoice, Usage
-    from toolturn.core.messages import Media
     from toolturn.providers.services import SERVICES, Service
     from toolturn.runtime.agent import Agent
+    from toolturn.runtime.config import Hooks
     from toolturn.runtime.conversation import Conversation
     from toolturn.runtime.model import Model
-    from toolturn.runtime.policy import Hooks
     from toolturn.runtime.result import Result
     from toolturn.runtime.telemetry import CallLog, Spans
     from toolturn.runtime.toolbox import Toolbox
-    from toolturn.tools.catalog import Group, Toolset
     from toolturn.tools.context import Context
-    from toolturn.tools.results import Summary
+    from toolturn.tools.registry import Group, Toolset
+    from toolturn.tools.serialization import Summary
     from toolturn.tools.tool import Tool, tool
 
 __all__ = [
@@ -73,24 +72,24 @@ __all__ = [
 
 # Imported only on first use, so that `import toolturn` is quick.
 _HOMES = {
-    "core.errors": "ApprovalRequired ContextOverflow LimitExceeded OutcomeUnknown ProviderError "
+    "errors": "ApprovalRequired ContextOverflow LimitExceeded OutcomeUnknown ProviderError "
     "Refused RunBusy StoreError ToolDefinitionError ToolError ToolturnError UsageError",
     "core.events": "Pending",
-    "core.exchange": "Reply Request ToolChoice Usage",
-    "core.messages": "Media",
+    "core.messages": "Media Reply Request ToolChoice Usage",
     "providers.services": "SERVICES Service",
     "runtime.agent": "Agent",
     "runtime.conversation": "Conversation",
     "runtime.model": "Model",
-    "runtime.policy": "Hooks",
+    "runtime.config": "Hooks",
     "runtime.result": "Result",
     "runtime.telemetry": "CallLog Spans",
     "runtime.toolbox": "Toolbox",
-    "tools.catalog": "Group Toolset",
+    "tools.registry": "Group Toolset",
     "tools.context": "Context",
-    "tools.results": "Summary",
+    "tools.serialization": "Summary",
     "tools.tool": "Tool tool",
 }
+_SUBMODULES = "builtin computer events mcp messages quality temporal testing"
 
 if not TYPE_CHECKING:
 
@@ -99,7 +98,7 @@ if not TYPE_CHECKING:
             if name in names.split():
                 globals()[name] = getattr(importlib.import_module(f"toolturn.{home}"), name)
                 return globals()[name]
-        if name in ("builtin", "computer", "events", "mcp", "quality", "temporal", "testing"):
+        if name in _SUBMODULES.split():
             return importlib.import_module(f"toolturn.{name}")
         raise AttributeError(f"module 'toolturn' has no attribute {name!r}")
 

@@ -7,16 +7,14 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import UsageError
 from toolturn.core.events import TextDelta
-from toolturn.core.exchange import CallReady, Reply, Request
-from toolturn.core.masking import Masker
-from toolturn.core.messages import Assistant, Text, ToolCall
+from toolturn.core.messages import Assistant, CallReady, Reply, Request, Text, ToolCall
+from toolturn.errors import UsageError
 from toolturn.providers.backend import Backend
 from toolturn.providers.decoder import Delta
 from toolturn.providers.quirks import Quirks
 from toolturn.runtime.model import Model
-from toolturn.tools.results import as_json
+from toolturn.tools.serialization import as_json
 
 __all__ = ["Scripted", "calls"]
 
@@ -35,10 +33,10 @@ class Scripted(Model):
     """
 
     def __init__(self, *replies: Line | Callable[[Request], Line], **quirks: Any) -> None:
-        self.spec, self.retries, self.masker = "scripted", 0, Masker()
         self.requests: list[Request] = []
         """Every request so far."""
-        self.backend = _Script(deque(replies), self.requests, Quirks(**quirks))
+        script = _Script(deque(replies), self.requests, Quirks(**quirks))
+        super().__init__("scripted", backend=script, retries=0)
 
 
 class _Script(Backend):

@@ -25,10 +25,9 @@ from support import dialects, schemas, server
 from support.dialects import SPECS, Thought, Use
 
 from toolturn import Agent, Model, ProviderError, Tool, ToolDefinitionError, ToolError, UsageError
-from toolturn.core.exchange import CallReady, Reply, Request
+from toolturn._util.text import encode, fix_surrogates, parse, parse_arguments, sendable_arguments
 from toolturn.core.history import instructions_with, load_history, user_turn
-from toolturn.core.jsontext import encode, parse, parse_arguments, sendable_arguments, well_formed
-from toolturn.core.messages import Message
+from toolturn.core.messages import CallReady, Message, Reply, Request
 from toolturn.providers.adapt import adapt, strict_cost, strict_obstacles
 from toolturn.providers.adapt.refs import gathered, inlined
 from toolturn.providers.adapt.targets import TARGETS
@@ -36,8 +35,8 @@ from toolturn.providers.sse import EventStream
 from toolturn.providers.text.backend import Withheld
 from toolturn.providers.text.calls import read_calls
 from toolturn.testing import Scripted, calls
-from toolturn.tools.capping import capped, exceeds, handle_for
 from toolturn.tools.signature import Signature
+from toolturn.tools.truncation import capped, exceeds, handle_for
 
 AWS = "application/vnd.amazon.eventstream"
 FIELDS = {
@@ -197,7 +196,9 @@ def arguments(value):
 
 def text_protocol(value):
     """Calls can be stored and sent, and the text shown while streaming is never part of one."""
-    text = well_formed("".join(map(text_of, value)) if isinstance(value, list) else text_of(value))
+    text = fix_surrogates(
+        "".join(map(text_of, value)) if isinstance(value, list) else text_of(value)
+    )
     for cut_off in False, True:
         reading = read_calls(text, {LOOKUP.name: LOOKUP.declaration}, cut_off=cut_off)
         assert text.startswith(reading.prose) and not (reading.malformed and reading.calls)

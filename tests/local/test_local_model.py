@@ -16,7 +16,7 @@ from support import need_module
 from support.server import Server, call
 
 from toolturn import Agent, ContextOverflow, Model, events, tool
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 need_module("xllamacpp")
 pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]

@@ -7,8 +7,8 @@ import pytest
 from support import need_module
 
 from toolturn import Model, tool
-from toolturn.core.errors import UsageError
 from toolturn.core.messages import Declaration, ToolCall, ToolResult
+from toolturn.errors import UsageError
 from toolturn.local.grammar import calls_grammar
 from toolturn.local.planner import follows_from
 from toolturn.local.prompts import Turn

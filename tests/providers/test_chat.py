@@ -7,7 +7,7 @@ from support import told
 from support.server import DONE, SSE, Response, call, chunk, completion, sse, streamed
 
 from toolturn import Agent, Media, ProviderError, Request, Toolbox, events
-from toolturn.providers.connection import dialect_codec
+from toolturn.providers.config import dialect_codec
 
 
 def get_tide(n: int = 0):

@@ -8,8 +8,8 @@ from support import told
 from support.server import SSE, Response, sse
 
 from toolturn import Agent, Media, ProviderError, Tool, Toolbox, ToolError, Usage, events, tool
-from toolturn.core.exchange import CallReady
-from toolturn.providers.connection import dialect_codec
+from toolturn.core.messages import CallReady
+from toolturn.providers.config import dialect_codec
 
 PNG = Media(b"\x89PNG\r\n\x1a\n", "image/png")
 INLINE_PNG = {"inlineData": {"mimeType": "image/png", "data": "iVBORw0KGgo="}}

@@ -12,7 +12,7 @@ from support.server import Response
 
 from toolturn import ContextOverflow, ProviderError, Request
 from toolturn.core.messages import Results, Text, ToolResult, User
-from toolturn.providers.connection import Connection, make_codec
+from toolturn.providers.config import ModelConfig, make_codec
 from toolturn.providers.failures import provider_error
 from toolturn.providers.services import find_service
 
@@ -126,7 +126,7 @@ def test_a_recording_decodes_and_is_echoed(path):
     recording = json.loads(path.read_bytes())
     exchanges = recording["exchanges"]
     for exchange, following in zip(exchanges, [*exchanges[1:], None], strict=True):
-        codec = make_codec(Connection(*spec_of(recording, exchange)))
+        codec = make_codec(ModelConfig(*spec_of(recording, exchange)))
         if "expected" not in exchange:
             with pytest.raises(ProviderError) as caught:
                 decode(codec, exchange, 1000)

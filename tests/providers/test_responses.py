@@ -20,8 +20,8 @@ from toolturn import (
     events,
     tool,
 )
-from toolturn.core.exchange import CallReady
-from toolturn.providers.connection import dialect_codec
+from toolturn.core.messages import CallReady
+from toolturn.providers.config import dialect_codec
 
 PNG = Media(b"\x89PNG\r\n\x1a\n", "image/png")
 PDF = Media(b"%PDF-1", "application/pdf", "a.pdf")

@@ -4,10 +4,10 @@ import ast
 import decimal
 import re
 
+from toolturn._util.text import truncate
 from toolturn.builtin import arithmetic
 from toolturn.builtin.arithmetic import CONSTANTS, FUNCTIONS, MAX_DIGITS, Number
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import clip
+from toolturn.errors import ToolError
 from toolturn.tools.tool import tool
 
 MAX_LENGTH = 2000
@@ -107,4 +107,4 @@ def _operand(node: ast.expr, source: bytes) -> Number:
                 return FUNCTIONS[name](*numbers)
             except TypeError:
                 raise _refusal(f"{name} does not take {len(numbers)} arguments.") from None
-    raise _refusal(f"{clip(text, 80)!r} is not arithmetic that is known here.")
+    raise _refusal(f"{truncate(text, 80)!r} is not arithmetic that is known here.")

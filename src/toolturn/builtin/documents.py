@@ -12,10 +12,10 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from toolturn.builtin.root import Root, lines
-from toolturn.core.errors import ToolError
-from toolturn.tools.embeddings import Embeddings, require_extra
-from toolturn.tools.ranking import Ranker
-from toolturn.tools.terms import spaced
+from toolturn.errors import ToolError
+from toolturn.tools.search.embeddings import Embeddings, require_extra
+from toolturn.tools.search.ranking import Ranker
+from toolturn.tools.search.terms import spaced
 from toolturn.tools.tool import Tool, tool
 
 SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")

@@ -12,9 +12,9 @@ from typing import Annotated
 
 from pydantic import Field
 
+from toolturn._util.text import preview, truncate
 from toolturn.builtin.root import MAX_FILE_BYTES, Root, explained, lines
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import clip, preview
+from toolturn.errors import ToolError
 from toolturn.tools.tool import Tool, tool
 
 _MOST_ENTRIES, _MOST_HITS = 1000, 50
@@ -198,7 +198,7 @@ def _copy_access(file: Path, draft: Path) -> None:
 def _excerpt(line: str, folded_at: int) -> str:
     """Around a position in the case-folded line, which may be the longer: ß becomes ss."""
     at = bisect.bisect_left(range(len(line)), folded_at, key=lambda n: len(line[:n].casefold()))
-    return clip(line[max(at - 100, 0) :].strip(), 200)
+    return truncate(line[max(at - 100, 0) :].strip(), 200)
 
 
 def _at_most(most: int, items: Iterable[str], notice: str) -> list[str]:

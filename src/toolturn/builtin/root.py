@@ -6,8 +6,8 @@ import stat
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolturn.core.errors import ToolError, UsageError
-from toolturn.core.jsontext import preview
+from toolturn._util.text import preview
+from toolturn.errors import ToolError, UsageError
 
 MAX_FILE_BYTES = 10 << 20
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import one_line, safe
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.runtime.agent import Agent
 from toolturn.runtime.result import Result
 from toolturn.runtime.verbs import Verbs

@@ -12,7 +12,7 @@ from toolturn.cli.outcome import failure_data, say_how_to_go_on, stdout_kept_for
 from toolturn.cli.recipe import AgentOptions
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import complain, print_json, safe
-from toolturn.core.errors import ProviderError, ToolturnError, UsageError
+from toolturn.errors import ProviderError, ToolturnError, UsageError
 from toolturn.runtime.conversation import Conversation
 
 app = typer.Typer(add_completion=False)

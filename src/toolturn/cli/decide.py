@@ -7,15 +7,15 @@ from typing import Annotated, Any
 
 import typer
 
-from toolturn.cli.common import RECIPE_KEY, RunArgument, StoreOption, existing_store, run_words
+from toolturn._util.concurrency import block
+from toolturn._util.text import parse_arguments
+from toolturn.cli.options import RECIPE_KEY, RunArgument, StoreOption, existing_store, run_words
 from toolturn.cli.show import Screen, call_text
 from toolturn.cli.terminal import complain, safe
-from toolturn.core.errors import ToolError, ToolturnError, UsageError
 from toolturn.core.events import TEMPORAL_ROUTE, Pending
-from toolturn.core.jsontext import parse_arguments
 from toolturn.core.masking import Masker
 from toolturn.core.state import RunState
-from toolturn.runtime.concurrency.bridge import block
+from toolturn.errors import ToolError, ToolturnError, UsageError
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.loop.decisions import Decisions
 from toolturn.tools.validation import SchemaValidator

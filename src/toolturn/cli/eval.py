@@ -13,7 +13,10 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
-from toolturn.cli.common import (
+from toolturn._util.concurrency import block
+from toolturn._util.text import truncate
+from toolturn.cli.loading import load_tools, make_model
+from toolturn.cli.options import (
     BaseUrlOption,
     InstructionsOption,
     JsonOption,
@@ -23,14 +26,11 @@ from toolturn.cli.common import (
     ToolsOption,
     existing_store,
 )
-from toolturn.cli.loading import load_tools, make_model
 from toolturn.cli.terminal import complain, one_line, print_json, safe, stdout_to_stderr
-from toolturn.core.errors import UsageError
-from toolturn.core.jsontext import clip
+from toolturn.errors import UsageError
 from toolturn.quality import Report, cases_from_runs, evaluate, load_cases
 from toolturn.quality.declarations import is_json_file, read_declarations
-from toolturn.runtime.concurrency.bridge import block
-from toolturn.tools.catalog import Catalog
+from toolturn.tools.registry import ToolRegistry
 from toolturn.tools.tool import Tool
 
 app = typer.Typer(add_completion=False)
@@ -94,7 +94,7 @@ def main(
         _check_output(output, [*cases, *(tools or ()), *(mcp or ())])
     loaded = load_cases(cases, sample=sample, seed=seed)
     sources = _tools(tools or (), mcp)
-    catalog = Catalog(sources)
+    catalog = ToolRegistry(sources)
     with stdout_to_stderr(), make_model(model, base_url, quirks=quirks) as asked, _bar() as bar:
         try:
             report = evaluate(
@@ -176,8 +176,8 @@ def _show(report: Report) -> None:
     for case in report.failures[:_LISTED]:
         trial = case.first_fault
         share = f" (right {case.tally.right} of {report.repeats})" if report.repeats > 1 else ""
-        say(f"{_words(trial.outcome):<14}{one_line(clip(case.input, 100))}{share}", "red")
-        say(f"{'':<14}{one_line(clip(trial.why, 300))}")
+        say(f"{_words(trial.outcome):<14}{one_line(truncate(case.input, 100))}{share}", "red")
+        say(f"{'':<14}{one_line(truncate(trial.why, 300))}")
     if len(report.failures) > _LISTED:
         say(f"and {len(report.failures) - _LISTED} more cases; --json lists them all")
     if (confusion := _confusion(report)).rows:
@@ -194,7 +194,7 @@ def _show(report: Report) -> None:
     say(f"Latency   median {report.latency['p50']:.2f} s, p95 {report.latency['p95']:.2f} s")
     if change := report.baseline:
         say(f"Baseline  {change}", "bold")
-        inputs = {case.id: one_line(clip(case.input, 100)) for case in report.cases}
+        inputs = {case.id: one_line(truncate(case.input, 100)) for case in report.cases}
         for label, ids in ("worse", change.worse), ("better", change.better):
             for case_id in ids[:_LISTED]:
                 say(f"  {label:<8}{inputs[case_id]}")

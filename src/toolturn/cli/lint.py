@@ -8,14 +8,14 @@ from typing import Annotated, Any
 
 import typer
 
-from toolturn.cli.common import JsonOption, McpOption, ToolsOption
+from toolturn._util.concurrency import block
 from toolturn.cli.loading import load_tools
+from toolturn.cli.options import JsonOption, McpOption, ToolsOption
 from toolturn.cli.terminal import one_line, print_json, stdout_to_stderr
-from toolturn.core.errors import ToolDefinitionError, UsageError
+from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.quality.declarations import is_json_file
 from toolturn.quality.linting import Finding, lint
 from toolturn.quality.linting.findings import EVERY_TOOL, finding
-from toolturn.runtime.concurrency.bridge import block
 
 app = typer.Typer(add_completion=False)
 

@@ -11,7 +11,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from toolturn.cli.terminal import stdout_to_stderr
-from toolturn.core.errors import ToolturnError, UsageError
+from toolturn.errors import ToolturnError, UsageError
 
 if TYPE_CHECKING:
     from toolturn.runtime.agent import Agent
@@ -93,7 +93,7 @@ def load_tools(
     targets: Sequence[str] | str | None, mcp: Sequence[str] | None = None, **mcp_options: Any
 ) -> list[Any]:
     """The module-level tools, lists of tools, groups and toolsets of each target."""
-    from toolturn.tools.catalog import Group, Toolset
+    from toolturn.tools.registry import Group, Toolset
     from toolturn.tools.tool import Tool
 
     found: dict[int, Any] = {}

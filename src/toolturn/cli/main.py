@@ -7,7 +7,7 @@ import pkgutil
 import sys
 from typing import NoReturn
 
-from toolturn.core.errors import ToolturnError
+from toolturn.errors import ToolturnError
 
 COMMANDS = {
     "demo": ("demo:app", "Have the embedded model answer a question with sample tools."),

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from toolturn.cli.common import McpOption, ScopesOption
 from toolturn.cli.loading import is_file, load_tools
-from toolturn.core.errors import UsageError
+from toolturn.cli.options import McpOption, ScopesOption
+from toolturn.errors import UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
 

@@ -8,10 +8,10 @@ from typing import Annotated
 
 import typer
 
-from toolturn.cli.common import BaseUrlOption, JsonOption, ModelOption
+from toolturn._util.text import truncate
 from toolturn.cli.loading import make_model
+from toolturn.cli.options import BaseUrlOption, JsonOption, ModelOption
 from toolturn.cli.terminal import one_line, print_json
-from toolturn.core.jsontext import clip
 from toolturn.quality import Probe, probe
 
 app = typer.Typer(add_completion=False)
@@ -54,7 +54,7 @@ def _show(found: Probe) -> None:
     typer.secho(f"{one_line(found.model)}, after {found.requests} requests", bold=True)
     for feature, check in found.checks.items():
         verdict = typer.style(f"{check!s:<9}", fg=_COLOURS.get(check.verdict))
-        typer.echo(f"  {feature:<22}{verdict}{one_line(clip(check.evidence, 200))}")
+        typer.echo(f"  {feature:<22}{verdict}{one_line(truncate(check.evidence, 200))}")
     if any(str(check).endswith("?") for check in found.checks.values()):
         typer.echo("A ? marks what the model's own behaviour could explain.")
     typer.echo("\nThe profile. Save it with -o FILE, and load it with --quirks or Model(quirks=):")

@@ -4,14 +4,14 @@ from typing import Annotated, Any
 
 import typer
 
-from toolturn.cli import common
+from toolturn.cli import options as common
 from toolturn.cli.ask import ask_until_done
 from toolturn.cli.loading import load_agent
 from toolturn.cli.outcome import report
 from toolturn.cli.recipe import agent_again
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import safe
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.runtime.agent import Agent
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.result import Result

@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
-from toolturn.cli.common import JsonOption, RunArgument, StoreOption, existing_store
+from toolturn._util.text import truncate
+from toolturn.cli.options import JsonOption, RunArgument, StoreOption, existing_store
 from toolturn.cli.terminal import one_line, print_json, safe
-from toolturn.core.errors import UsageError
-from toolturn.core.jsontext import clip
+from toolturn.errors import UsageError
 from toolturn.store.sql import STATUSES
 
 app = typer.Typer(add_completion=False, help="List, show, delete and prune stored runs.")
@@ -54,7 +54,7 @@ def list_runs(
         return print_json(found)
     for run in found:
         when = datetime.datetime.fromtimestamp(run.created)
-        prompt = clip(one_line(run.prompt), 60)
+        prompt = truncate(one_line(run.prompt), 60)
         print(f"{safe(run.id)}  {when:%Y-%m-%d %H:%M}  {run.status:<11}  {prompt}")
     if not found:
         print("No runs.")

@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, Any
 from rich.console import Console
 
 from toolturn import events
+from toolturn._util.text import truncate
 from toolturn.cli.terminal import one_line, safe
 from toolturn.core.events import Pending
-from toolturn.core.jsontext import clip
 from toolturn.runtime.result import Result
 
 if TYPE_CHECKING:
@@ -66,14 +66,14 @@ class Screen:
                     print(safe(event.text), end="", flush=True, file=self._console.file)
             case events.CallStarted():
                 self.line(
-                    f"→ {clip(call_text(event.name, event.arguments), _LONGEST_LINE)}", "cyan"
+                    f"→ {truncate(call_text(event.name, event.arguments), _LONGEST_LINE)}", "cyan"
                 )
             case events.CallProgress():
                 count = f"{event.done:g}/{event.total:g} " if event.done and event.total else ""
                 self.line(f"  {one_line(event.name)}: {count}{one_line(event.message)}", "dim")
             case events.CallFinished(result=result):
                 text = result.text[: 2 * _LONGEST_LINE] or " ".join(map(repr, result.media))
-                shown = clip(one_line(f"{result.name}: {text}"), _LONGEST_LINE)
+                shown = truncate(one_line(f"{result.name}: {text}"), _LONGEST_LINE)
                 self.line(
                     f"{'✗' if result.error else '←'} {shown}", "red" if result.error else "green"
                 )

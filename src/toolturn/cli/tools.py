@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from toolturn.cli.common import JsonOption, McpOption, ToolsOption
 from toolturn.cli.loading import load_tools
+from toolturn.cli.options import JsonOption, McpOption, ToolsOption
 from toolturn.cli.terminal import print_json
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.providers.services import DIALECTS
 from toolturn.runtime.toolbox import Toolbox
 

@@ -9,10 +9,10 @@ from urllib.parse import urlencode
 
 import typer
 
-from toolturn.cli.common import StoreOption, existing_store, store_location
 from toolturn.cli.loading import load_agent
+from toolturn.cli.options import StoreOption, existing_store, store_location
 from toolturn.cli.terminal import safe
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 app = typer.Typer(add_completion=False)
 

@@ -8,13 +8,13 @@ from typing import Any
 
 from playwright.async_api import Error, Locator
 
+from toolturn._util.text import truncate
 from toolturn.computer.keys import chord
 from toolturn.computer.origins import origin_of
 from toolturn.computer.secrets import Secrets
 from toolturn.computer.tabs import MOST_TABS, Tabs
-from toolturn.core.errors import OutcomeUnknown, ToolError
 from toolturn.core.events import CallDecided, Pending
-from toolturn.core.jsontext import clip
+from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.tools.context import Context, Suspended
 
 _READY_WITHIN_MS = 3000
@@ -145,7 +145,7 @@ class Actions:
 
     def _summary(self, error: Error) -> str:
         first = self._secrets.mask(error.message).partition("\n")[0]
-        return clip(re.sub(r"^\w+\.\w+: (Error: )?", "", first), 300)
+        return truncate(re.sub(r"^\w+\.\w+: (Error: )?", "", first), 300)
 
     @contextlib.contextmanager
     def _before_acting(self) -> Iterator[None]:

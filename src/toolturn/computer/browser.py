@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from toolturn._util.options import check_number
+from toolturn._util.text import truncate
 from toolturn.computer.chromium import find_chromium, launch
 from toolturn.computer.device import Device, checked_size, require_module
 from toolturn.computer.origins import AllowList, origin_of
 from toolturn.computer.screen import Direction, check_point, offsets
 from toolturn.computer.secrets import Secrets
-from toolturn.core.errors import ToolError, UsageError
-from toolturn.core.jsontext import clip
-from toolturn.core.options import check_number
+from toolturn.errors import ToolError, UsageError
 from toolturn.tools.context import Context
 from toolturn.tools.tool import Tool, ToolOptions, tool
 
@@ -118,7 +118,7 @@ class Browser(Device["Actions"]):
             if origin_of(whole := await self._use(lambda actions: actions.resolve(url))):
                 return whole
         raise ToolError(
-            f"{clip(url, 200)!r} is not a whole URL. Allowed: {self._allowed}.",
+            f"{truncate(url, 200)!r} is not a whole URL. Allowed: {self._allowed}.",
             kind="validation",
             hint="Begin it with http:// or https://.",
         )
@@ -130,7 +130,7 @@ class Browser(Device["Actions"]):
         if origin not in self._allowed:
             problem = "is not allowed" if origin else "is not a whole http or https URL"
             raise ToolError(
-                f"{origin or repr(clip(url, 200))} {problem}. Allowed: {self._allowed}.",
+                f"{origin or repr(truncate(url, 200))} {problem}. Allowed: {self._allowed}.",
                 kind="permission",
             )
         return await self._look(lambda actions: actions.navigate(url))

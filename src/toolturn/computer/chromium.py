@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from toolturn.computer.device import plain_environment
 from toolturn.computer.origins import AllowList
 from toolturn.computer.proxy import confining_proxy
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 if TYPE_CHECKING:
     from playwright.async_api import Browser

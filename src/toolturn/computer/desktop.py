@@ -15,7 +15,7 @@ from toolturn.computer.display import start_display
 from toolturn.computer.keys import chord
 from toolturn.computer.native import NATIVE_TOOLS
 from toolturn.computer.screen import LONGEST_TEXT, Direction, Screen, offsets
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.tools.tool import Tool, ToolOptions, tool
 
 Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]

@@ -9,11 +9,10 @@ from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
-from toolturn.core.errors import ToolError, UsageError, missing_extra
-from toolturn.runtime.calls.faults import describe
-from toolturn.runtime.concurrency.closing import Closing
-from toolturn.runtime.concurrency.loops import BackgroundLoop, run_on
-from toolturn.runtime.policy import log
+from toolturn._util.concurrency import BackgroundLoop, Closing, run_on
+from toolturn._util.text import describe
+from toolturn.errors import ToolError, UsageError, missing_extra
+from toolturn.runtime.config import log
 from toolturn.tools.tool import Tool
 
 _HARMLESS_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH")

@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from toolturn.computer.device import plain_environment
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _WINDOW_WITHIN = 20.0
 _STILL_FOR, _STILL_WITHIN = 0.1, 1.5
-_KEEPER = Path(__file__).with_name("keeper.py")
+_KEEPER = Path(__file__).with_name("display_supervisor.py")
 # By path, since importing this package is slow. toolturn may be on only this process's sys.path.
 _RUN_KEEPER = (
     "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_path(sys.argv[2], None, '__main__')"

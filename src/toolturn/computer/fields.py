@@ -8,7 +8,7 @@ import contextlib
 from playwright.async_api import ElementHandle, Error, Frame, Locator, Page
 
 from toolturn.computer.secrets import Secrets
-from toolturn.core.errors import ToolError
+from toolturn.errors import ToolError
 
 _FIELDS = "input, textarea"
 _VALUE = """(field) => String(

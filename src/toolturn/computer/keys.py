@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import clip
+from toolturn._util.text import truncate
+from toolturn.errors import ToolError
 
 _MOST_KEYS = 8
 
@@ -63,7 +63,7 @@ def _key(name: str) -> Key:
     if key := _NAMED.get(_folded(name)):
         return key
     raise ToolError(
-        f"{clip(name, 40)!r} is not a key. Give one character, or a name such as Enter, Tab, "
+        f"{truncate(name, 40)!r} is not a key. Give one character, or a name such as Enter, Tab, "
         "Escape, Down or F5. Join keys with +, as in ctrl+a.",
         kind="validation",
     )

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, get_args
 
+from toolturn._util.schemas import Schema
 from toolturn.computer.keys import Key, chord
 from toolturn.computer.screen import (
     BUTTONS,
@@ -15,8 +16,7 @@ from toolturn.computer.screen import (
     notches,
     offsets,
 )
-from toolturn.core.errors import ToolError
-from toolturn.core.schemas import Schema
+from toolturn.errors import ToolError
 from toolturn.tools.tool import Tool, ToolOptions
 
 Arguments = dict[str, Any]

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 _PORTS = {"http": 80, "https": 443}
 _NAME = re.compile(r"(\*\.)?[a-z0-9_-]+(\.[a-z0-9_-]+)*")

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Literal
 
 from toolturn.computer.display import Display
 from toolturn.computer.keys import Key, chord
-from toolturn.core.errors import ToolError
 from toolturn.core.messages import Media
+from toolturn.errors import ToolError
 
 if TYPE_CHECKING:
     from PIL.Image import Image

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 
 from toolturn.computer.origins import AllowList, Origin, origin_of, read_rule
-from toolturn.core.errors import ToolError, UsageError
+from toolturn.errors import ToolError, UsageError
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
 _SHORTEST_REWRITE = 4

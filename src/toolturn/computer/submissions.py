@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 import msgspec
 from playwright.async_api import BrowserContext, Error, Frame
 
+from toolturn._util.text import truncate
 from toolturn.computer.secrets import Secrets
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import clip
+from toolturn.errors import ToolError
 
 _MOST_HELD = 20
 _LONGEST_HIDDEN = 200
@@ -215,7 +215,7 @@ class Submissions:
 
     def line(self, text: str, length: int = 2000) -> str:
         """On one line, so that a page cannot forge the rest of the preview."""
-        text = clip(self._secrets.mask(text), length)
+        text = truncate(self._secrets.mask(text), length)
         return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
     def ask(self, remarks: list[str]) -> tuple[str, str]:

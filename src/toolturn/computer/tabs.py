@@ -9,14 +9,14 @@ from typing import Any
 
 from playwright.async_api import Browser, Dialog, Error, Page, Request, Response
 
+from toolturn._util.text import truncate
 from toolturn.computer.fields import Fields
 from toolturn.computer.origins import AllowList, origin_of
 from toolturn.computer.secrets import Secrets
 from toolturn.computer.submissions import Submissions
 from toolturn.computer.traffic import Approval, Traffic
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import clip
 from toolturn.core.messages import Media
+from toolturn.errors import ToolError
 
 MOST_TABS = 20
 _MOST_NOTES = 10
@@ -139,7 +139,7 @@ class Tabs:
         harmless = dialog.type in ("alert", "beforeunload")
         accept = harmless or self.accept_dialogs
         outcome = "accepted" if accept else "dismissed"
-        message = clip(self._secrets.mask(dialog.message), 500)
+        message = truncate(self._secrets.mask(dialog.message), 500)
         if not harmless:
             self.question = message
         self.note(f"A dialog ({dialog.type}) was {outcome}: {message}")

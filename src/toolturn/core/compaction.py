@@ -3,12 +3,14 @@
 It drops opaque state, which some models bind to the exact history before it.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from typing import Literal
 
 import msgspec
+from msgspec.structs import replace
 
+from toolturn._util.text import sendable_arguments, truncate
 from toolturn.core.history import latest_prompt, unsettled_in
-from toolturn.core.jsontext import clip, sendable_arguments
 from toolturn.core.messages import (
     Assistant,
     Media,
@@ -16,6 +18,7 @@ from toolturn.core.messages import (
     Note,
     Results,
     System,
+    Text,
     ToolResult,
     ToolsAdded,
     User,
@@ -76,12 +79,12 @@ def _digest(old: Sequence[Message], room: int) -> Note:
             case Note(text=text) if text.startswith(DIGEST_HEADING):
                 writes += message.writes
             case Note(settles=str()):
-                writes.append(clip(message.text, 600))
+                writes.append(truncate(message.text, 600))
             case User():
-                lines.append(f"User: {clip(message.text, 400)}")
+                lines.append(f"User: {truncate(message.text, 400)}")
             case Assistant():
                 arguments = {call.id: call.arguments for call in message.calls}
-                lines += [f"You: {clip(message.text, 200)}"] if message.text.strip() else []
+                lines += [f"You: {truncate(message.text, 200)}"] if message.text.strip() else []
             case Results(results=results):
                 for result in results:
                     line = _call_line(result, arguments.get(result.call_id, ""))
@@ -102,8 +105,101 @@ def _digest(old: Sequence[Message], room: int) -> Note:
 
 
 def _call_line(result: ToolResult, arguments: str) -> str:
-    outcome = "outcome unknown" if result.unsettled else clip(result.text, 160)
+    outcome = "outcome unknown" if result.unsettled else truncate(result.text, 160)
     # Each value on its own, so that a long note cannot hide which order was paid.
     values = msgspec.json.decode(sendable_arguments(arguments), type=dict[str, msgspec.Raw])
-    shown = ", ".join(f"{key}={clip(bytes(value).decode(), 100)}" for key, value in values.items())
-    return f"{result.name}({clip(shown, 2000)}) -> {outcome}"
+    shown = ", ".join(
+        f"{key}={truncate(bytes(value).decode(), 100)}" for key, value in values.items()
+    )
+    return f"{result.name}({truncate(shown, 2000)}) -> {outcome}"
+
+
+Attachments = Literal["unseen", "all"]
+
+_REFUSED = "[An attachment was removed: the provider refused it.]"
+
+
+def _first_unseen(messages: Sequence[Message]) -> int:
+    """Where the messages that came after the model's last turn begin."""
+    turns = (i for i in reversed(range(len(messages))) if isinstance(messages[i], Assistant))
+    return next(turns, -1) + 1
+
+
+def unseen_screenshots(messages: Sequence[Message]) -> int:
+    rounds = (m.results for m in messages[_first_unseen(messages) :] if isinstance(m, Results))
+    return sum(media.screenshot for results in rounds for r in results for media in r.media)
+
+
+def without_old_screenshots(messages: Sequence[Message], kept: int) -> list[Message]:
+    rewritten: list[Message] = []
+    for message in reversed(messages):
+        if isinstance(message, Results):
+            results = []
+            for result in reversed(message.results):
+                shots = sum(media.screenshot for media in result.media)
+                if shots and kept <= 0:
+                    others = tuple(media for media in result.media if not media.screenshot)
+                    result = _noted(result, others, "[An old screenshot was removed.]")
+                kept -= shots
+                results.append(result)
+            message = Results(tuple(reversed(results)))
+        rewritten.append(_portable(message))
+    return rewritten[::-1]
+
+
+def without_attachments(messages: Sequence[Message], which: Attachments) -> list[Message] | None:
+    """The latest prompt keeps its own. None if there is nothing to remove."""
+    start = _first_unseen(messages) if which == "unseen" else 0
+    prompt = latest_prompt(messages)
+    bare = [m if i < start or i == prompt else _bare(m) for i, m in enumerate(messages)]
+    return None if bare == list(messages) else [_portable(message) for message in bare]
+
+
+def _bare(message: Message) -> Message:
+    if isinstance(message, User):
+        return User(tuple(Text(_REFUSED) if isinstance(p, Media) else p for p in message.parts))
+    if isinstance(message, Results):
+        return Results(tuple(_noted(r, (), _REFUSED) if r.media else r for r in message.results))
+    return message
+
+
+def tools_by_recency(messages: Sequence[Message]) -> list[str]:
+    """The tools that were added, found or called, the latest first."""
+    names: list[str] = []
+    for message in reversed(messages):
+        if isinstance(message, ToolsAdded):
+            names += [tool.name for tool in message.tools]
+        elif isinstance(message, Results):
+            names += [name for result in message.results for name in (result.name, *result.reveals)]
+    return list(dict.fromkeys(names))
+
+
+def without_tools(messages: Sequence[Message], names: Collection[str]) -> list[Message]:
+    """The history as if these tools had never been added or found."""
+    rewritten: list[Message] = []
+    for message in messages:
+        if isinstance(message, Results):
+            results = [
+                replace(result, reveals=tuple(n for n in result.reveals if n not in names))
+                for result in message.results
+            ]
+            rewritten.append(Results(tuple(results)))
+        elif not isinstance(message, ToolsAdded):
+            rewritten.append(_portable(message))
+        else:
+            rewritten.append(undeclared(message, names))
+    return rewritten
+
+
+def undeclared(added: ToolsAdded, names: Collection[str]) -> ToolsAdded:
+    gone = (tool.name for tool in added.tools if tool.name in names)
+    kept = tuple(tool for tool in added.tools if tool.name not in names)
+    return ToolsAdded(kept, (*added.evicted, *gone))
+
+
+def _noted(result: ToolResult, media: tuple[Media, ...], note: str) -> ToolResult:
+    return replace(result, media=media, text=f"{result.text}\n{note}".lstrip())
+
+
+def _portable(message: Message) -> Message:
+    return message.portable() if isinstance(message, Assistant) else message

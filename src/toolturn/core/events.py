@@ -2,8 +2,17 @@
 
 from typing import Any, Literal
 
-from toolturn.core.exchange import AUTO, Reply, ToolChoice
-from toolturn.core.messages import Declaration, Media, Message, Note, ToolResult, Value
+from toolturn.core.messages import (
+    AUTO,
+    Declaration,
+    Media,
+    Message,
+    Note,
+    Reply,
+    ToolChoice,
+    ToolResult,
+    Value,
+)
 
 Effect = Literal["read", "idempotent", "write"]
 Status = Literal["running", "completed", "paused", "failed", "cancelled", "abandoned"]

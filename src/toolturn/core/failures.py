@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
-from toolturn.core.jsontext import encode, well_formed
+from toolturn._util.text import encode, fix_surrogates
 from toolturn.core.messages import ToolCall, ToolResult, Unsettled
+from toolturn.errors import OutcomeUnknown, ToolError
 
 _HINTS = {
     "validation": "Correct the arguments and call it again.",
@@ -32,8 +32,8 @@ def error_fields(error: ToolError) -> dict[str, Any]:
     return fields
 
 
-def doubt_about(call: ToolCall, own_id: str) -> Unsettled:
-    return Unsettled(own_id, call.name, well_formed(call.arguments))
+def unsettled_call(call: ToolCall, own_id: str) -> Unsettled:
+    return Unsettled(own_id, call.name, fix_surrogates(call.arguments))
 
 
 def unanswered(call: ToolCall, error: ToolError, own_id: str) -> ToolResult:
@@ -45,7 +45,7 @@ def unanswered(call: ToolCall, error: ToolError, own_id: str) -> ToolResult:
         encode(error_fields(error)).decode(),
         error=error.kind,
         wrote=unknown,
-        unsettled=doubt_about(call, own_id) if unknown else None,
+        unsettled=unsettled_call(call, own_id) if unknown else None,
     )
 
 

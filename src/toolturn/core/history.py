@@ -7,10 +7,9 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from toolturn.core.errors import UsageError
+from toolturn._util.limits import MAX_STORED_NESTING
+from toolturn._util.text import check_depth, encode, exact_json, fix_surrogates
 from toolturn.core.failures import interrupted, unanswered
-from toolturn.core.jsontext import check_depth, encode, exact_json, well_formed
-from toolturn.core.limits import MAX_STORED_NESTING
 from toolturn.core.messages import (
     Assistant,
     Media,
@@ -25,6 +24,7 @@ from toolturn.core.messages import (
     Unsettled,
     User,
 )
+from toolturn.errors import UsageError
 
 Prompt = str | Media | Sequence[str | Media]
 History = Iterable[Message | Mapping[str, Any]]
@@ -43,7 +43,7 @@ def user_turn(prompt: Prompt) -> User:
                 "Pass earlier messages as history=."
             )
         elif item.strip():
-            parts.append(Text(well_formed(item)))
+            parts.append(Text(fix_surrogates(item)))
     if not parts:
         raise UsageError("The prompt is empty.")
     return User(tuple(parts))
@@ -64,7 +64,7 @@ def latest_prompt(messages: Sequence[Message]) -> int:
 
 def instructions_with(instructions: str, messages: Iterable[Message]) -> str:
     """The instructions, then any others that came with the history."""
-    texts = [well_formed(instructions), *(m.text for m in messages if isinstance(m, System))]
+    texts = [fix_surrogates(instructions), *(m.text for m in messages if isinstance(m, System))]
     return "\n\n".join(text for text in dict.fromkeys(texts) if text.strip())
 
 
@@ -116,12 +116,12 @@ def _from_dict(item: Any) -> Message:
 
 def _content_part(part: Any) -> Text | Media:
     if isinstance(part, str):
-        return Text(well_formed(part))
+        return Text(fix_surrogates(part))
     match part["type"]:
         case "text" | "input_text" | "output_text":
-            return Text(well_formed(part["text"]))
+            return Text(fix_surrogates(part["text"]))
         case "refusal":
-            return Text(well_formed(part["refusal"]))
+            return Text(fix_surrogates(part["refusal"]))
         case "image_url":
             return _from_url(part["image_url"]["url"], None)
         case "file":
@@ -139,7 +139,7 @@ def _from_url(url: str, name: str | None) -> Media:
 def _call(call: Any) -> ToolCall:
     function = call["function"]
     arguments = function.get("arguments") or ""
-    text = well_formed(arguments) if isinstance(arguments, str) else exact_json(arguments)
+    text = fix_surrogates(arguments) if isinstance(arguments, str) else exact_json(arguments)
     return ToolCall(str(call.get("id") or ""), str(function["name"]), text)
 
 

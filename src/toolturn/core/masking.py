@@ -5,8 +5,8 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
-from toolturn.core.options import check_each
-from toolturn.core.patterns import lazy_pattern
+from toolturn._util.options import check_each
+from toolturn._util.patterns import lazy_pattern
 
 MARKER = "[masked by toolturn]"
 SHORTEST_CREDENTIAL = 12  # shorter keys are placeholders, such as "ollama", that occur in real data

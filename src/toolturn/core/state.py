@@ -5,7 +5,8 @@ from typing import Any, Literal, assert_never
 
 from msgspec import Struct, field
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
+from toolturn._util.text import is_object
+from toolturn.core.compaction import without_old_screenshots, without_tools
 from toolturn.core.events import (
     CallDecided,
     CallFinished,
@@ -24,21 +25,21 @@ from toolturn.core.events import (
     Status,
     ToolsEvicted,
 )
-from toolturn.core.evictions import without_old_screenshots, without_tools
-from toolturn.core.exchange import Reply, ToolChoice
 from toolturn.core.failures import REPEATABLE_HINT, interrupted, unanswered
 from toolturn.core.history import unsettled_in
-from toolturn.core.jsontext import is_object
 from toolturn.core.messages import (
     Assistant,
     Declaration,
     Message,
     Note,
+    Reply,
     Results,
     ToolCall,
+    ToolChoice,
     ToolResult,
     ToolsAdded,
 )
+from toolturn.errors import OutcomeUnknown, ToolError
 
 FINAL_ANSWER = "final_answer"
 PAGER = "read_result"
@@ -106,7 +107,7 @@ class RunState:
         self.round: list[Call] = []
         """The calls of the latest reply, until all of them have results."""
         self.step = 0
-        self.strikes = 0
+        self.consecutive_failures = 0
         """Replies in a row that would not do."""
         self.tokens = 0
         self.screenshots = 0
@@ -185,7 +186,7 @@ class RunState:
                 # Results must come directly after their calls.
                 (self._after_round.append if self.round else self._add)(message)
             case ReplyRejected():
-                self.strikes += 1
+                self.consecutive_failures += 1
                 self.unread = None
                 self._add(entry.note)
             case Compacted():
@@ -200,7 +201,7 @@ class RunState:
                     self.revealed.pop(name, None)
             case RunResumed():
                 if self.status == "failed":  # the model gets a fresh chance
-                    self.strikes = 0
+                    self.consecutive_failures = 0
                     if self.unread and self.unread.ending in ("refusal", "length"):
                         self.unread = None
                 self.status, self.end, self.scopes = "running", None, frozenset(entry.scopes)
@@ -232,7 +233,7 @@ class RunState:
 
     def _replied(self, entry: ModelReplied) -> None:
         reply = self.unread = entry.reply
-        if not reply.void:
+        if not reply.discarded:
             self._add(reply.message)
             self.round = [Call(self.next_call_id(i), call) for i, call in enumerate(reply.calls)]
             for call in self.round:
@@ -279,9 +280,9 @@ class RunState:
         self._after_round.clear()
         if self._took_step(calls):
             self.step += 1
-            self.strikes = 0
+            self.consecutive_failures = 0
         else:
-            self.strikes += 1
+            self.consecutive_failures += 1
 
     def _took_step(self, calls: list[Call]) -> bool:
         choice, took = self.choice(), False

@@ -5,11 +5,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolturn.core.errors import LimitExceeded, ProviderError, ToolturnError
-from toolturn.core.evictions import unseen_screenshots
-from toolturn.core.exchange import Reply, Request, ToolChoice
-from toolturn.core.messages import Declaration, Message, Text
+from toolturn.core.compaction import unseen_screenshots
+from toolturn.core.messages import Declaration, Message, Reply, Request, Text, ToolChoice
 from toolturn.core.state import FINAL_ANSWER, PAGER, RunState
+from toolturn.errors import LimitExceeded, ProviderError, ToolturnError
 
 OWN_TOOLS = (PAGER, FINAL_ANSWER)
 """Allowed along with any subset of tools."""
@@ -57,7 +56,7 @@ def next_step(state: RunState, limits: Limits, *, typed: bool) -> Step:
         return RunCalls()
     if state.unread and (step := _after_reply(state, state.unread, typed)):
         return step
-    if state.strikes > limits.corrections:
+    if state.consecutive_failures > limits.corrections:
         return Fail(_gave_up(state))
     if len(state.replies) >= limits.rounds:
         advice = "Raise max_rounds, or ask for a last answer with tool_choice='none'."
@@ -74,7 +73,7 @@ def next_request(
     state: RunState,
     tools: tuple[Declaration, ...],
     messages: Sequence[Message],
-    memo: dict[Any, Any],
+    encode_cache: dict[Any, Any],
 ) -> Request:
     start, choice = state.start, state.choice()
     if choice.names:  # toolturn's own tools are always allowed, but can be named only once declared
@@ -82,7 +81,9 @@ def next_request(
         names = tuple(name for name in choice.names if name in declared or name not in OWN_TOOLS)
         choice = ToolChoice(choice.mode, names)
     schema = None if choice.mode == "required" else start.output_schema
-    return Request(messages, start.instructions, tools, choice, start.parallel, schema, memo)
+    return Request(
+        messages, start.instructions, tools, choice, start.parallel, schema, encode_cache
+    )
 
 
 def _after_reply(state: RunState, reply: Reply, typed: bool) -> Step | None:
@@ -137,7 +138,8 @@ def instruction_for(choice: ToolChoice) -> str:
 def _gave_up(state: RunState) -> ToolturnError:
     last = state.messages[-1]
     told = getattr(last, "text", None) or " ".join(r.text for r in getattr(last, "results", ()))
-    message = f"The model gave {state.strikes} unusable replies in a row. It was last told: {told}"
+    message = f"The model gave {state.consecutive_failures} unusable"
+    message += f" replies in a row. It was last told: {told}"
     if told.startswith(MALFORMED_CALL):
         return ProviderError(message, kind="malformed_call")
     return LimitExceeded(message)

@@ -9,11 +9,11 @@ from typing import Annotated, Any
 import msgspec
 import psutil
 
-from toolturn.core.errors import UsageError, missing_extra
+from toolturn.errors import UsageError, missing_extra
 from toolturn.local.backend import LocalBackend
 from toolturn.local.engine import Launch
 from toolturn.local.profile import Profile
-from toolturn.providers.connection import Connection
+from toolturn.providers.config import ModelConfig
 from toolturn.providers.openai.chat import ChatQuirks
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
@@ -31,7 +31,7 @@ class Settings(msgspec.Struct):
     profile: Profile = Profile()
 
 
-def connect(connection: Connection) -> LocalBackend:
+def connect(connection: ModelConfig) -> LocalBackend:
     """Check what can be checked at once. Nothing is fetched or loaded before the first request."""
     if connection.base_url:
         raise UsageError("local: takes no base_url. For a server, use llama-cpp: or compatible:.")

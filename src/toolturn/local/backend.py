@@ -6,11 +6,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import ContextOverflow
-from toolturn.core.exchange import Reply, Request, ToolChoice, Usage
-from toolturn.core.generators import owned
-from toolturn.core.messages import ToolsAdded
+from toolturn._util.concurrency import owned
+from toolturn.core.messages import Reply, Request, ToolChoice, ToolsAdded, Usage
 from toolturn.core.steps import instruction_for
+from toolturn.errors import ContextOverflow
 from toolturn.local.client import Client
 from toolturn.local.engine import Engine, Launch, engine_for
 from toolturn.local.grammar import answer_grammar
@@ -51,7 +50,7 @@ class LocalBackend(Backend):
         tools = tuple(t for t in offered_tools(request).values() if request.choice.allows(t.name))
         messages = [m for m in request.messages if not isinstance(m, ToolsAdded)]
         choice = ToolChoice(request.choice.mode)
-        request = replace(request, messages=messages, tools=tools, choice=choice, memo={})
+        request = replace(request, messages=messages, tools=tools, choice=choice, encode_cache={})
         try:
             path = self._by_template if native else self._by_profile
             async with owned(path(client, request)) as batches:

@@ -7,16 +7,15 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import ProviderError
+from toolturn._util.concurrency import owned
 from toolturn.core.events import TextDelta
-from toolturn.core.exchange import Reply, Request
-from toolturn.core.generators import owned
 from toolturn.core.masking import Masker
-from toolturn.core.messages import Assistant, Text
+from toolturn.core.messages import Assistant, Reply, Request, Text
+from toolturn.errors import ProviderError
 from toolturn.local.engine import Engine
 from toolturn.providers import transport
-from toolturn.providers.codec import Outgoing, Wire
-from toolturn.providers.credentials import KeyAuthoriser
+from toolturn.providers.codec import EncodedHistory, Outgoing
+from toolturn.providers.credentials import KeyAuth
 from toolturn.providers.decoder import Delta
 from toolturn.providers.http import HttpBackend
 from toolturn.providers.openai.chat import ChatCodec, ChatQuirks
@@ -30,7 +29,7 @@ _NO_REUSE = {"Connection": "close"}
 
 
 class _Codec(ChatCodec):
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
         outgoing = super().assemble(request, wire)
         body = _CONTROL_TOKEN.sub("\\g<0>\u200b", outgoing.body.decode())
         return outgoing._replace(body=body.encode())
@@ -38,7 +37,7 @@ class _Codec(ChatCodec):
 
 class _Direct(HttpBackend):
     def __init__(self, codec: ChatCodec, address: str, key: str, idle: float) -> None:
-        authoriser = KeyAuthoriser(key, (), codec.authorisation, Masker(), required=True)
+        authoriser = KeyAuth(key, (), codec.authorisation, Masker(), required=True)
         super().__init__(codec, f"{address}/v1", authoriser, _NO_REUSE, idle)
         self._proxy = None
 

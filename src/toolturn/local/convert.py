@@ -9,7 +9,7 @@ import gguf
 import numpy as np
 from tqdm import tqdm  # type: ignore[import-untyped]
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 CHECKPOINT_FILES = ["config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors"]
 

@@ -11,7 +11,7 @@ import threading
 import weakref
 from typing import NamedTuple
 
-from toolturn.core.errors import ProviderError, UsageError
+from toolturn.errors import ProviderError, UsageError
 
 
 class Launch(NamedTuple):

@@ -5,8 +5,8 @@ import json
 import logging
 from collections.abc import Sequence
 
+from toolturn._util.schemas import Schema, nodes, transform
 from toolturn.core.messages import Declaration
-from toolturn.core.schemas import Schema, nodes, transform
 from toolturn.providers.text.calls import CLOSE, OPEN
 
 log = logging.getLogger("toolturn")

@@ -8,8 +8,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.exchange import Reply, Request, Usage
-from toolturn.core.messages import Assistant, ToolCall
+from toolturn.core.messages import Assistant, Reply, Request, ToolCall, Usage
 from toolturn.local.client import Client
 from toolturn.local.grammar import calls_grammar
 from toolturn.local.profile import Profile

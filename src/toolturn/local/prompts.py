@@ -6,14 +6,14 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from toolturn._util.text import sendable_arguments
 from toolturn.core.compaction import DIGEST_HEADING
-from toolturn.core.exchange import Request
-from toolturn.core.jsontext import sendable_arguments
 from toolturn.core.messages import (
     Assistant,
     Declaration,
     Message,
     Note,
+    Request,
     Results,
     Text,
     ToolCall,

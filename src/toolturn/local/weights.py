@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from huggingface_hub.constants import HF_ASSETS_CACHE
 from huggingface_hub.errors import RepositoryNotFoundError
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 _PREFERRED_BUILDS = ("Q4_K_M", "Q8_0")
 _SHARD = re.compile(r"-\d{5}-of-\d{5}(?=\.gguf$)")

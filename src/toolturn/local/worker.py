@@ -12,7 +12,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 _ERRORS_ONLY = 1
 _PROMPT_CACHE_MIB = 512

@@ -1,6 +1,6 @@
 """How talking to an MCP server fails."""
 
-from toolturn.core.errors import ToolturnError
+from toolturn.errors import ToolturnError
 
 
 class ServerError(ToolturnError):

@@ -4,7 +4,7 @@ import importlib.util
 import ipaddress
 import logging
 
-from toolturn.core.errors import missing_extra
+from toolturn.errors import missing_extra
 
 log = logging.getLogger("toolturn.mcp")
 

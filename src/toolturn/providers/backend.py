@@ -3,8 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Sequence
 
-from toolturn.core.exchange import Reply, Request, ToolChoice
-from toolturn.core.schemas import Schema
+from toolturn._util.schemas import Schema
+from toolturn.core.messages import Reply, Request, ToolChoice
 from toolturn.providers.decoder import Delta
 from toolturn.providers.quirks import Quirks
 
@@ -16,11 +16,11 @@ class Backend(ABC):
     def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
         """Yield batches of deltas. The last item of the last batch is the reply."""
 
-    def expresses(self, choice: ToolChoice) -> bool:
+    def supports_tool_choice(self, choice: ToolChoice) -> bool:
         """Whether the request alone tells the model of this choice."""
         return True
 
-    def holds_to(self, schema: Schema) -> bool:
+    def supports_output_schema(self, schema: Schema) -> bool:
         """Whether this schema can be sent as the answer's format."""
         return True
 

@@ -7,22 +7,23 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from msgspec import Raw
 
-from toolturn.core.errors import LimitExceeded, ProviderError, ToolturnError, UsageError
-from toolturn.core.exchange import Request, ToolChoice
-from toolturn.core.jsontext import encode, sendable_arguments
+from toolturn._util.text import encode, sendable_arguments
 from toolturn.core.messages import (
     Assistant,
     Declaration,
     Media,
     Message,
     Note,
+    Request,
     Results,
     Text,
     ToolCall,
+    ToolChoice,
     ToolResult,
     ToolsAdded,
     User,
 )
+from toolturn.errors import LimitExceeded, ProviderError, ToolturnError, UsageError
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.names import Names
 from toolturn.providers.quirks import Quirks
@@ -38,7 +39,7 @@ class Outgoing(NamedTuple):
     headers: Mapping[str, str] = {}
 
 
-class Wire:
+class EncodedHistory:
     """A history as one codec has rendered it so far."""
 
     def __init__(
@@ -92,17 +93,17 @@ class Codec(ABC, Generic[Q]):
         return True
 
     @abstractmethod
-    def user(self, parts: Sequence[Text | Media], wire: Wire) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
         """There is at least one part, and no blank text."""
 
     @abstractmethod
-    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
         """A turn from another producer arrives with no opaque state, and an empty `producer`."""
 
     @abstractmethod
-    def results(self, message: Results, wire: Wire) -> list[Json]: ...
+    def results(self, message: Results, wire: EncodedHistory) -> list[Json]: ...
 
-    def tools_added(self, message: ToolsAdded, wire: Wire) -> list[Json] | None:
+    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
         """The dialect's own way to add tools midway, or None to put them at the end of the list."""
         return None
 
@@ -111,10 +112,10 @@ class Codec(ABC, Generic[Q]):
         return None
 
     @abstractmethod
-    def assemble(self, request: Request, wire: Wire) -> Outgoing: ...
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing: ...
 
     @abstractmethod
-    def decoder(self, wire: Wire, content_type: str) -> Decoder: ...
+    def decoder(self, wire: EncodedHistory, content_type: str) -> Decoder: ...
 
     def authorisation(self, key: str) -> dict[str, str]:
         return {"Authorization": f"Bearer {key}"}
@@ -133,11 +134,11 @@ class Codec(ABC, Generic[Q]):
         """Change how the run is encoded, if that mends this refusal. True only so many times."""
         return False
 
-    def holds_to(self, schema: Json) -> bool:
+    def supports_output_schema(self, schema: Json) -> bool:
         """Whether this schema can be sent as the answer's format."""
         return True
 
-    def expresses(self, choice: ToolChoice) -> bool:
+    def supports_tool_choice(self, choice: ToolChoice) -> bool:
         """Whether the request alone tells the model of this choice."""
         quirks = self.quirks
         if choice.mode == "required" and quirks.forcing == "none":
@@ -147,20 +148,20 @@ class Codec(ABC, Generic[Q]):
 
     def nearest(self, choice: ToolChoice) -> ToolChoice:
         """As much of a choice as the request can say."""
-        if self.expresses(choice):
+        if self.supports_tool_choice(choice):
             return choice
         forced = choice.mode == "required" and self.quirks.forcing != "none"
         return ToolChoice("required" if forced else "auto")
 
-    def wire(self, request: Request) -> Wire:
+    def wire(self, request: Request) -> EncodedHistory:
         """Render what is new in the request's history."""
-        wire: Wire | None = request.memo.get(self)
+        wire: EncodedHistory | None = request.encode_cache.get(self)
         if (
             wire is None
             or wire.upfront is not request.tools
             or wire.messages != list(request.messages[: len(wire.messages)])
         ):
-            wire = request.memo[self] = self.start(request.tools)
+            wire = request.encode_cache[self] = self.start(request.tools)
         for message in request.messages[len(wire.messages) :]:
             try:
                 items = self.render(message, wire)
@@ -180,14 +181,14 @@ class Codec(ABC, Generic[Q]):
             wire.messages.append(message)
         return wire
 
-    def start(self, tools: tuple[Declaration, ...]) -> Wire:
+    def start(self, tools: tuple[Declaration, ...]) -> EncodedHistory:
         known = self._declared.get(id(tools))
         if known is None:
             names = Names().extended(tool.name for tool in tools)
             if len(self._declared) >= 64:
                 self._declared = {}
             known = self._declared[id(tools)] = tools, names, self.encode_tools(tools, names)
-        return Wire(*known)
+        return EncodedHistory(*known)
 
     def encode_tools(self, tools: Sequence[Declaration], names: Names) -> Raw | None:
         if (most := self.quirks.max_tools) and len(tools) > most:
@@ -198,7 +199,7 @@ class Codec(ABC, Generic[Q]):
         declared = [*self.provider_tools, *(self.declare(tools, names) if tools else ())]
         return Raw(encode(declared)) if declared else None
 
-    def render(self, message: Message, wire: Wire) -> list[Json]:
+    def render(self, message: Message, wire: EncodedHistory) -> list[Json]:
         match message:
             case Results():
                 return self.results(message, wire)

@@ -6,17 +6,17 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
 
-from toolturn.core.errors import ProviderError, UsageError
 from toolturn.core.masking import Masker
+from toolturn.errors import ProviderError, UsageError
 
 Credential = str | Callable[[], str | Awaitable[str]] | None
 
 
-class Authoriser(Protocol):
+class Auth(Protocol):
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]: ...
 
 
-class KeyAuthoriser:
+class KeyAuth:
     """A key that is given, read from the environment, or asked of a function for each request."""
 
     def __init__(

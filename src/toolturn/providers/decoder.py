@@ -10,11 +10,7 @@ from typing import Any, NoReturn, Protocol, TypeVar
 import msgspec
 from msgspec.structs import asdict, astuple, replace
 
-from toolturn.core.errors import ProviderError
-from toolturn.core.events import ReasoningDelta, TextDelta
-from toolturn.core.exchange import CallReady, Ending, Reply, Usage
-from toolturn.core.jsontext import check_depth, clip, encode, well_formed
-from toolturn.core.limits import (
+from toolturn._util.limits import (
     MAX_CALLS_PER_REPLY,
     MAX_NESTING,
     MAX_REPLY_BYTES,
@@ -22,7 +18,10 @@ from toolturn.core.limits import (
     MAX_REPLY_MARKS,
     MAX_REPLY_PARTS,
 )
-from toolturn.core.messages import Assistant, Part, ToolCall
+from toolturn._util.text import check_depth, encode, fix_surrogates, truncate
+from toolturn.core.events import ReasoningDelta, TextDelta
+from toolturn.core.messages import Assistant, CallReady, FinishReason, Part, Reply, ToolCall, Usage
+from toolturn.errors import ProviderError
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
 from toolturn.providers.sse import ErrorEvent, EventStream
@@ -158,7 +157,7 @@ class Decoder(ABC):
         text, self._half_pair = self._half_pair + text, ""
         if "\ud800" <= text[-1:] <= "\udbff":
             text, self._half_pair = text[:-1], text[-1]
-        return well_formed(text)
+        return fix_surrogates(text)
 
     def announce(self) -> None:  # noqa: B027
         """Call `ready` for the calls that have become whole."""
@@ -182,7 +181,7 @@ class Decoder(ABC):
         parts: Sequence[Part],
         usage: Usage,
         stop: str | None,
-        ending: Ending = "done",
+        ending: FinishReason = "done",
         *,
         opaque: Any = None,
         refusal: str = "",
@@ -222,7 +221,7 @@ def _plausible(usage: Usage) -> Usage:
 
 def _mended(value: V) -> V:
     """Without what the lenient parser lets in and JSON in UTF-8 cannot carry."""
-    text = well_formed(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
+    text = fix_surrogates(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
     return msgspec.json.decode(encode(json.loads(text)), type=type(value))
 
 
@@ -231,8 +230,8 @@ def _refuse(excess: str) -> NoReturn:
 
 
 def _unreadable(error: Exception, data: bytes) -> ProviderError:
-    start = clip(" ".join(data[:2000].decode(errors="replace").split()), 300)
-    why = clip(f"{type(error).__name__}: {well_formed(str(error))}", 300)
+    start = truncate(" ".join(data[:2000].decode(errors="replace").split()), 300)
+    why = truncate(f"{type(error).__name__}: {fix_surrogates(str(error))}", 300)
     failure = ProviderError(f"The reply cannot be read ({why}): {start}", kind="invalid_reply")
     failure.retryable = True  # gateways garble and truncate
     return failure

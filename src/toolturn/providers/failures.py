@@ -7,9 +7,9 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import ContextOverflow, FailureKind, ProviderError
-from toolturn.core.jsontext import clip, well_formed
-from toolturn.core.patterns import lazy_pattern
+from toolturn._util.patterns import lazy_pattern
+from toolturn._util.text import fix_surrogates, truncate
+from toolturn.errors import ContextOverflow, FailureKind, ProviderError
 
 _OVERFLOW = lazy_pattern(
     r"context_length_exceeded|prompt is too long|input token count|number of tokens allowed"
@@ -67,7 +67,7 @@ def provider_error(
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
         said += f": {metadata['raw']}"  # OpenRouter's upstream error
     where = f"HTTP {status}" if status else "The provider failed in mid-reply"
-    message = f"{where}: {clip(' '.join(well_formed(said).split()), 2000) or 'no message'}"
+    message = f"{where}: {truncate(' '.join(fix_surrogates(said).split()), 2000) or 'no message'}"
     status = status or _implied_status(fields, said)
 
     code = str(fields.get("code"))

@@ -12,12 +12,12 @@ from msgspec.structs import replace
 from yarl import URL
 
 from toolturn.core.compaction import weight
-from toolturn.core.errors import ProviderError
-from toolturn.core.exchange import Reply, Request, ToolChoice
+from toolturn.core.messages import Reply, Request, ToolChoice
+from toolturn.errors import ProviderError
 from toolturn.providers import transport
 from toolturn.providers.backend import Backend
-from toolturn.providers.codec import Codec, Wire
-from toolturn.providers.credentials import Authoriser
+from toolturn.providers.codec import Codec, EncodedHistory
+from toolturn.providers.credentials import Auth
 from toolturn.providers.decoder import Delta
 from toolturn.providers.failures import provider_error
 from toolturn.providers.text.calls import warn_of_text_call
@@ -35,7 +35,7 @@ class HttpBackend(Backend):
         self,
         codec: Codec[Any],
         base_url: str,
-        authoriser: Authoriser,
+        authoriser: Auth,
         headers: Mapping[str, str],
         idle: float,
     ) -> None:
@@ -52,11 +52,11 @@ class HttpBackend(Backend):
         self._own_headers = {name: value.strip() for name, value in headers.items()}
         self._warned_of_cut = False
 
-    def expresses(self, choice: ToolChoice) -> bool:
-        return self.codec.expresses(choice)
+    def supports_tool_choice(self, choice: ToolChoice) -> bool:
+        return self.codec.supports_tool_choice(choice)
 
-    def holds_to(self, schema: dict[str, Any]) -> bool:
-        return self.codec.holds_to(schema)
+    def supports_output_schema(self, schema: dict[str, Any]) -> bool:
+        return self.codec.supports_output_schema(schema)
 
     def stop_forcing(self) -> None:
         self.quirks = self.codec.quirks = replace(self.quirks, forcing="none", subsets=False)
@@ -113,7 +113,7 @@ class HttpBackend(Backend):
 
     async def _send(
         self, session: aiohttp.ClientSession, request: Request, silence: "_Silence"
-    ) -> tuple[aiohttp.ClientResponse, Wire, int]:
+    ) -> tuple[aiohttp.ClientResponse, EncodedHistory, int]:
         while True:
             wire = self.codec.wire(request)
             path, body, extra = self.codec.assemble(request, wire)

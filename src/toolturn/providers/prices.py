@@ -4,7 +4,7 @@ import datetime
 import functools
 from typing import Any
 
-from toolturn.core.exchange import Usage
+from toolturn.core.messages import Usage
 from toolturn.providers.services import find_service
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 Families = Sequence[tuple[str, Mapping[str, Any]]]
 
@@ -37,7 +37,7 @@ class Service(Struct, frozen=True):
     prices: str | None = None
     """The provider's id in genai-prices."""
     prepare: str | None = None
-    """`module:function` that completes a `Connection`."""
+    """`module:function` that completes a `ModelConfig`."""
 
 
 # A Chat server that we know little about: nothing is sent that it might refuse.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.quality.files import JSON_SUFFIXES, read_json
 
 GEMINI_GROUPS = ("functionDeclarations", "function_declarations")

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from toolturn.core.errors import UsageError
-from toolturn.runtime.textfile import at_line, bad_line, read_text
-from toolturn.tools.results import plain
+from toolturn._util.textfile import at_line, bad_line, read_text
+from toolturn.errors import UsageError
+from toolturn.tools.serialization import to_jsonable
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -76,7 +76,7 @@ def json_records(path: Path, text: str) -> list[Record]:
         except RecursionError:
             raise bad_line(path, line, "it is nested too deeply.") from None
         if _SURROGATE.search(text, position, after):  # half of a pair could not be written out
-            value = plain(value)
+            value = to_jsonable(value)
         records.append(Record(at_line(path, line), value))
         following = skip(after)
         line += text.count("\n", position, following)

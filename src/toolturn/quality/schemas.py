@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from toolturn.core.schemas import Schema, resolve
+from toolturn._util.schemas import Schema, resolve
 
 COMBINERS = ("anyOf", "oneOf", "allOf")
 _ANYTHING: Schema = {}

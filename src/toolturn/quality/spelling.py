@@ -4,7 +4,7 @@ import difflib
 import re
 from collections.abc import Iterable
 
-from toolturn.core.jsontext import clip
+from toolturn._util.text import truncate
 
 
 def key_name(key: object) -> str:
@@ -18,4 +18,4 @@ def suggestion(word: object, known: Iterable[str], kind: str) -> str:
     close = difflib.get_close_matches(str(word)[:200].lower(), names, 1)
     if close:
         return f"Did you mean {close[0]!r}?"
-    return f"The {kind}: {clip(', '.join(names), 300) or 'none'}."
+    return f"The {kind}: {truncate(', '.join(names), 300) or 'none'}."

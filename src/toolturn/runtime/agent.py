@@ -6,26 +6,25 @@ from typing import TYPE_CHECKING, Any
 
 from typing_extensions import TypeForm
 
-from toolturn.core.errors import UsageError, missing_extra
-from toolturn.core.exchange import Usage
+from toolturn._util.concurrency import Closing, block
+from toolturn._util.options import as_list, check_each, check_limit, check_number
 from toolturn.core.history import Prompt
 from toolturn.core.masking import Masker
-from toolturn.core.options import as_list, check_each, check_limit, check_number
+from toolturn.core.messages import Usage
 from toolturn.core.steps import Limits
+from toolturn.errors import UsageError, missing_extra
 from toolturn.providers.prices import cost, price_library
-from toolturn.runtime.concurrency.bridge import block
-from toolturn.runtime.concurrency.closing import Closing
+from toolturn.runtime.config import Approver, Hooks, Policy, checked_approver
 from toolturn.runtime.journal import Journal, Listener, in_store, store_at
 from toolturn.runtime.loop.choices import Choice, read_choice
 from toolturn.runtime.loop.plan import Plan, result_of
 from toolturn.runtime.loop.runner import Runner
 from toolturn.runtime.model import Model
-from toolturn.runtime.policy import Approver, Hooks, Policy, checked_approver
 from toolturn.runtime.result import Out, Result
 from toolturn.runtime.telemetry import Spans, read_listeners
 from toolturn.runtime.verbs import Batches, Resumable, ResumeOptions, RunOptions, Verbs
-from toolturn.tools.catalog import Catalog, Tools
 from toolturn.tools.output import Output
+from toolturn.tools.registry import ToolRegistry, Tools
 from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
@@ -103,7 +102,7 @@ class Agent(Verbs[Out], Closing):
         self.runner = Runner(
             plan=plan,
             policy=policy,
-            catalog=Catalog(tools or ()).unguarded(),
+            catalog=ToolRegistry(tools or ()).unguarded(),
             scopes=scope_set(scopes),
             listeners=read_listeners(listeners),
             store=store_at(store),

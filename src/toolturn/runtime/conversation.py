@@ -10,14 +10,13 @@ from typing import Any
 
 import msgspec
 
-from toolturn.core.errors import RunBusy, StoreError, ToolturnError, UsageError
+from toolturn._util.concurrency import block, caller, run_on
+from toolturn._util.text import encode
 from toolturn.core.events import Entry, Pending
 from toolturn.core.history import Prompt, repaired, user_turn
-from toolturn.core.jsontext import encode
 from toolturn.core.messages import Message
+from toolturn.errors import RunBusy, StoreError, ToolturnError, UsageError
 from toolturn.runtime.agent import Agent
-from toolturn.runtime.concurrency.bridge import block, caller
-from toolturn.runtime.concurrency.loops import run_on
 from toolturn.runtime.journal import Journal, in_store
 from toolturn.runtime.loop.driver import Driver
 from toolturn.runtime.result import Out, Result
@@ -160,8 +159,8 @@ class Conversation(Verbs[Out]):
             if start.conversation == self.id and start.turn >= self._turns:
                 self._journal, self._turns = opened.journal, start.turn
                 if isinstance(opened, Driver) and self._driver:
-                    opened.asker.memo = (
-                        self._driver.asker.memo
+                    opened.asker.encode_cache = (
+                        self._driver.asker.encode_cache
                     )  # the history that is already encoded
                 self._driver = opened if isinstance(opened, Driver) else None
             return opened

@@ -8,10 +8,10 @@ import weakref
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from toolturn.core.errors import RunBusy, StoreError, ToolturnError
+from toolturn._util.concurrency import T, Threads, settle, start_blocking, unwrap
 from toolturn.core.events import Entry, LiveEvent, RunStarted
 from toolturn.core.state import RunState
-from toolturn.runtime.concurrency.threads import T, Threads, settle, start_blocking, unwrap
+from toolturn.errors import RunBusy, StoreError, ToolturnError
 
 if TYPE_CHECKING:
     from toolturn.store import StoreLocation

@@ -12,25 +12,22 @@ from typing import Any, Literal, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from toolturn.core.errors import ProviderError, UsageError
+from toolturn._util.concurrency import Closing, block, owned
+from toolturn._util.options import check_number, checked
+from toolturn._util.textfile import read_text
 from toolturn.core.events import ReplyRestarted
-from toolturn.core.exchange import Reply, Request
-from toolturn.core.generators import owned
 from toolturn.core.history import History, Prompt, instructions_with, opening_messages
 from toolturn.core.masking import Masker
-from toolturn.core.messages import Note
-from toolturn.core.options import check_number, checked
+from toolturn.core.messages import Note, Reply, Request
 from toolturn.core.steps import instruction_for, refusal
+from toolturn.errors import ProviderError, UsageError
 from toolturn.providers.backend import Backend
-from toolturn.providers.connection import Connection, connect
+from toolturn.providers.config import ModelConfig, connect
 from toolturn.providers.credentials import Credential
 from toolturn.providers.decoder import Delta
 from toolturn.providers.prices import cost
-from toolturn.runtime.concurrency.bridge import block
-from toolturn.runtime.concurrency.closing import Closing
 from toolturn.runtime.loop.choices import Choice, read_choice
-from toolturn.runtime.textfile import read_text
-from toolturn.tools.catalog import Catalog, Tools
+from toolturn.tools.registry import ToolRegistry, Tools
 
 log = logging.getLogger("toolturn")
 
@@ -51,11 +48,12 @@ class Model(Closing):
     """A model on a service, such as `Model("anthropic:claude-sonnet-5-6")`.
 
     Args:
-        spec: `service:model`.
+        spec: `service:model`. With a `backend`, any name for the model.
+        backend: Your own way to reach the model, in place of the service that `spec` names.
         base_url: As in the vendor's own SDK.
         api_key: A key, or a function that gives one for each request. By default, the service's
             environment variable.
-        retries: How many times a request is sent again after a passing failure.
+        retries: How many times a request is sent again after a transient failure.
         timeout: Seconds that the server may stay silent.
         stream: False for a server that cannot stream.
         tool_protocol: `"text"` for a model without function calling.
@@ -69,6 +67,7 @@ class Model(Closing):
         self,
         spec: str,
         *,
+        backend: Backend | None = None,
         base_url: str | None = None,
         api_key: Credential = None,
         retries: int = 3,
@@ -94,19 +93,12 @@ class Model(Closing):
             key: value for key, value in given.items() if value is not None
         }
         service, _, name = self.spec.partition(":")
-        self.backend: Backend = connect(
-            Connection(
-                service,
-                name,
-                base_url,
-                api_key,
-                timeout,
-                headers or {},
-                chosen,
-                settings,
-                self.masker,
-            )
+        config = ModelConfig(
+            service, name, base_url, api_key, timeout, headers or {}, chosen, settings, self.masker
         )
+        if backend is not None:
+            _check_own_backend(backend, config)
+        self.backend: Backend = connect(config) if backend is None else backend
 
     async def respond(self, request: Request) -> AsyncGenerator[Batch]:
         """Yield batches of deltas, ending with the reply. A retry is announced."""
@@ -137,12 +129,12 @@ class Model(Closing):
 
     async def areply(self, prompt: Prompt | None = None, **options: Unpack[ReplyOptions]) -> Reply:
         """Make one request and run nothing."""
-        catalog = Catalog(checked(options, ReplyOptions).get("tools") or ())
+        catalog = ToolRegistry(checked(options, ReplyOptions).get("tools") or ())
         await catalog.refresh()
         messages = opening_messages(options.get("history"), prompt)
         steps, then = read_choice(options.get("tool_choice"))
         choice = steps[0] if steps else then
-        if not self.backend.expresses(choice):
+        if not self.backend.supports_tool_choice(choice):
             log.warning(
                 "%s cannot be held to this tool_choice, so it is only told of it.", self.spec
             )
@@ -152,7 +144,7 @@ class Model(Closing):
         request = Request(messages, instructions, declared, choice, options.get("parallel", True))
         reply = [batch[-1] async for batch in self.respond(request)][-1]
         assert isinstance(reply, Reply)
-        if reply.void and reply.calls:  # they must not be run
+        if reply.discarded and reply.calls:  # they must not be run
             raise refusal(reply)
         usage = replace(reply.usage, cost=cost(self.spec, reply.usage, time.time()))
         return replace(reply, usage=usage)
@@ -166,6 +158,15 @@ class Model(Closing):
 
     def __repr__(self) -> str:
         return f"Model({self.spec!r})"
+
+
+def _check_own_backend(backend: Backend, config: ModelConfig) -> None:
+    if not isinstance(backend, Backend):
+        raise UsageError(f"backend is an instance of a Backend subclass, not {backend!r}.")
+    if config.base_url or config.api_key or config.headers or config.quirks or config.settings:
+        raise UsageError(
+            "A backend brings its own address, key, quirks and settings. Give them to it."
+        )
 
 
 def _read_quirks(given: Mapping[str, Any] | str | os.PathLike[str] | None) -> dict[str, Any]:

@@ -9,13 +9,12 @@ from msgspec import Struct
 from msgspec.structs import replace
 from typing_extensions import TypeVar
 
+from toolturn._util.text import sendable_arguments
 from toolturn.core.events import Entry, LiveEvent, Pending, Status
-from toolturn.core.exchange import Usage
-from toolturn.core.jsontext import sendable_arguments
-from toolturn.core.messages import Message, Unsettled
+from toolturn.core.messages import Message, Unsettled, Usage
 from toolturn.core.state import Call
 from toolturn.runtime.journal import Journal
-from toolturn.tools.results import plain
+from toolturn.tools.serialization import to_jsonable
 
 Out = TypeVar("Out", default=str)
 
@@ -70,7 +69,7 @@ class Result(Generic[Out]):
             for call in self.calls
         ]
         head = {"id": self.id, "status": self.status, "text": self.text, "output": self.output}
-        data: dict[str, Any] = plain(
+        data: dict[str, Any] = to_jsonable(
             {
                 **head,
                 "calls": calls,

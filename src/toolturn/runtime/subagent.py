@@ -5,14 +5,14 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from toolturn.core.errors import OutcomeUnknown, ToolError, ToolturnError, UsageError
+from toolturn._util.text import encode
 from toolturn.core.events import Entry
-from toolturn.core.jsontext import encode
 from toolturn.core.masking import Masker
+from toolturn.errors import OutcomeUnknown, ToolError, ToolturnError, UsageError
+from toolturn.runtime.config import Hooks, Policy
 from toolturn.runtime.journal import Journal, in_store
 from toolturn.runtime.loop.decisions import Decisions
 from toolturn.runtime.loop.runner import Runner
-from toolturn.runtime.policy import Hooks, Policy
 from toolturn.runtime.result import Result
 from toolturn.runtime.verbs import drain
 from toolturn.tools.context import Context, Suspended

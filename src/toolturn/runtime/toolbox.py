@@ -10,31 +10,27 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from toolturn.core.errors import ApprovalRequired, UsageError
+from toolturn._util.concurrency import Closing, ShieldedTask, block, owned
+from toolturn._util.options import as_list, checked
+from toolturn._util.text import encode
 from toolturn.core.events import ModelReplied, Pending, RunEnded, RunStarted
-from toolturn.core.exchange import Reply
-from toolturn.core.failures import doubt_about
-from toolturn.core.generators import owned
+from toolturn.core.failures import unsettled_call
 from toolturn.core.history import unsettled_in, with_unique_ids
-from toolturn.core.jsontext import encode
 from toolturn.core.masking import Masker
-from toolturn.core.messages import Assistant, Note, ToolCall, Unsettled
-from toolturn.core.options import as_list, checked
+from toolturn.core.messages import Assistant, Note, Reply, ToolCall, Unsettled
 from toolturn.core.state import Call, RunState
 from toolturn.core.steps import refusal
+from toolturn.errors import ApprovalRequired, UsageError
 from toolturn.providers.codec import Codec
-from toolturn.providers.connection import dialect_codec
+from toolturn.providers.config import dialect_codec
 from toolturn.providers.services import SERVICES
 from toolturn.runtime.calls.executor import Executor
 from toolturn.runtime.calls.run import Run
-from toolturn.runtime.concurrency.bridge import block
-from toolturn.runtime.concurrency.closing import Closing
-from toolturn.runtime.concurrency.threads import Steadfast
+from toolturn.runtime.config import Approver, Hooks, Policy, checked_approver
 from toolturn.runtime.journal import Journal, Listener, in_store, store_at
 from toolturn.runtime.loop.opening import new_nonce
-from toolturn.runtime.policy import Approver, Hooks, Policy, checked_approver
 from toolturn.runtime.telemetry import Spans, listeners_for_run, read_listeners
-from toolturn.tools.catalog import Catalog, Shelf, Tools
+from toolturn.tools.registry import ScopedTools, ToolRegistry, Tools
 from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
@@ -70,7 +66,7 @@ class Toolbox(Closing):
         max_result_bytes: int | None = 5 * 1024,
         tool_timeout: float | None = 120,
     ) -> None:
-        self.catalog = Catalog(tools, embeddings=embeddings).unguarded()
+        self.catalog = ToolRegistry(tools, embeddings=embeddings).unguarded()
         self.catalog.guarded = bool(hooks or secrets)
         self.scopes, self._parallel = scope_set(scopes), parallel
         self.listeners = read_listeners(listeners)
@@ -95,11 +91,11 @@ class Toolbox(Closing):
         """The tools within the grant."""
         return (await self._shelf()).granted
 
-    async def _shelf(self) -> Shelf:
+    async def _shelf(self) -> ScopedTools:
         await self.catalog.refresh()
         return self.catalog.shelf(self.scopes)
 
-    def _shelf_now(self) -> Shelf:
+    def _shelf_now(self) -> ScopedTools:
         return block(self._shelf) if self.catalog.dynamic else self.catalog.shelf(self.scopes)
 
     def search(self, query: str, k: int = 10) -> list[Tool]:
@@ -122,7 +118,7 @@ class Toolbox(Closing):
             raise UsageError("MCP has no replies to execute. Run one of its calls with acall.")
         return self._codecs.get(dialect) or self._codecs.setdefault(dialect, dialect_codec(dialect))
 
-    def _pages(self, shelf: Shelf) -> bool:
+    def _pages(self, shelf: ScopedTools) -> bool:
         return self.policy.max_result_bytes is not None or any(
             t.max_result_bytes for t in shelf.granted
         )
@@ -150,7 +146,7 @@ class Toolbox(Closing):
             ) from None
         decoded = decoder.finish()[-1]
         assert isinstance(decoded, Reply)
-        if decoded.void and (decoded.calls or not decoded.text):
+        if decoded.discarded and (decoded.calls or not decoded.text):
             raise refusal(decoded)
         state = await self._run(decoded, shelf, options)
         messages = state.history()[len(state.start.messages) :] or [decoded.message]
@@ -186,7 +182,7 @@ class Toolbox(Closing):
     async def _run(
         self,
         reply: Reply,
-        shelf: Shelf,
+        shelf: ScopedTools,
         options: ExecuteOptions,
         on_event: OnEvent | None = None,
         for_model: bool = True,
@@ -221,7 +217,9 @@ class Toolbox(Closing):
                             for event in events:
                                 await on_event(event)
         finally:
-            ending = Steadfast(self._end(executor, conversation), loop=asyncio.get_running_loop())
+            ending = ShieldedTask(
+                self._end(executor, conversation), loop=asyncio.get_running_loop()
+            )
             with self._unsettled_if_lost(state, conversation):
                 await asyncio.shield(ending)
         return state
@@ -234,7 +232,7 @@ class Toolbox(Closing):
         except BaseException:
             for call in state.calls:
                 if call.attempt and call.attempt.effect != "read":
-                    doubt = doubt_about(call.request, call.id)
+                    doubt = unsettled_call(call.request, call.id)
                     self._unsettled.setdefault(conversation, {})[call.id] = doubt
             raise
 

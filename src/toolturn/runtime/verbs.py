@@ -4,14 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Generator, Iterable, Mapping, Sequence
 from typing import Any, Generic, TypedDict, Unpack
 
+from toolturn._util.concurrency import block, iterate, owned
+from toolturn._util.options import checked
 from toolturn.core.events import Pending
-from toolturn.core.generators import owned
 from toolturn.core.history import History, Prompt
-from toolturn.core.options import checked
-from toolturn.runtime.concurrency.bridge import block, iterate
 from toolturn.runtime.loop.choices import Choice
 from toolturn.runtime.result import Event, Out, Result
-from toolturn.tools.catalog import Tools
+from toolturn.tools.registry import Tools
 
 Batches = AsyncGenerator[Sequence[Event]]
 

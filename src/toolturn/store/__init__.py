@@ -3,7 +3,7 @@
 import os
 import pkgutil
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.store.sql import RunSummary, Store
 
 __all__ = ["RunSummary", "Store", "StoreLocation", "open_store"]

@@ -8,7 +8,7 @@ import time
 import weakref
 from collections.abc import Callable
 
-from toolturn.core.errors import StoreError
+from toolturn.errors import StoreError
 from toolturn.store.liveness import is_dead, this_worker
 
 

@@ -9,8 +9,8 @@ import weakref
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from toolturn.core.errors import StoreError, UsageError, missing_extra
-from toolturn.core.options import check_number
+from toolturn._util.options import check_number
+from toolturn.errors import StoreError, UsageError, missing_extra
 from toolturn.store.sql import Store
 from toolturn.store.tables import FORMAT_VERSION, TABLES, Execute, check_version
 

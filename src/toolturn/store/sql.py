@@ -10,11 +10,11 @@ from typing import Any, TypeVar, get_args
 
 import msgspec
 
-from toolturn.core.errors import RunBusy, UsageError
+from toolturn._util.options import check_number
+from toolturn._util.text import encode, truncate
 from toolturn.core.events import Entry, RunEnded, RunResumed, RunStarted, Status
-from toolturn.core.jsontext import clip, encode
 from toolturn.core.messages import User
-from toolturn.core.options import check_number
+from toolturn.errors import RunBusy, UsageError
 from toolturn.store.leases import Lease, Leases, is_held, new_holder
 from toolturn.store.tables import (
     Execute,
@@ -79,7 +79,7 @@ class Store(ABC):
             _check_id("conversation", start.conversation)
         data = encode_start(start)
         prompts = (m.text for m in reversed(start.messages) if isinstance(m, User))
-        prompt = clip(next(prompts, ""), 200).replace("\0", " ")
+        prompt = truncate(next(prompts, ""), 200).replace("\0", " ")
         lease = Lease(start.id, new_holder(), fence=1, length=1, status="running")
         fields = start.id, start.conversation, start.turn, start.model, prompt, lease.holder
 
@@ -235,7 +235,7 @@ def _check_id(kind: str, value: str) -> None:
     if not (isinstance(value, str) and 0 < len(value) <= _LONGEST_ID and value.isprintable()):
         raise UsageError(
             f"A {kind}'s id is printable text of 1 to {_LONGEST_ID} characters, "
-            f"not {clip(repr(value), 80)}."
+            f"not {truncate(repr(value), 80)}."
         )
 
 

@@ -10,8 +10,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from toolturn.core.errors import StoreError, UsageError
-from toolturn.core.options import check_number
+from toolturn._util.options import check_number
+from toolturn.errors import StoreError, UsageError
 from toolturn.store.sql import Store
 from toolturn.store.tables import FORMAT_VERSION, TABLES, Execute, check_version
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import msgspec
 
-from toolturn.core.errors import StoreError, UsageError
+from toolturn._util.text import encode
 from toolturn.core.events import Entry, RunStarted
-from toolturn.core.jsontext import encode
+from toolturn.errors import StoreError, UsageError
 
 FORMAT_VERSION = 1
 TABLES = (

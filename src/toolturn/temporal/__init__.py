@@ -2,7 +2,7 @@
 
 import importlib.util
 
-from toolturn.core.errors import missing_extra
+from toolturn.errors import missing_extra
 
 if importlib.util.find_spec("temporalio") is None:
     raise missing_extra("temporal", "Running on Temporal")

@@ -11,13 +11,13 @@ from msgspec.structs import replace
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
-from toolturn.core.errors import RunBusy, UsageError
+from toolturn._util.text import describe
 from toolturn.core.events import TEMPORAL_ROUTE, RunEnded, RunStarted
-from toolturn.runtime.calls.faults import describe
+from toolturn.errors import RunBusy, UsageError
+from toolturn.runtime.config import log
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.loop.driver import Driver
 from toolturn.runtime.loop.runner import Runner
-from toolturn.runtime.policy import log
 from toolturn.runtime.telemetry import listeners_for_run
 from toolturn.runtime.verbs import ResumeOptions, drain
 from toolturn.store import Store

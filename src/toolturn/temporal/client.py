@@ -6,11 +6,11 @@ from typing import Any, Generic
 
 import msgspec
 
-from toolturn.core.errors import RunBusy, ToolturnError, UsageError
+from toolturn._util.options import check_number
 from toolturn.core.events import TEMPORAL_ROUTE, Entry, Pending
 from toolturn.core.history import History, Prompt
-from toolturn.core.options import check_number
 from toolturn.core.state import RunState
+from toolturn.errors import RunBusy, ToolturnError, UsageError
 from toolturn.runtime.agent import Agent
 from toolturn.runtime.journal import Journal, in_store
 from toolturn.runtime.loop.choices import Choice

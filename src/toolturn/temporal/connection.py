@@ -10,8 +10,8 @@ import temporalio.client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from toolturn.core.errors import ToolturnError, UsageError
 from toolturn.core.events import TEMPORAL_ROUTE, RunStarted
+from toolturn.errors import ToolturnError, UsageError
 from toolturn.runtime.agent import Agent
 from toolturn.store import Store
 from toolturn.temporal.workflow import RunWorkflow, workflow_id

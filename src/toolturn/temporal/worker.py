@@ -8,12 +8,12 @@ from typing import Any
 import temporalio.worker
 from msgspec.structs import replace
 
-from toolturn.core.errors import UsageError
-from toolturn.core.options import check_number
+from toolturn._util.options import check_number
+from toolturn.errors import UsageError
 from toolturn.runtime.agent import Agent
+from toolturn.runtime.config import Hooks
 from toolturn.runtime.journal import in_store
 from toolturn.runtime.loop.runner import Runner
-from toolturn.runtime.policy import Hooks
 from toolturn.temporal.activities import BEAT_SECONDS, Activities, DepsFactory
 from toolturn.temporal.connection import (
     TASK_QUEUE,

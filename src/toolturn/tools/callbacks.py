@@ -12,8 +12,8 @@ from typing import Any, NoReturn
 
 from typing_extensions import is_typeddict
 
-from toolturn.core.errors import ToolDefinitionError
-from toolturn.core.patterns import lazy_pattern
+from toolturn._util.patterns import lazy_pattern
+from toolturn.errors import ToolDefinitionError
 from toolturn.tools.context import Context, is_context
 
 _A_DICT = lazy_pattern("dict|mapping|args|arguments", re.IGNORECASE)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import ToolDefinitionError
+from toolturn._util.schemas import Schema, transform
 from toolturn.core.messages import Declaration
-from toolturn.core.schemas import Schema, transform
+from toolturn.errors import ToolDefinitionError
 
 _SCHEMA_KEYS = (
     *("parameters", "input_schema", "inputSchema"),

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple, get_args
 
 import msgspec
 
-from toolturn.core.schemas import Schema, resolve
-from toolturn.tools.results import Revealing, Summary
+from toolturn._util.schemas import Schema, resolve
+from toolturn.tools.serialization import Revealing, Summary
 from toolturn.tools.tool import Tool
 
 WRAPPER = "result"

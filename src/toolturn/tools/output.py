@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import ToolDefinitionError, ToolError
-from toolturn.core.jsontext import encode, exact_json, parse_repairing
+from toolturn._util.text import encode, exact_json, parse_repairing
 from toolturn.core.state import FINAL_ANSWER
-from toolturn.tools.conform import Problems
+from toolturn.errors import ToolDefinitionError, ToolError
+from toolturn.tools.coercion import Problems
 from toolturn.tools.tool import Tool
 from toolturn.tools.validation import SchemaValidator, Validator
 

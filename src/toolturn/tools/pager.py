@@ -3,8 +3,8 @@
 import functools
 import itertools
 
-from toolturn.core.errors import ToolError
 from toolturn.core.state import PAGER
+from toolturn.errors import ToolError
 from toolturn.tools.context import Context
 from toolturn.tools.tool import Tool
 

@@ -15,11 +15,11 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator
 
-from toolturn.core.jsontext import clip, encode, preview
-from toolturn.core.schemas import Schema, nodes, resolve, transform
-from toolturn.tools.conform import KEY_CHECK, Problems, conform
-from toolturn.tools.effort import effort
+from toolturn._util.schemas import Schema, nodes, resolve, transform
+from toolturn._util.text import encode, preview, truncate
+from toolturn.tools.coercion import KEY_CHECK, Problems, coerce
 from toolturn.tools.validation import MOST_EXPLAINED, TOO_DEEP_TO_SAY, Validator
+from toolturn.tools.validation_cost import validation_cost
 
 _MOST_REPEATS = 500_000
 _KEYS_WITH_SPELLINGS = frozenset(
@@ -73,9 +73,11 @@ class TypeValidator(Validator):
         self._recursive = _is_recursive(self.schema)
 
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:
-        fit = conform(arguments, self._with_checks, exact=True)
+        fit = coerce(arguments, self._with_checks, exact=True)
         problems = fit.problems
-        visits, repeats = effort(fit.value, self.schema, tagged=True) if self._recursive else (0, 0)
+        visits, repeats = (
+            validation_cost(fit.value, self.schema, tagged=True) if self._recursive else (0, 0)
+        )
         if repeats > MOST_EXPLAINED and problems:
             return None, problems
         if repeats > max(_MOST_REPEATS, 100 * (visits - repeats)):
@@ -89,7 +91,7 @@ class TypeValidator(Validator):
             reported = {path[0] for path in problems if path}
             for error in invalid.errors(include_url=False, include_context=False):
                 if not (error["loc"] and error["loc"][0] in reported) and () not in problems:
-                    what = f"{clip(error['msg'], 300)}, got {preview(error['input'])}"
+                    what = f"{truncate(error['msg'], 300)}, got {preview(error['input'])}"
                     problems.setdefault(error["loc"], what)
             return None, problems
 

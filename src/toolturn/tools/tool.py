@@ -9,13 +9,13 @@ from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from toolturn.core.errors import ToolDefinitionError, UsageError
+from toolturn._util.options import check_each, check_limit, check_number
+from toolturn._util.schemas import Schema
+from toolturn._util.text import fix_surrogates
 from toolturn.core.events import Effect
-from toolturn.core.jsontext import well_formed
 from toolturn.core.messages import Declaration
-from toolturn.core.options import check_each, check_limit, check_number
-from toolturn.core.schemas import Schema
 from toolturn.core.state import REPEATABLE
+from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.tools.callbacks import Callback, is_async
 from toolturn.tools.context import Context, is_context
 from toolturn.tools.validation import SchemaValidator, Validator
@@ -69,7 +69,7 @@ class Tool(Generic[P, R]):
         self._positional = validator.positional
         self.declaration = Declaration(
             name,
-            well_formed(description),
+            fix_surrogates(description),
             validator.schema,
             options.get("strict"),
             options.get("native"),

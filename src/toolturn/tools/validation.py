@@ -5,12 +5,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from toolturn.core.errors import ToolDefinitionError, ToolError
-from toolturn.core.jsontext import BadJSON, CutOffJSON, clip, encode, parse_arguments, preview
-from toolturn.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn.core.schemas import Schema, closes_itself, nodes, resolve
-from toolturn.tools.conform import ENOUGH_PROBLEMS, Path, Problems, conform
-from toolturn.tools.effort import effort
+from toolturn._util.limits import MAX_NESTING, MAX_SCHEMA_NODES
+from toolturn._util.schemas import Schema, closes_itself, nodes, resolve
+from toolturn._util.text import BadJSON, CutOffJSON, encode, parse_arguments, preview, truncate
+from toolturn.errors import ToolDefinitionError, ToolError
+from toolturn.tools.coercion import ENOUGH_PROBLEMS, Path, Problems, coerce
+from toolturn.tools.validation_cost import validation_cost
 
 _MOST_PROBLEMS = 20
 MOST_EXPLAINED = 20_000
@@ -76,7 +76,7 @@ class Validator(ABC):
 
 def _dotted(path: Path) -> str:
     text = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path)
-    return clip(text.removeprefix(".") or "arguments", 200)
+    return truncate(text.removeprefix(".") or "arguments", 200)
 
 
 class SchemaValidator(Validator):
@@ -97,11 +97,11 @@ class SchemaValidator(Validator):
         self._known = dict.fromkeys([*listed, *self.schema.get("required", ())]) if listed else {}
 
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:
-        fit = conform(arguments, self.schema)
+        fit = coerce(arguments, self.schema)
         value, problems = fit.value, fit.problems
         if problems or fit.changes:
             # The walk sees only types, so the validator has the last word on the original.
-            plain = conform(arguments, {})
+            plain = coerce(arguments, {})
             if not (plain.problems or plain.changes) and self._validator.is_valid(plain.value):
                 value, problems = plain.value, {}
         for key in arguments if self._known else ():
@@ -111,14 +111,14 @@ class SchemaValidator(Validator):
             seen = {path[:length] for path in problems for length in range(len(path) + 1)}
             for path, what in self._explained(value):
                 if path not in seen:
-                    problems.setdefault(path, clip(what, 300))
+                    problems.setdefault(path, truncate(what, 300))
         return value, problems
 
     def _explained(self, value: Any) -> Iterator[tuple[Path, str]]:
         """The validator builds every error at once, and one for each way through the unions."""
         import jsonschema_rs
 
-        visits, repeats = effort(value, self.schema)
+        visits, repeats = validation_cost(value, self.schema)
         if repeats > MOST_EXPLAINED:
             yield (), TOO_DEEP_TO_SAY
         elif visits > MOST_EXPLAINED:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from toolturn._util.text import encode, is_object
 from toolturn.core import events
-from toolturn.core.jsontext import encode, is_object
 from toolturn.core.messages import (
     Declaration,
     Media,

@@ -6,9 +6,9 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from toolturn._util.text import encode, truncate
 from toolturn.core import events
 from toolturn.core.events import Entry
-from toolturn.core.jsontext import clip, encode
 from toolturn.core.messages import Note, ToolsAdded, User
 from toolturn.core.state import Call, RunState
 from toolturn.providers.prices import cost
@@ -72,10 +72,10 @@ class Outline:
             self._take(entry)
 
     def _step(self, kind: str, actor: Actor, title: str, text: str = "") -> Step:
-        line = clip(" ".join(text[:400].split()), 140)
+        line = truncate(" ".join(text[:400].split()), 140)
         position = len(self.entries) - 1
         time = self.entries[position].time
-        return Step(kind, actor, clip(title, 100), line, time, len(self.rounds), position)
+        return Step(kind, actor, truncate(title, 100), line, time, len(self.rounds), position)
 
     def _add(self, kind: str, actor: Actor, title: str, text: str = "") -> Step:
         self.steps.append(step := self._step(kind, actor, title, text))

@@ -6,7 +6,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
 
 _SCRIPTS = ("dom.js", "source.js", "timeline.js", "step.js", "run.js", "report.js", "app.js")
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Sequence
 from pathlib import Path
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.quality import Report
 
 

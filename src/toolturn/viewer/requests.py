@@ -5,12 +5,12 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolturn.core.errors import ToolturnError
+from toolturn._util.text import encode
 from toolturn.core.events import Entry, ModelReplied
-from toolturn.core.exchange import Request
-from toolturn.core.jsontext import encode
+from toolturn.core.messages import Request
 from toolturn.core.state import RunState
 from toolturn.core.steps import next_request
+from toolturn.errors import ToolturnError
 from toolturn.providers.codec import Codec
 from toolturn.providers.services import find_service
 from toolturn.runtime.agent import Agent

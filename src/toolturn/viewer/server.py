@@ -10,8 +10,8 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 from urllib.parse import parse_qsl
 
-from toolturn.core.errors import ToolturnError, UsageError
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
+from toolturn.errors import ToolturnError, UsageError
 from toolturn.viewer.page import page
 from toolturn.viewer.source import Source
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from toolturn.core.errors import StoreError, UsageError
+from toolturn.errors import StoreError, UsageError
 from toolturn.quality import Report
 from toolturn.runtime.agent import Agent
 from toolturn.store import RunSummary, Store

@@ -6,10 +6,12 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
-from toolturn.core.errors import ToolDefinitionError, ToolError, UsageError
+from toolturn._util.concurrency import Closing, block
+from toolturn._util.options import check_limit
+from toolturn._util.text import describe
 from toolturn.core.masking import Masker
 from toolturn.core.messages import Media, Message
-from toolturn.core.options import check_limit
+from toolturn.errors import ToolDefinitionError, ToolError, UsageError
 from toolturn.mcp.client import content
 from toolturn.mcp.client.listing import Kind, ToolList, list_all
 from toolturn.mcp.client.reconnector import Reconnector
@@ -28,10 +30,7 @@ from toolturn.mcp.client.target import (
 )
 from toolturn.mcp.errors import NotRun
 from toolturn.mcp.shared import log, need_sdk
-from toolturn.runtime.calls.faults import describe
-from toolturn.runtime.calls.invoke import invoke
-from toolturn.runtime.concurrency.bridge import block
-from toolturn.runtime.concurrency.closing import Closing
+from toolturn.runtime.invoke import invoke
 from toolturn.tools.callbacks import is_async
 from toolturn.tools.context import Context
 from toolturn.tools.tool import Tool, tool

@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
 from toolturn.core.messages import Assistant, Media, Message, Text, User
+from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.mcp.shared import OUTCOME
-from toolturn.tools.results import returned_error
+from toolturn.tools.serialization import returned_error
 
 Piece = str | Media
 

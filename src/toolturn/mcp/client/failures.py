@@ -6,10 +6,9 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
-from toolturn.core.jsontext import clip, encode
+from toolturn._util.text import describe, encode, truncate
 from toolturn.mcp.client.requester import Requester
 from toolturn.mcp.errors import ConnectionLost, NotRun, ServerError, SessionExpired
-from toolturn.runtime.calls.faults import describe
 
 _TURNED_AWAY = {
     types.INVALID_PARAMS: "validation",
@@ -60,4 +59,4 @@ def _why(error: Exception, requester: Requester) -> str:
         why = f"no answer within {requester.target.start_timeout:g} s (start_timeout)"
     else:
         why = describe(error)
-    return clip(requester.mask(why), 100_000).rstrip(".") + "."
+    return truncate(requester.mask(why), 100_000).rstrip(".") + "."

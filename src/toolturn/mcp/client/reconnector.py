@@ -4,11 +4,10 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
+from toolturn._util.concurrency import BackgroundLoop, ShieldedTask, run_on
 from toolturn.mcp.client.requester import Requester, current_requester
 from toolturn.mcp.client.target import Target
 from toolturn.mcp.errors import SessionExpired
-from toolturn.runtime.concurrency.loops import BackgroundLoop, run_on
-from toolturn.runtime.concurrency.threads import Steadfast
 
 if TYPE_CHECKING:
     from mcp import Client
@@ -57,7 +56,7 @@ class Reconnector:
         self, work: Callable[[], Awaitable[T]], headers: dict[str, str], own: dict[str, str]
     ) -> T:
         """Do work that uses `request`. The headers in `own` are for this work alone."""
-        must_finish = isinstance(asyncio.current_task(), Steadfast)
+        must_finish = isinstance(asyncio.current_task(), ShieldedTask)
         requester = Requester(self.target, headers | own, asyncio.get_running_loop(), must_finish)
         loop = _background.loop or _background.start()
 

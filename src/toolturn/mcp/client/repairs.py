@@ -8,7 +8,7 @@ from mcp.types import PARSE_ERROR, ContentBlock, ErrorData, JSONRPCError
 from mcp.types.methods import validate_server_result
 from pydantic import TypeAdapter, ValidationError
 
-from toolturn.core.jsontext import encode, preview
+from toolturn._util.text import encode, preview
 from toolturn.mcp.client.requester import current_requester
 from toolturn.mcp.shared import log
 

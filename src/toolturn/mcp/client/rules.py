@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from toolturn.core.errors import ToolDefinitionError, UsageError
+from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.tools.tool import Tool, ToolOptions
 
 SCREENSHOT_TOOLS = ("screenshot", "browser_screenshot", "*take?screenshot")

@@ -14,6 +14,8 @@ from mcp import Client, types
 from mcp.client import NotificationFilter
 from mcp.shared.exceptions import ConnectionClosedError
 
+from toolturn._util.concurrency import run_on, unwrap
+from toolturn._util.text import describe
 from toolturn.mcp.client.failures import request_failure, start_failure
 from toolturn.mcp.client.repairs import repair
 from toolturn.mcp.client.requester import Requester, current_requester
@@ -21,10 +23,7 @@ from toolturn.mcp.client.target import Elicitation
 from toolturn.mcp.client.transports import Child, http_transport
 from toolturn.mcp.errors import ConnectionLost, NotRun, ServerError, SessionExpired
 from toolturn.mcp.shared import log
-from toolturn.runtime.calls.faults import describe
-from toolturn.runtime.calls.invoke import invoke
-from toolturn.runtime.concurrency.loops import run_on
-from toolturn.runtime.concurrency.threads import unwrap
+from toolturn.runtime.invoke import invoke
 from toolturn.tools.callbacks import is_async
 
 T = TypeVar("T")

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
-from toolturn.core.errors import UsageError
 from toolturn.core.masking import Masker
+from toolturn.errors import UsageError
 
 Protocol = Literal["auto", "handshake", "sse"]
 

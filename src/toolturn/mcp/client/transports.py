@@ -14,12 +14,12 @@ from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from toolturn.core.limits import MAX_REPLY_BYTES
+from toolturn._util.limits import MAX_REPLY_BYTES
+from toolturn._util.supervisor import EXIT_NOTICE, supervised
 from toolturn.mcp.client.repairs import BadRepliesAsErrors
 from toolturn.mcp.client.requester import current_requester
 from toolturn.mcp.client.target import Target
 from toolturn.mcp.shared import is_loopback, log
-from toolturn.runtime.concurrency.supervisor import EXIT_NOTICE, supervised
 
 _KEPT_BYTES = 64 << 10
 _SHOWN_CHARACTERS = 1500

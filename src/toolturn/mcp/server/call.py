@@ -12,10 +12,10 @@ from mcp.server import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolturn.core.errors import UsageError
 from toolturn.core.events import CallProgress, CallStarted, Pending
+from toolturn.errors import UsageError
 from toolturn.runtime.toolbox import Toolbox
-from toolturn.tools.results import plain
+from toolturn.tools.serialization import to_jsonable
 
 QUESTION = "approval"
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
@@ -110,7 +110,7 @@ class ServedCall:
         return await self._answer
 
     def _wording(self, pending: Pending) -> str:
-        arguments = json.dumps(plain(pending.arguments), indent=2, ensure_ascii=False)
+        arguments = json.dumps(to_jsonable(pending.arguments), indent=2, ensure_ascii=False)
         parts = [f"Run {pending.name} with these arguments?", arguments, pending.preview]
         if earlier := {d.name for d in self._toolbox.unsettled if d.id in pending.unsettled}:
             names = ", ".join(sorted(earlier))

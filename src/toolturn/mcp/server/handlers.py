@@ -11,21 +11,21 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolturn.core.errors import (
+from toolturn._util.options import check_limit
+from toolturn.errors import (
     ApprovalRequired,
     OutcomeUnknown,
     ToolError,
     ToolturnError,
     UsageError,
 )
-from toolturn.core.options import check_limit
 from toolturn.mcp.server.call import QUESTION, ServedCall
 from toolturn.mcp.server.results import ResultWriter, failure
 from toolturn.mcp.shared import LAST_ANSWERS_SECONDS
-from toolturn.runtime.policy import log
+from toolturn.runtime.config import log
 from toolturn.runtime.toolbox import Toolbox
-from toolturn.tools.catalog import Tools
 from toolturn.tools.mcp_declarations import mcp_declaration, output_of
+from toolturn.tools.registry import Tools
 from toolturn.tools.tool import Tool
 
 _MOST_WAITING = 1024

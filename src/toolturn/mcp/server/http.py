@@ -13,8 +13,8 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 
-from toolturn.core.errors import UsageError
-from toolturn.core.options import as_list
+from toolturn._util.options import as_list
+from toolturn.errors import UsageError
 from toolturn.mcp.server.handlers import ToolServer
 from toolturn.mcp.shared import LAST_ANSWERS_SECONDS, is_loopback
 

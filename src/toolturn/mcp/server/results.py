@@ -10,14 +10,14 @@ import jsonschema_rs
 import msgspec
 from mcp import types
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
 from toolturn.core.failures import error_fields
 from toolturn.core.masking import Masker
 from toolturn.core.messages import Media
 from toolturn.core.state import Call
+from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.mcp.shared import OUTCOME
 from toolturn.tools.mcp_declarations import WRAPPER, Output
-from toolturn.tools.results import as_json
+from toolturn.tools.serialization import as_json
 
 
 def failure(error: ToolError) -> types.CallToolResult:

@@ -7,11 +7,11 @@ import signal
 from collections.abc import Iterable
 from typing import Any
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.mcp.server.stdio import claim_stdio
 from toolturn.mcp.shared import is_loopback, need_sdk
 from toolturn.runtime.toolbox import Toolbox
-from toolturn.tools.catalog import Tools
+from toolturn.tools.registry import Tools
 
 LOOPBACK = "127.0.0.1"
 

@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from toolturn._util import concurrency as threads
 from toolturn.mcp.shared import LAST_ANSWERS_SECONDS
-from toolturn.runtime.concurrency import threads
 
 if TYPE_CHECKING:
     from toolturn.mcp.server.handlers import ToolServer

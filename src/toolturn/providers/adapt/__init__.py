@@ -5,8 +5,8 @@ Whatever the original accepts can still be sent. The original has the last word 
 
 from typing import NamedTuple
 
-from toolturn.core.errors import UsageError
-from toolturn.core.schemas import Schema, closes_itself
+from toolturn._util.schemas import Schema, closes_itself
+from toolturn.errors import UsageError
 from toolturn.providers.adapt.merge import Flattener, noted
 from toolturn.providers.adapt.refs import body, gathered, inlined, pruned
 from toolturn.providers.adapt.required import loosen_loops, require_all

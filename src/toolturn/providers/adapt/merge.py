@@ -4,9 +4,9 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from toolturn.core.jsontext import clip
-from toolturn.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn.core.schemas import Schema, resolve
+from toolturn._util.limits import MAX_NESTING, MAX_SCHEMA_NODES
+from toolturn._util.schemas import Schema, resolve
+from toolturn._util.text import truncate
 
 ANNOTATIONS = frozenset(
     {"description", "title", "default", "examples", "deprecated", "readOnly", "writeOnly"}
@@ -56,7 +56,7 @@ def noted(node: Schema, dropped: Schema) -> Schema:
 
 
 def _shown(value: Any) -> str:
-    return clip(json.dumps(value, ensure_ascii=False), _LONGEST_NOTE)
+    return truncate(json.dumps(value, ensure_ascii=False), _LONGEST_NOTE)
 
 
 def both(first: Schema, second: Schema) -> Schema:

@@ -5,8 +5,8 @@ import re
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
-from toolturn.core.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn.core.schemas import Schema, map_children, nodes, resolve, transform
+from toolturn._util.limits import MAX_NESTING, MAX_SCHEMA_NODES
+from toolturn._util.schemas import Schema, map_children, nodes, resolve, transform
 from toolturn.providers.adapt.merge import constrains, types_of
 
 DEFINITIONS = "#/$defs/"

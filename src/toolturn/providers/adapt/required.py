@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
-from toolturn.core.schemas import Schema, nodes, resolve
+from toolturn._util.schemas import Schema, nodes, resolve
 from toolturn.providers.adapt.merge import types_of, with_sentence
 from toolturn.providers.adapt.refs import DEFINITIONS, outside_cycles
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from toolturn.core.schemas import Schema, nodes, resolve
+from toolturn._util.schemas import Schema, nodes, resolve
 from toolturn.providers.adapt.merge import types_of
 from toolturn.providers.adapt.refs import DEFINITIONS, body, finite_definitions, gathered, inlined
 from toolturn.providers.adapt.targets import WORTH_SAYING, Rules

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from toolturn.core.schemas import Schema, map_children
+from toolturn._util.schemas import Schema, map_children
 from toolturn.providers.adapt.merge import (
     ANNOTATIONS,
     Flattener,

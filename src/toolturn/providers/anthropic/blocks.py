@@ -9,14 +9,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from toolturn.core.errors import ContextOverflow, ProviderError
-from toolturn.core.exchange import Ending, Reply, Usage
-from toolturn.core.jsontext import is_object, well_formed
-from toolturn.core.messages import Part, ToolCall
+from toolturn._util.text import fix_surrogates, is_object
+from toolturn.core.messages import FinishReason, Part, Reply, ToolCall, Usage
+from toolturn.errors import ContextOverflow, ProviderError
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.names import Names
 
-_ENDINGS: Mapping[str | None, Ending] = {
+_ENDINGS: Mapping[str | None, FinishReason] = {
     "max_tokens": "length",
     "server_timeout": "length",
     "pause_turn": "continue",
@@ -49,7 +48,7 @@ class Block:
         """A provider-run call's input, or None where it was cut off."""
         if not is_object(text := self.arguments):
             return None
-        return json.loads(well_formed(json.dumps(json.loads(text), ensure_ascii=False)))
+        return json.loads(fix_surrogates(json.dumps(json.loads(text), ensure_ascii=False)))
 
     def sign(self, piece: str) -> None:
         signature = self.fields.pop("signature", "")  # taken out, so that it can grow in place

@@ -5,9 +5,8 @@ from typing import Any
 
 from msgspec import Raw
 
-from toolturn.core.errors import ProviderError
-from toolturn.core.exchange import Request
-from toolturn.core.jsontext import encode
+from toolturn._util.options import as_list
+from toolturn._util.text import encode
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -15,29 +14,30 @@ from toolturn.core.messages import (
     Part,
     ProviderItem,
     Reasoning,
+    Request,
     Results,
     Text,
     ToolCall,
     ToolsAdded,
 )
-from toolturn.core.options import as_list
+from toolturn.errors import ProviderError
 from toolturn.providers.adapt import Adapted
-from toolturn.providers.anthropic.decoder import SERVER_CALLS, AnthropicDecoder, NativeName
-from toolturn.providers.anthropic.models import CLAUDE_FAMILIES, ClaudeQuirks
-from toolturn.providers.anthropic.shared import (
+from toolturn.providers.anthropic.base import (
     ClaudeCodec,
     is_thinking,
 )
+from toolturn.providers.anthropic.decoder import SERVER_CALLS, AnthropicDecoder, NativeName
+from toolturn.providers.anthropic.models import CLAUDE_FAMILIES, ClaudeQuirks
 from toolturn.providers.codec import (
+    EncodedHistory,
     Json,
     Outgoing,
-    Wire,
     as_text,
     in_base64,
     raw_arguments,
     result_text,
 )
-from toolturn.providers.connection import Connection
+from toolturn.providers.config import ModelConfig
 from toolturn.providers.names import wire_id
 
 VERSION = "2026-10-21"
@@ -77,7 +77,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         tool = {"name": name, "description": description, "input_schema": adapted.schema}
         return {**tool, "strict": True} if adapted.strict else tool
 
-    def _native_names(self, wire: Wire) -> dict[str, NativeName]:
+    def _native_names(self, wire: EncodedHistory) -> dict[str, NativeName]:
         """What the model calls the tools that are declared as Anthropic's own."""
         if wire.notes.get("named for") is not wire.tools:
             found = {}
@@ -89,10 +89,10 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         names: dict[str, NativeName] = wire.notes["native names"]
         return names
 
-    def _wire_name(self, name: str, wire: Wire) -> NativeName:
+    def _wire_name(self, name: str, wire: EncodedHistory) -> NativeName:
         return self._native_names(wire).get(name) or (None, wire.names.wire(name))
 
-    def user(self, parts: Sequence[Text | Media], wire: Wire) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
         wire.notes.pop("container", None)
         self._abandon_server_calls(wire)
         return [{"role": "user", "content": [self._content(part) for part in parts]}]
@@ -113,7 +113,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         document = {"type": "document", "source": source}
         return {**document, "title": part.name} if part.name else document
 
-    def _abandon_server_calls(self, wire: Wire) -> None:
+    def _abandon_server_calls(self, wire: EncodedHistory) -> None:
         """A provider-run call that has no result is refused once a user has spoken after it."""
         waiting = wire.notes.pop("server calls", {})
         for position, blocks in dict(waiting.values()).items():
@@ -124,7 +124,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
                 kept.append(self.text("[interrupted]"))
             wire.items[position] = Raw(encode({"role": "assistant", "content": kept}))
 
-    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
         if not (items := super().assistant(message, wire)):
             return []
         if additions := _additions(wire):
@@ -141,7 +141,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             wire.notes["container"] = message.opaque.get("container")
         return items
 
-    def block(self, part: Part, turn: Assistant, wire: Wire) -> Json | None:
+    def block(self, part: Part, turn: Assistant, wire: EncodedHistory) -> Json | None:
         match part:
             case Text(text=text, opaque=extra) if text.strip():
                 return {"type": "text", "text": text, **(extra or {})}
@@ -158,7 +158,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
                 return {**block, **(part.opaque or {})}
         return None
 
-    def results(self, message: Results, wire: Wire) -> list[Json]:
+    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
         calls = [b for b in wire.last["content"] if b["type"] == "tool_use"] if wire.last else []
         blocks = []
         for call, result in zip(calls, message.results, strict=True):
@@ -176,7 +176,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             blocks.append(block)
         return [{"role": "user", "content": blocks}]
 
-    def tools_added(self, message: ToolsAdded, wire: Wire) -> list[Json] | None:
+    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
         possible = self.quirks.inline_tools and "inline tools" not in self.refused
         if not (possible and wire.declared) or any(map(self.native, message.tools)):
             return None
@@ -189,7 +189,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         )
         return []
 
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
         settings, betas = self.model_fields()
         body: Json = {"model": self.model, "max_tokens": self.quirks.max_tokens, **settings}
         if self.quirks.stream:
@@ -233,7 +233,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         wanted = self.quirks.cache and "cache markers" not in self.refused
         return {"cache_control": {"type": "ephemeral"}} if wanted else {}
 
-    def _tool_choice(self, request: Request, wire: Wire) -> Json:
+    def _tool_choice(self, request: Request, wire: EncodedHistory) -> Json:
         choice = self.choice(request, wire)
         if choice.mode == "none":
             return {"type": "none"}
@@ -246,7 +246,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             sent["disable_parallel_tool_use"] = True
         return sent
 
-    def decoder(self, wire: Wire, content_type: str) -> AnthropicDecoder:
+    def decoder(self, wire: EncodedHistory, content_type: str) -> AnthropicDecoder:
         natives = {theirs: own for own, theirs in self._native_names(wire).items()}
         return AnthropicDecoder(self.producer, wire.names, content_type, natives)
 
@@ -258,14 +258,14 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         return message
 
 
-def _additions(wire: Wire) -> list[Json]:
+def _additions(wire: EncodedHistory) -> list[Json]:
     """Tools added since the model's last turn. They must stand between a user turn and its next."""
     if wire.notes.get("additions") and wire.last and wire.last["role"] == "user":
         return [{"role": "system", "content": wire.notes["additions"]}]
     return []
 
 
-def prepare(connection: Connection) -> None:
+def prepare(connection: ModelConfig) -> None:
     """Take the user's `anthropic-beta` header as betas, so that it does not displace ours."""
     headers, settings = dict(connection.headers), connection.settings
     for name in connection.headers:

@@ -6,9 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from toolturn.core.errors import ProviderError
-from toolturn.core.exchange import Reply, Usage
-from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
+from toolturn.core.messages import Part, ProviderItem, Reasoning, Reply, Text, ToolCall, Usage
+from toolturn.errors import ProviderError
 from toolturn.providers.anthropic.blocks import Block, BlockDecoder, input_text, raw_at, raw_items
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names

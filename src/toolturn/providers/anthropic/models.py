@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 from toolturn.providers.codec import Json
 from toolturn.providers.quirks import Quirks
 

@@ -8,15 +8,15 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import ProviderError, UsageError, missing_extra
 from toolturn.core.masking import Masker
-from toolturn.providers.connection import Connection
+from toolturn.errors import ProviderError, UsageError, missing_extra
+from toolturn.providers.config import ModelConfig
 
 _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
 _DEFAULT_REGION = "us-east-1"
 
 
-def prepare(connection: Connection) -> None:
+def prepare(connection: ModelConfig) -> None:
     """Takes the settings `region` and `profile`."""
     profile = connection.settings.pop("profile", None)
     region = connection.settings.pop("region", None) or _implied_region(connection)
@@ -36,7 +36,7 @@ def prepare(connection: Connection) -> None:
 
 
 def _configure(
-    connection: Connection, profile: str | None, region: str | None, *, signs: bool
+    connection: ModelConfig, profile: str | None, region: str | None, *, signs: bool
 ) -> None:
     """Follow the user's AWS configuration, which may ask for a region, FIPS or a private host."""
     from botocore import UNSIGNED
@@ -58,7 +58,7 @@ def _configure(
         connection.authoriser = Signer(session, region, connection.masker)
 
 
-def _implied_region(connection: Connection) -> str | None:
+def _implied_region(connection: ModelConfig) -> str | None:
     in_url = re.search(rf"bedrock[\w-]*\.({_REGION})\.", connection.base_url or "")
     in_arn = re.match(rf"arn:[\w-]+:\w+:({_REGION}):", connection.model)
     if named := in_url or in_arn:

@@ -7,26 +7,34 @@ from urllib.parse import quote
 
 from msgspec import Raw
 
-from toolturn.core.errors import UsageError
-from toolturn.core.exchange import Request, ToolChoice
-from toolturn.core.jsontext import encode
+from toolturn._util.options import as_list
+from toolturn._util.text import encode
 from toolturn.core.messages import (
     Assistant,
     Media,
     Part,
     ProviderItem,
     Reasoning,
+    Request,
     Results,
     Text,
     ToolCall,
+    ToolChoice,
 )
-from toolturn.core.options import as_list
+from toolturn.errors import UsageError
 from toolturn.providers.adapt import Adapted
-from toolturn.providers.anthropic.shared import ClaudeCodec
+from toolturn.providers.anthropic.base import ClaudeCodec
 from toolturn.providers.bedrock.decoder import BedrockDecoder
 from toolturn.providers.bedrock.media import attachment, decode_bytes, kind_of
 from toolturn.providers.bedrock.models import BEDROCK_FAMILIES, BedrockQuirks
-from toolturn.providers.codec import Json, Outgoing, Wire, as_text, raw_arguments, result_text
+from toolturn.providers.codec import (
+    EncodedHistory,
+    Json,
+    Outgoing,
+    as_text,
+    raw_arguments,
+    result_text,
+)
 from toolturn.providers.names import wire_id
 
 _BRIDGE = {"role": "assistant", "content": [{"text": "OK."}]}
@@ -71,15 +79,19 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         spec["inputSchema"] = {"json": adapted.schema}
         return {"toolSpec": {**spec, "strict": True} if adapted.strict else spec}
 
-    def expresses(self, choice: ToolChoice) -> bool:
-        return self.quirks.forbids_calls if choice.mode == "none" else super().expresses(choice)
+    def supports_tool_choice(self, choice: ToolChoice) -> bool:
+        return (
+            self.quirks.forbids_calls
+            if choice.mode == "none"
+            else super().supports_tool_choice(choice)
+        )
 
     def merged(self, last: Json, item: Json) -> Json | None:
         if last["role"] != item["role"]:
             return None
         return {"role": item["role"], "content": [*last["content"], *item["content"]]}
 
-    def user(self, parts: Sequence[Text | Media], wire: Wire) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
         blocks = self._content(parts, self.quirks.media, str(len(wire.messages)))
         only_text = all("text" in block for block in blocks)
         if not any("text" in block for block in blocks):  # demanded beside a document
@@ -103,7 +115,7 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
                 blocks.append({"text": as_text(part)})
         return blocks
 
-    def block(self, part: Part, turn: Assistant, wire: Wire) -> Json | None:
+    def block(self, part: Part, turn: Assistant, wire: EncodedHistory) -> Json | None:
         match part:
             case Text(text=text) if text.strip():
                 return {"text": text}
@@ -122,7 +134,7 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
                 }
         return None
 
-    def results(self, message: Results, wire: Wire) -> list[Json]:
+    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
         quirks = self.quirks
         uses = [b["toolUse"] for b in (wire.last or {}).get("content", ()) if "toolUse" in b]
         ids = [use["toolUseId"] for use in uses if "type" not in use]  # not the provider's own
@@ -145,7 +157,7 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         item = {"role": "user", "content": blocks}
         return [item, _BRIDGE, {"role": "user", "content": later}] if later else [item]
 
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
         quirks, body = self.quirks, self._fields()
         cache = quirks.cache if "cache markers" not in self.refused else False
         declared, answer = self.schemas(request, wire)
@@ -188,7 +200,7 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         _extend(body, "additionalModelRequestFields", settings)
         return body
 
-    def decoder(self, wire: Wire, content_type: str) -> BedrockDecoder:
+    def decoder(self, wire: EncodedHistory, content_type: str) -> BedrockDecoder:
         return BedrockDecoder(self.producer, wire.names, content_type)
 
     def sdk_reply(self, reply: Any) -> Any:

@@ -4,10 +4,9 @@ import base64
 import struct
 from typing import Any
 
-from toolturn.core.errors import missing_extra
-from toolturn.core.exchange import Reply, Usage
-from toolturn.core.jsontext import encode
-from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
+from toolturn._util.text import encode
+from toolturn.core.messages import Part, ProviderItem, Reasoning, Reply, Text, ToolCall, Usage
+from toolturn.errors import missing_extra
 from toolturn.providers.anthropic.blocks import Block, BlockDecoder, input_text, raw_at, raw_items
 from toolturn.providers.decoder import Framing
 from toolturn.providers.failures import provider_error

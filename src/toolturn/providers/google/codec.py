@@ -8,19 +8,27 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from toolturn.core.errors import ProviderError
-from toolturn.core.exchange import Request, ToolChoice
 from toolturn.core.messages import (
     Assistant,
     Declaration,
     Media,
     Message,
+    Request,
     Text,
     ToolCall,
+    ToolChoice,
     ToolResult,
 )
+from toolturn.errors import ProviderError
 from toolturn.providers.adapt import adapt
-from toolturn.providers.codec import Codec, Json, Wire, as_text, raw_arguments, result_text
+from toolturn.providers.codec import (
+    Codec,
+    EncodedHistory,
+    Json,
+    as_text,
+    raw_arguments,
+    result_text,
+)
 from toolturn.providers.google.quirks import FAMILIES, GeminiQuirks
 from toolturn.providers.names import Names
 
@@ -73,7 +81,9 @@ class GoogleCodec(Codec[GeminiQuirks]):
     def _adapted(self, schema: Json) -> Json:
         return adapt(schema, self.quirks.schemas or "gemini", strict=False).schema
 
-    def answer_format(self, request: Request, wire: Wire, type_key: str, schema_key: str) -> Json:
+    def answer_format(
+        self, request: Request, wire: EncodedHistory, type_key: str, schema_key: str
+    ) -> Json:
         """The fields that ask for an answer in JSON, if one is wanted."""
         if request.output_schema is None or self.quirks.output == "none":
             return {}
@@ -83,12 +93,12 @@ class GoogleCodec(Codec[GeminiQuirks]):
             wire.notes["format"] = self._adapted(request.output_schema)
         return {type_key: "application/json", schema_key: wire.notes["format"]}
 
-    def expresses(self, choice: ToolChoice) -> bool:
+    def supports_tool_choice(self, choice: ToolChoice) -> bool:
         # Names go only with the modes `any` and `validated`.
         needs_validated = choice.mode == "auto" and bool(choice.names)
-        return super().expresses(choice) and (self.quirks.strict or not needs_validated)
+        return super().supports_tool_choice(choice) and (self.quirks.strict or not needs_validated)
 
-    def calling_mode(self, wanted: ToolChoice, wire: Wire) -> tuple[str, list[str]]:
+    def calling_mode(self, wanted: ToolChoice, wire: EncodedHistory) -> tuple[str, list[str]]:
         """The mode and the allowed names. `validated` is `auto`, strict for the whole request."""
         choice = self.nearest(wanted)
         if choice.mode == "none":
@@ -111,7 +121,7 @@ class GoogleCodec(Codec[GeminiQuirks]):
         enough = _EFFORTS[_EFFORTS.index(effort) :]
         return next((level for level in levels if level in enough), levels[-1])
 
-    def user(self, parts: Sequence[Text | Media], wire: Wire) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
         return [self.user_turn(*parts)]
 
     def reads(self, media: Media) -> bool:
@@ -133,14 +143,14 @@ class GoogleCodec(Codec[GeminiQuirks]):
                 after.append(media)
         return "\n".join(lines), inside, after
 
-    def note_turn(self, message: Assistant, wire: Wire) -> None:
+    def note_turn(self, message: Assistant, wire: EncodedHistory) -> None:
         """Remember what `history` and `results` need to know of a model's turn."""
         wire.notes["turn"] = message
         wire.notes.setdefault("model_first", not wire.items)
         if not (wire.messages and self.continuation(wire.messages[-1])):
             wire.notes["before_turn"] = len(wire.items)
 
-    def history(self, wire: Wire) -> tuple[list[Any], str | None]:
+    def history(self, wire: EncodedHistory) -> tuple[list[Any], str | None]:
         """The items to send. A reply is continued by the same request again, with its token."""
         items: list[Any] = wire.items
         token = self.continuation(wire.messages[-1]) if wire.messages else None

@@ -5,8 +5,8 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import FailureKind, ProviderError, UsageError, missing_extra
 from toolturn.core.masking import Masker
+from toolturn.errors import FailureKind, ProviderError, UsageError, missing_extra
 
 _SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 

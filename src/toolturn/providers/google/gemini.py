@@ -5,9 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import quote
 
-from toolturn.core.errors import UsageError
-from toolturn.core.exchange import Request
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -15,11 +13,20 @@ from toolturn.core.messages import (
     Part,
     ProviderItem,
     Reasoning,
+    Request,
     Results,
     Text,
     ToolCall,
 )
-from toolturn.providers.codec import Json, Outgoing, Wire, as_text, in_base64, raw_arguments
+from toolturn.errors import UsageError
+from toolturn.providers.codec import (
+    EncodedHistory,
+    Json,
+    Outgoing,
+    as_text,
+    in_base64,
+    raw_arguments,
+)
 from toolturn.providers.google.codec import (
     SKIP_VALIDATION,
     GoogleCodec,
@@ -85,7 +92,7 @@ class GeminiCodec(GoogleCodec):
             return {"text": as_text(part)}
         return {"inlineData": {"mimeType": part.media_type, "data": in_base64(part)}}
 
-    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
         self.note_turn(message, wire)
         parts: list[Json] = []
         for part in message.parts:
@@ -101,7 +108,7 @@ class GeminiCodec(GoogleCodec):
             return [{"role": "model", "parts": parts}]
         return []
 
-    def results(self, message: Results, wire: Wire) -> list[Json]:
+    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
         turn: Assistant = wire.notes["turn"]
         parts: list[Json] = []
         attached: list[Text | Media] = []
@@ -123,7 +130,7 @@ class GeminiCodec(GoogleCodec):
             return {"role": "model", "parts": last["parts"] + item["parts"]}
         return None
 
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
         body = dict(self._fields)
         if request.instructions:
             body["systemInstruction"] = {"parts": [{"text": request.instructions}]}
@@ -140,7 +147,7 @@ class GeminiCodec(GoogleCodec):
         verb = "streamGenerateContent?alt=sse" if self.quirks.stream else "generateContent"
         return Outgoing(f"{self._path}:{verb}", encode(body))
 
-    def _tool_config(self, request: Request, wire: Wire) -> Json:
+    def _tool_config(self, request: Request, wire: EncodedHistory) -> Json:
         config: Json = dict(self._fields.get("toolConfig", ()))
         if not wire.tools:
             return config
@@ -155,7 +162,7 @@ class GeminiCodec(GoogleCodec):
             config["functionCallingConfig"] = {"mode": "VALIDATED"} | given
         return config
 
-    def decoder(self, wire: Wire, content_type: str) -> GeminiDecoder:
+    def decoder(self, wire: EncodedHistory, content_type: str) -> GeminiDecoder:
         return GeminiDecoder(self.producer, wire.names, content_type)
 
     def sdk_reply(self, reply: Any) -> Any:
@@ -175,12 +182,12 @@ def _has_substance(part: Part) -> bool:
     return bool(part.text.strip()) if isinstance(part, Text) else not isinstance(part, Reasoning)
 
 
-def _call(call: ToolCall, turn: Assistant, wire: Wire) -> Json:
+def _call(call: ToolCall, turn: Assistant, wire: EncodedHistory) -> Json:
     kept: Json = (call.opaque or {}) if turn.producer else {"thoughtSignature": SKIP_VALIDATION}
     return {**kept, "functionCall": _addressed(call, turn, wire) | {"args": raw_arguments(call)}}
 
 
-def _addressed(call: ToolCall, turn: Assistant, wire: Wire) -> Json:
+def _addressed(call: ToolCall, turn: Assistant, wire: EncodedHistory) -> Json:
     """A call's name, and its id only where Gemini gave it one."""
     name = {"name": wire.names.wire(call.name)}
     had_id = turn.producer and "id" in (call.opaque or {}).get("functionCall", ())

@@ -5,9 +5,16 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct, field
 
-from toolturn.core.errors import ProviderError
-from toolturn.core.exchange import Ending, Reply
-from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
+from toolturn.core.messages import (
+    FinishReason,
+    Part,
+    ProviderItem,
+    Reasoning,
+    Reply,
+    Text,
+    ToolCall,
+)
+from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.failures import provider_error
@@ -212,7 +219,7 @@ class GeminiDecoder(Decoder):
         refusal = (self._stop_message or "") if ending == "refusal" else ""
         return self.build(parts, counted, self._stop, ending, opaque=opaque, refusal=refusal)
 
-    def _ending(self) -> Ending:
+    def _ending(self) -> FinishReason:
         if self._blocked:
             return "refusal"
         if self._stop == "UNEXPECTED_TOOL_CALL" and self._calls:

@@ -3,19 +3,26 @@
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import UsageError
-from toolturn.core.exchange import Request
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
 from toolturn.core.messages import (
     Assistant,
     Media,
     ProviderItem,
+    Request,
     Results,
     Text,
     ToolCall,
     ToolsAdded,
 )
-from toolturn.providers.codec import Json, Outgoing, Wire, as_text, in_base64, raw_arguments
+from toolturn.errors import UsageError
+from toolturn.providers.codec import (
+    EncodedHistory,
+    Json,
+    Outgoing,
+    as_text,
+    in_base64,
+    raw_arguments,
+)
 from toolturn.providers.google.codec import (
     SKIP_VALIDATION,
     GoogleCodec,
@@ -59,7 +66,7 @@ class InteractionsCodec(GoogleCodec):
     def function(self, name: str, description: str, schema: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": schema}
 
-    def tools_added(self, message: ToolsAdded, wire: Wire) -> list[Json] | None:
+    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
         if not (self.quirks.adds_tools and wire.declared):
             return None
         added = wire.notes.setdefault("added", set())
@@ -88,7 +95,7 @@ class InteractionsCodec(GoogleCodec):
         source = {"uri": part.url} if part.url and not part.data else {"data": in_base64(part)}
         return {"type": kind, "mime_type": mime_type, **source}
 
-    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
         self.note_turn(message, wire)
         steps: list[Json] = []
         for part in message.parts:
@@ -108,7 +115,7 @@ class InteractionsCodec(GoogleCodec):
             return steps
         return []
 
-    def results(self, message: Results, wire: Wire) -> list[Json]:
+    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
         turn: Assistant = wire.notes["turn"]
         steps: list[Json] = []
         attached: list[Text | Media] = []
@@ -126,7 +133,7 @@ class InteractionsCodec(GoogleCodec):
             steps.append(step)
         return [*steps, self.user_turn(*attached)] if attached else steps
 
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
         body: Json = {"model": self.model, "store": False, **self._fields}
         if self.quirks.stream:
             body["stream"] = True
@@ -144,7 +151,7 @@ class InteractionsCodec(GoogleCodec):
         headers = _BETA_HEADERS if self.quirks.api_version == "v1beta" else {}
         return Outgoing(self.path("interactions"), encode(body), headers)
 
-    def _generation_config(self, request: Request, wire: Wire) -> Json:
+    def _generation_config(self, request: Request, wire: EncodedHistory) -> Json:
         config = dict(self._config)
         if not wire.tools:
             return config
@@ -157,7 +164,7 @@ class InteractionsCodec(GoogleCodec):
             config.setdefault("tool_choice", mode)
         return config
 
-    def decoder(self, wire: Wire, content_type: str) -> InteractionsDecoder:
+    def decoder(self, wire: EncodedHistory, content_type: str) -> InteractionsDecoder:
         return InteractionsDecoder(self.producer, wire.names, content_type)
 
 

@@ -6,11 +6,18 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from toolturn.core.errors import ProviderError
-from toolturn.core.exchange import Ending, Reply, Usage
-from toolturn.core.jsontext import is_object
-from toolturn.core.limits import MAX_CALLS_PER_REPLY
-from toolturn.core.messages import Part, ProviderItem, Reasoning, ToolCall
+from toolturn._util.limits import MAX_CALLS_PER_REPLY
+from toolturn._util.text import is_object
+from toolturn.core.messages import (
+    FinishReason,
+    Part,
+    ProviderItem,
+    Reasoning,
+    Reply,
+    ToolCall,
+    Usage,
+)
+from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.failures import provider_error
@@ -59,7 +66,7 @@ class InteractionsDecoder(Decoder):
         self._calls: list[Draft] = []
         self._announced = 0
         self._end = _Interaction()
-        self._void: tuple[Ending, str] | None = None
+        self._void: tuple[FinishReason, str] | None = None
         """The ending and the message of a reply that was blocked or malformed."""
 
     def event(self, data: bytes) -> None:
@@ -202,7 +209,7 @@ class InteractionsDecoder(Decoder):
         elif end.status in _FAILED:
             raise ProviderError(f"The reply ended with status {end.status!r}.", kind="server")
 
-    def _ending(self, parts: list[Part]) -> Ending:
+    def _ending(self, parts: list[Part]) -> FinishReason:
         status = self._end.status
         has_calls = any(isinstance(part, ToolCall) for part in parts)
         if status == "requires_continuation" and self._end.continuation_token and not has_calls:

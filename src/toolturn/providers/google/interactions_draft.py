@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec import Raw, Struct, field
 
-from toolturn.core.jsontext import is_object
+from toolturn._util.text import is_object
 from toolturn.core.messages import Text, ToolCall
 from toolturn.providers.codec import Json
 from toolturn.providers.google.replies import ANYTHING, argument_text, load_exactly

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
 from toolturn.providers.codec import Json
 
 _STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[(['"])((?:\\.|(?!\3)[^\\])*+)\3\]""")

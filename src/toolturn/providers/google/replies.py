@@ -6,9 +6,9 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from toolturn.core.exchange import Ending, Usage
+from toolturn.core.messages import FinishReason, Usage
 
-ENDINGS: dict[str | None, Ending] = {
+ENDINGS: dict[str | None, FinishReason] = {
     "MAX_TOKENS": "length",
     **dict.fromkeys(("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "SPII"), "refusal"),
     **dict.fromkeys(("PROHIBITED_CONTENT", "CONTENT_BLOCKED", "ESCALATION"), "refusal"),

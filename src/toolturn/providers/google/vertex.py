@@ -5,13 +5,13 @@ import re
 from typing import Any
 from urllib.parse import quote
 
-from toolturn.core.errors import UsageError
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
+from toolturn.errors import UsageError
 from toolturn.providers.anthropic.codec import AnthropicCodec, AnthropicQuirks
 from toolturn.providers.anthropic.codec import prepare as prepare_claude
 from toolturn.providers.codec import Json, Outgoing
-from toolturn.providers.connection import Connection
-from toolturn.providers.credentials import Authoriser, KeyAuthoriser
+from toolturn.providers.config import ModelConfig
+from toolturn.providers.credentials import Auth, KeyAuth
 from toolturn.providers.google.credentials import GoogleAuthoriser
 
 _IN_PROJECT = re.compile(r"projects/([^/]+)/locations/([^/]+)/(.+)")
@@ -34,7 +34,7 @@ class VertexClaude(AnthropicCodec):
         return Outgoing(path, encode({"anthropic_version": version, **body}), headers)
 
 
-def prepare(connection: Connection) -> None:
+def prepare(connection: ModelConfig) -> None:
     """Takes the settings `project`, `location` and `credentials` (from google-auth)."""
     project = connection.settings.pop("project", None)
     location = connection.settings.pop("location", None)
@@ -91,13 +91,13 @@ def _is_api_key(key: object) -> bool:
     return isinstance(key, str) and not key.strip().startswith("ya29.")
 
 
-def _authoriser(connection: Connection, credentials: Any, *, keyed: bool) -> Authoriser:
+def _authoriser(connection: ModelConfig, credentials: Any, *, keyed: bool) -> Auth:
     def place(key: str) -> dict[str, str]:
         return {"x-goog-api-key": key} if keyed else {"Authorization": f"Bearer {key}"}
 
     if connection.api_key is None:
         return GoogleAuthoriser(credentials, connection.masker)
-    return KeyAuthoriser(connection.api_key, (), place, connection.masker, required=True)
+    return KeyAuth(connection.api_key, (), place, connection.masker, required=True)
 
 
 def _host(location: str) -> str:

@@ -4,21 +4,21 @@ import os
 import re
 from urllib.parse import urlencode
 
-from toolturn.core.errors import UsageError
-from toolturn.providers.connection import Connection
-from toolturn.providers.credentials import KeyAuthoriser
+from toolturn.errors import UsageError
+from toolturn.providers.config import ModelConfig
+from toolturn.providers.credentials import KeyAuth
 
 _RESOURCE = re.compile(r"https?://[^/]+\.azure\.(com|us|cn)")
 
 
-def prepare(connection: Connection) -> None:
+def prepare(connection: ModelConfig) -> None:
     """The model's name is the deployment's. A function as `api_key` gives Entra tokens."""
     connection.base_url = _base_url(connection.base_url)
     key = connection.api_key
     if key is None and (token := os.environ.get("AZURE_OPENAI_AD_TOKEN", "").strip()):
         connection.api_key = token
     elif not callable(key):
-        connection.authoriser = KeyAuthoriser(
+        connection.authoriser = KeyAuth(
             key, ["AZURE_OPENAI_API_KEY"], _both_ways, connection.masker, required=True
         )
 

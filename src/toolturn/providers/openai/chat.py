@@ -3,21 +3,30 @@
 from collections.abc import Sequence
 from typing import Any
 
-from toolturn.core.exchange import Request, ToolChoice
-from toolturn.core.jsontext import encode, sendable_arguments
+from toolturn._util.text import encode, sendable_arguments
 from toolturn.core.messages import (
     Assistant,
     Declaration,
     Media,
     Reasoning,
+    Request,
     Results,
     Text,
     ToolCall,
+    ToolChoice,
 )
-from toolturn.providers.codec import Json, Outgoing, Wire, as_text, as_url, in_base64, result_text
+from toolturn.providers.codec import (
+    EncodedHistory,
+    Json,
+    Outgoing,
+    as_text,
+    as_url,
+    in_base64,
+    result_text,
+)
 from toolturn.providers.names import Names, wire_id
+from toolturn.providers.openai.base import AUDIO, IMAGES, OpenAICodec, user_item
 from toolturn.providers.openai.chat_decoder import ChatDecoder
-from toolturn.providers.openai.shared import AUDIO, IMAGES, OpenAICodec, user_item
 from toolturn.providers.quirks import Quirks
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
@@ -59,7 +68,7 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             declared.append({"type": "function", "function": function})
         return declared
 
-    def user(self, parts: Sequence[Text | Media], wire: Wire) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
         item = user_item([self._part(part) for part in parts])
         return self._bridged(item) if wire.last and wire.last["role"] == "tool" else [item]
 
@@ -82,7 +91,7 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
                 return {"type": "input_audio", "input_audio": audio}
         return {"type": "text", "text": as_text(part)}
 
-    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
         text, calls = message.text, message.calls
         item: Json = {"role": "assistant", "content": text if text.strip() else None}
         if calls:
@@ -96,7 +105,7 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
                 item[part.opaque] = part.text
         return [self._echoing(item, message.opaque)]
 
-    def _call(self, call: ToolCall, turn: Assistant, wire: Wire) -> Json:
+    def _call(self, call: ToolCall, turn: Assistant, wire: EncodedHistory) -> Json:
         function = {
             "name": wire.names.wire(call.name),
             "arguments": sendable_arguments(call.arguments),
@@ -114,7 +123,7 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             return call_id  # a server takes back its own ids, and some models read them
         return wire_id(call_id, self.quirks.longest_id, exactly=self.quirks.id_length)
 
-    def results(self, message: Results, wire: Wire) -> list[Json]:
+    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
         items: list[Json] = []
         attached: list[Json] = []
         calls = wire.last["tool_calls"] if wire.last else ()
@@ -130,7 +139,7 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             items += self._bridged({"role": "user", "content": attached})
         return items
 
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
         quirks = self.quirks
         body: Json = {"model": self.model, **self.settings}
         if "max_tokens" in body:
@@ -164,7 +173,7 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             return tools[0]
         return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
 
-    def decoder(self, wire: Wire, content_type: str) -> ChatDecoder:
+    def decoder(self, wire: EncodedHistory, content_type: str) -> ChatDecoder:
         return ChatDecoder(self.producer, wire.names, content_type)
 
     def sdk_reply(self, reply: Any) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from toolturn.core.jsontext import brackets_in, encode, is_object
+from toolturn._util.text import brackets_in, encode, is_object
 from toolturn.core.messages import ToolCall
 from toolturn.providers.names import Names
 

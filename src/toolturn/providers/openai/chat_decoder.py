@@ -5,17 +5,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from toolturn.core.errors import ContextOverflow, ProviderError
-from toolturn.core.exchange import Ending, Reply
-from toolturn.core.jsontext import is_object
-from toolturn.core.messages import Part, Reasoning, Text
+from toolturn._util.text import is_object
+from toolturn.core.messages import FinishReason, Part, Reasoning, Reply, Text
+from toolturn.errors import ContextOverflow, ProviderError
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
+from toolturn.providers.openai.base import read_usage
 from toolturn.providers.openai.chat_calls import CallAssembly, Draft, Fragment
-from toolturn.providers.openai.shared import read_usage
 
-_ENDINGS: dict[str, Ending] = {
+_ENDINGS: dict[str, FinishReason] = {
     **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
     **dict.fromkeys(("content_filter", "sensitive"), "refusal"),
     **dict.fromkeys(("malformed_function_call", "function_call_filter"), "malformed"),

@@ -3,26 +3,35 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from toolturn.core.errors import UsageError
-from toolturn.core.exchange import Request, ToolChoice
-from toolturn.core.jsontext import encode, sendable_arguments
+from toolturn._util.text import encode, sendable_arguments
 from toolturn.core.messages import (
     Assistant,
     Declaration,
     Media,
     Part,
     Reasoning,
+    Request,
     Results,
     Text,
     ToolCall,
+    ToolChoice,
     ToolResult,
     ToolsAdded,
 )
-from toolturn.providers.codec import Json, Outgoing, Wire, as_text, as_url, in_base64, result_text
+from toolturn.errors import UsageError
+from toolturn.providers.codec import (
+    EncodedHistory,
+    Json,
+    Outgoing,
+    as_text,
+    as_url,
+    in_base64,
+    result_text,
+)
 from toolturn.providers.names import Names, wire_id
+from toolturn.providers.openai.base import AUDIO, IMAGES, OpenAICodec, user_item
 from toolturn.providers.openai.responses_computer import computer_call, computer_output
 from toolturn.providers.openai.responses_decoder import ResponsesDecoder
-from toolturn.providers.openai.shared import AUDIO, IMAGES, OpenAICodec, user_item
 from toolturn.providers.quirks import Quirks
 
 _ENCRYPTED = "reasoning.encrypted_content"
@@ -76,7 +85,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
                 declared.append({"type": "function", **self.function(tool, names)})
         return declared
 
-    def tools_added(self, message: ToolsAdded, wire: Wire) -> list[Json] | None:
+    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
         listed = {tool.name for tool in wire.tools}
         if not (self.quirks.adds_tools and wire.declared) or any(
             tool.name in listed or self.native(tool) for tool in message.tools
@@ -85,7 +94,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
         tools = self.declare(message.tools, wire.names)
         return [{"type": "additional_tools", "role": "developer", "tools": tools}]
 
-    def user(self, parts: Sequence[Text | Media], wire: Wire) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
         return [user_item([self._part(part) for part in parts])]
 
     def _part(self, part: Text | Media) -> Json:
@@ -102,7 +111,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             return {"type": "input_audio", "audio_url": f"data:{kind};base64,{in_base64(part)}"}
         return {"type": "input_text", "text": as_text(part)}
 
-    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
         parts = [part for part in message.parts if _sendable(part)]
         # "Item 'rs_…' of type 'reasoning' was provided without its required following item."
         while parts and isinstance(parts[-1], Reasoning):
@@ -124,7 +133,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
                 items.append(kept)
         return items
 
-    def _call(self, call: ToolCall, kept: Json, turn: Assistant, wire: Wire) -> Json:
+    def _call(self, call: ToolCall, kept: Json, turn: Assistant, wire: EncodedHistory) -> Json:
         call_id = call.id if turn.producer else wire_id(call.id)
         arguments = sendable_arguments(call.arguments)
         if kept.get("type") == "computer_call" or (
@@ -140,7 +149,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             "arguments": arguments,
         }
 
-    def results(self, message: Results, wire: Wire) -> list[Json]:
+    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
         items: list[Json] = []
         remarks: list[Json] = []
         for call, result in zip(wire.notes["calls"], message.results, strict=True):
@@ -161,7 +170,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             return [self._part(Text(text)), *map(self._part, result.media)]
         return "\n".join([text, *map(as_text, result.media)])
 
-    def assemble(self, request: Request, wire: Wire) -> Outgoing:
+    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
         quirks = self.quirks
         body: Json = {"model": self.model, "store": False, **self.settings}
         if quirks.stream:
@@ -182,7 +191,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             body["tool_choice"] = choice
         return Outgoing("/responses", encode(body))
 
-    def _choice(self, wanted: ToolChoice, wire: Wire) -> Json | str:
+    def _choice(self, wanted: ToolChoice, wire: EncodedHistory) -> Json | str:
         choice = self.nearest(wanted)
         if not choice.names:
             return choice.mode
@@ -197,15 +206,15 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             return tools[0]
         return {"type": "allowed_tools", "mode": choice.mode, "tools": tools}
 
-    def decoder(self, wire: Wire, content_type: str) -> ResponsesDecoder:
+    def decoder(self, wire: EncodedHistory, content_type: str) -> ResponsesDecoder:
         return ResponsesDecoder(self.producer, wire.names, content_type, self._computer(wire))
 
-    def _native_types(self, wire: Wire) -> dict[str, str]:
+    def _native_types(self, wire: EncodedHistory) -> dict[str, str]:
         """By tool, the type of the provider's tool that stands in for it."""
         natives = ((tool.name, self.native(tool)) for tool in wire.tools if tool.native)
         return {name: native.get("declare", native)["type"] for name, native in natives if native}
 
-    def _computer(self, wire: Wire) -> str | None:
+    def _computer(self, wire: EncodedHistory) -> str | None:
         """The name of the tool that runs `computer_call` items."""
         for name, kind in self._native_types(wire).items():
             if kind.startswith("computer"):

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
 from toolturn.core.messages import ToolResult
 from toolturn.providers.codec import Json, as_url, result_text
 from toolturn.providers.names import wire_id

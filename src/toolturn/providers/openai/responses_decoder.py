@@ -5,17 +5,24 @@ from typing import Any
 import msgspec
 from msgspec import Struct, field
 
-from toolturn.core.errors import ProviderError
-from toolturn.core.exchange import Ending, Reply
-from toolturn.core.jsontext import encode, is_object
-from toolturn.core.limits import MAX_CALLS_PER_REPLY
-from toolturn.core.messages import Part, ProviderItem, Reasoning, Text, ToolCall
+from toolturn._util.limits import MAX_CALLS_PER_REPLY
+from toolturn._util.text import encode, is_object
+from toolturn.core.messages import (
+    FinishReason,
+    Part,
+    ProviderItem,
+    Reasoning,
+    Reply,
+    Text,
+    ToolCall,
+)
+from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
+from toolturn.providers.openai.base import read_usage
 from toolturn.providers.openai.responses_computer import computer_arguments
-from toolturn.providers.openai.shared import read_usage
 
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THOUGHT_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
@@ -250,7 +257,7 @@ class ResponsesDecoder(Decoder):
         messages = [draft.item for draft in drafts if draft.item.get("type") == "message"]
         refusal = "".join(_joined(item, "refusal") for item in messages) or "".join(self._refusal)
         reason = (response.incomplete_details or {}).get("reason")
-        ending: Ending = "done"
+        ending: FinishReason = "done"
         if refusal or reason == "content_filter":
             ending, refusal = "refusal", refusal or "content_filter"
         elif response.status == "incomplete":

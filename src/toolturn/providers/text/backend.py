@@ -6,11 +6,10 @@ from collections.abc import AsyncGenerator, Sequence
 
 from msgspec.structs import replace
 
+from toolturn._util.concurrency import owned
+from toolturn._util.schemas import Schema
 from toolturn.core.events import TextDelta
-from toolturn.core.exchange import AUTO, Reply, Request, ToolChoice
-from toolturn.core.generators import owned
-from toolturn.core.messages import Reasoning, Results, Text
-from toolturn.core.schemas import Schema
+from toolturn.core.messages import AUTO, Reasoning, Reply, Request, Results, Text, ToolChoice
 from toolturn.providers.backend import Backend
 from toolturn.providers.decoder import Delta
 from toolturn.providers.text.calls import TAGS, Offered, Reading, read_calls, warn_of_text_call
@@ -63,8 +62,8 @@ class _TextReader(Backend):
         self._inner, self._model = inner, model
         self.quirks = inner.quirks
 
-    def holds_to(self, schema: Schema) -> bool:
-        return self._inner.holds_to(schema)
+    def supports_output_schema(self, schema: Schema) -> bool:
+        return self._inner.supports_output_schema(schema)
 
     def _sent(self, request: Request) -> Request:
         return request
@@ -113,12 +112,14 @@ class TextProtocol(_TextReader):
         if self.quirks.output == "with_tools":  # an answer held to a schema leaves no room for tags
             self.quirks = replace(self.quirks, output="alone")
 
-    def expresses(self, choice: ToolChoice) -> bool:
+    def supports_tool_choice(self, choice: ToolChoice) -> bool:
         return choice == AUTO
 
     def _sent(self, request: Request) -> Request:
         instructions, messages = as_prompted(request, images=self.quirks.result_images)
-        return Request(messages, instructions, (), AUTO, True, request.output_schema, request.memo)
+        return Request(
+            messages, instructions, (), AUTO, True, request.output_schema, request.encode_cache
+        )
 
     def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
         if reading.rest and not reading.rest.lstrip(" ").startswith(("\n", "\r")):
@@ -132,8 +133,8 @@ class TextProtocol(_TextReader):
 class Recovery(_TextReader):
     """`recover_calls=True`: a reply that is nothing but calls of offered tools counts as calls."""
 
-    def expresses(self, choice: ToolChoice) -> bool:
-        return self._inner.expresses(choice)
+    def supports_tool_choice(self, choice: ToolChoice) -> bool:
+        return self._inner.supports_tool_choice(choice)
 
     def stop_forcing(self) -> None:
         self._inner.stop_forcing()

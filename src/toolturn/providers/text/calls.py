@@ -7,12 +7,11 @@ import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from toolturn.core.exchange import Reply
-from toolturn.core.jsontext import exact_json, parse, parse_repairing
-from toolturn.core.limits import MAX_CALLS_PER_REPLY
-from toolturn.core.messages import Declaration, ToolCall
-from toolturn.core.patterns import lazy_pattern
-from toolturn.core.schemas import resolve
+from toolturn._util.limits import MAX_CALLS_PER_REPLY
+from toolturn._util.patterns import lazy_pattern
+from toolturn._util.schemas import resolve
+from toolturn._util.text import exact_json, parse, parse_repairing
+from toolturn.core.messages import Declaration, Reply, ToolCall
 
 log = logging.getLogger("toolturn")
 

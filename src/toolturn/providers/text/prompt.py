@@ -4,14 +4,14 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
-from toolturn.core.exchange import Request
-from toolturn.core.jsontext import sendable_arguments
+from toolturn._util.text import sendable_arguments
 from toolturn.core.messages import (
     Assistant,
     Declaration,
     Media,
     Message,
     Note,
+    Request,
     Results,
     Text,
     ToolCall,

@@ -8,15 +8,15 @@ from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import UsageError
+from toolturn._util.concurrency import block
+from toolturn.errors import UsageError
 from toolturn.quality.evaluating.cases import Case, Cases, check_count, load_cases
 from toolturn.quality.evaluating.report import CaseResult, Report, Trial, summarise
 from toolturn.quality.evaluating.trial import HOOKS, Attempt, stub
 from toolturn.quality.spelling import suggestion
 from toolturn.runtime.agent import Agent
-from toolturn.runtime.concurrency.bridge import block
 from toolturn.runtime.model import Model
-from toolturn.tools.catalog import Catalog, Tools
+from toolturn.tools.registry import ToolRegistry, Tools
 from toolturn.tools.tool import Tool
 
 
@@ -49,7 +49,7 @@ async def aevaluate(
     check_count("concurrency", options.get("concurrency"))
     loaded = load_cases(cases)
     baseline = _baseline(options.get("baseline"), loaded)
-    catalog = Catalog(tools or ())
+    catalog = ToolRegistry(tools or ())
     asked = model if isinstance(model, Model) else Model(model)
     try:
         await catalog.refresh()

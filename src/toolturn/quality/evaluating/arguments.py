@@ -9,7 +9,7 @@ from ipaddress import IPv6Address
 from typing import Any
 from uuid import UUID
 
-from toolturn.core.schemas import Schema, closes_itself
+from toolturn._util.schemas import Schema, closes_itself
 from toolturn.quality.evaluating.yaml_files import Bare, typed
 from toolturn.quality.schemas import COMBINERS, parts_of, types_of
 

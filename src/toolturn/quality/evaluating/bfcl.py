@@ -7,10 +7,10 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from toolturn.core.errors import UsageError
-from toolturn.core.jsontext import BadJSON, parse_arguments, preview
+from toolturn._util.schemas import Schema, transform
+from toolturn._util.text import BadJSON, parse_arguments, preview
 from toolturn.core.messages import ToolCall
-from toolturn.core.schemas import Schema, transform
+from toolturn.errors import UsageError
 from toolturn.quality.evaluating.expectations import Expected
 from toolturn.quality.files import Record, read_json
 from toolturn.tools.tool import Tool

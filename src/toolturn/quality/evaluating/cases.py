@@ -9,18 +9,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from toolturn.core.errors import ToolDefinitionError, UsageError
+from toolturn._util.options import as_list
+from toolturn._util.text import encode, fix_surrogates
+from toolturn._util.textfile import read_text
 from toolturn.core.history import load_history
-from toolturn.core.jsontext import encode, well_formed
 from toolturn.core.messages import Message
-from toolturn.core.options import as_list
+from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.quality.evaluating.bfcl import bfcl_records, is_bfcl
 from toolturn.quality.evaluating.expectations import Steps, from_cell, read_expectation
 from toolturn.quality.evaluating.keys import case_keys, wrapper_key
 from toolturn.quality.evaluating.tables import table_records
 from toolturn.quality.evaluating.yaml_files import Bare, as_data, typed, yaml_records
 from toolturn.quality.files import JSON_SUFFIXES, Record, json_records
-from toolturn.runtime.textfile import read_text
 from toolturn.tools.tool import Tool
 
 
@@ -155,7 +155,7 @@ def _text(fields: Mapping[str, Any], key: str) -> str:
     value = fields.get(key)
     if not isinstance(value, str | int | float | None):
         raise ValueError(f"{key} is text, not a {type(value).__name__}. Put it in quotes.")
-    return "" if value is None else well_formed(str(value)).strip()
+    return "" if value is None else fix_surrogates(str(value)).strip()
 
 
 def _optional_text(fields: Mapping[str, Any], key: str) -> str:

@@ -5,16 +5,16 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import parse_arguments, preview
+from toolturn._util.text import parse_arguments, preview
 from toolturn.core.messages import ToolCall
+from toolturn.errors import ToolError
 from toolturn.quality.evaluating.arguments import ABSENT, ANY_FIELD, Argument, Field
 from toolturn.quality.evaluating.matchers import check_keys, matches, shown
 from toolturn.quality.evaluating.yaml_files import typed
 from toolturn.quality.files import JSON_DECODER
 from toolturn.quality.spelling import key_name, suggestion
-from toolturn.tools.conform import conform
-from toolturn.tools.results import plain
+from toolturn.tools.coercion import coerce
+from toolturn.tools.serialization import to_jsonable
 from toolturn.tools.tool import Tool
 
 _NOTHING = {"", "none", "null", "~", "no", "false", "nothing", "no_tool", "no_call", "(none)", "_"}
@@ -33,10 +33,10 @@ class Expected:
     def problem(self, call: ToolCall, tool: Tool) -> str | None:
         """Why the arguments of a call to the right tool will not do."""
         try:
-            received = plain(tool.validator.validate(call.arguments))
+            received = to_jsonable(tool.validator.validate(call.arguments))
         except ToolError as error:
             return str(error.details)
-        sent = conform(parse_arguments(call.arguments), tool.schema, exact=True).value
+        sent = coerce(parse_arguments(call.arguments), tool.schema, exact=True).value
         arguments = Argument(Field(tool.schema, tool.schema), sent, received)
         for name, wanted in self.arguments.items():
             given = arguments.at(name)

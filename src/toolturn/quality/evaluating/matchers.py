@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping
 from decimal import Decimal
 from typing import Any
 
-from toolturn.core.jsontext import preview
+from toolturn._util.text import preview
 from toolturn.quality.evaluating.arguments import ABSENT, ANY_FIELD, Argument, Field
 from toolturn.quality.evaluating.yaml_files import Bare, as_data, typed
 from toolturn.quality.spelling import suggestion
-from toolturn.tools.results import plain
+from toolturn.tools.serialization import to_jsonable
 
 _NUMBERS = ("integer", "number")
 
@@ -37,7 +37,7 @@ def shown(expected: Any) -> Any:
     def name(value: Any) -> str:
         return f"<{getattr(value, '__name__', value)}>"
 
-    return plain(json.loads(json.dumps(as_data(expected), default=name, skipkeys=True)))
+    return to_jsonable(json.loads(json.dumps(as_data(expected), default=name, skipkeys=True)))
 
 
 def _is_operator(expected: Any) -> bool:
@@ -64,7 +64,7 @@ def _equals(expected: Any, value: Any, field: Field) -> bool:
             _equals(wanted, item, field.item) for wanted, item in zip(expected, value, strict=True)
         )
     if not isinstance(expected, str | int | float | Decimal | None):  # a date or an enum, say
-        return _equals(plain(expected), value, field)
+        return _equals(to_jsonable(expected), value, field)
     if isinstance(value, str):
         return isinstance(expected, str) and field.same_text(expected, value)
     if (number := _number(value)) is not None:

@@ -12,12 +12,12 @@ from typing import Any, Literal, Self, get_args
 import msgspec
 from msgspec import Struct
 
-from toolturn.core.errors import UsageError
-from toolturn.core.jsontext import clip
+from toolturn._util.text import truncate
+from toolturn._util.textfile import read_text
+from toolturn.errors import UsageError
 from toolturn.quality.evaluating.judge import Outcome
 from toolturn.quality.evaluating.statistics import Tally, paired_chances, wilson
 from toolturn.quality.files import write_json
-from toolturn.runtime.textfile import read_text
 
 # The margin keeps a chance of exactly 1 in 20 from falling either way by rounding.
 _SIGNIFICANCE = 0.05 + 1e-12
@@ -182,7 +182,7 @@ class Report(Struct, frozen=True, kw_only=True):
         if found := self.shortfalls(min_accuracy, no_worse=no_worse):
             for case in self.failures[:50]:
                 trial = case.first_fault
-                found.append(f"  {clip(case.input, 80)!r}: {trial.outcome}: {trial.why}")
+                found.append(f"  {truncate(case.input, 80)!r}: {trial.outcome}: {trial.why}")
             raise AssertionError("\n".join(found))
 
     def __repr__(self) -> str:

@@ -6,13 +6,13 @@ from typing import Any
 
 import msgspec
 
-from toolturn.core.jsontext import parse_arguments
+from toolturn._util.schemas import Schema
+from toolturn._util.text import parse_arguments
 from toolturn.core.messages import Assistant, Media, ToolCall, ToolsAdded, User
-from toolturn.core.schemas import Schema
 from toolturn.core.state import FINAL_ANSWER, PAGER, RunState
 from toolturn.store import StoreLocation, open_store
-from toolturn.tools.catalog import OPEN, SEARCH
-from toolturn.tools.conform import conform
+from toolturn.tools.coercion import coerce
+from toolturn.tools.registry import OPEN, SEARCH
 
 _NOT_THE_USERS = (FINAL_ANSWER, PAGER, SEARCH, OPEN)
 
@@ -69,7 +69,7 @@ def _case(state: RunState) -> dict[str, Any] | None:
 
 def _expected(call: ToolCall, schema: Schema) -> dict[str, Any]:
     try:
-        sent = conform(parse_arguments(call.arguments), schema).value  # "true" for true, say
+        sent = coerce(parse_arguments(call.arguments), schema).value  # "true" for true, say
     except ValueError:  # refused before it was read
         sent = {}
     # An object's own keys might be taken for matchers.

@@ -8,11 +8,11 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolturn.core.jsontext import clip
+from toolturn._util.text import truncate
+from toolturn._util.textfile import at_line, bad_line
 from toolturn.quality.evaluating.keys import KNOWN, REQUIRED, case_key, case_keys
 from toolturn.quality.files import Record
 from toolturn.quality.spelling import key_name
-from toolturn.runtime.textfile import at_line, bad_line
 
 log = logging.getLogger("toolturn")
 
@@ -40,7 +40,7 @@ def table_records(path: Path, text: str) -> list[Record]:
         for index, cell in enumerate(cells[first:], first):
             if cell and not (index < len(header) and header[index]):
                 mend = f"Quote a cell that holds {delimiter!r}."
-                raise bad_line(path, line, f"{clip(cell, 60)!r} is under no column. {mend}")
+                raise bad_line(path, line, f"{truncate(cell, 60)!r} is under no column. {mend}")
         row = {name: cell for name, cell in zip(header, cells, strict=False) if name in columns}
         records.append(Record(at_line(path, line), row))
     return records

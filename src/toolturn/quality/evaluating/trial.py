@@ -6,16 +6,24 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.errors import LimitExceeded, ProviderError
-from toolturn.core.exchange import Reply, Request, Usage
-from toolturn.core.messages import Assistant, System, Text, ToolCall, ToolsAdded
+from toolturn.core.messages import (
+    Assistant,
+    Reply,
+    Request,
+    System,
+    Text,
+    ToolCall,
+    ToolsAdded,
+    Usage,
+)
 from toolturn.core.steps import refusal
+from toolturn.errors import LimitExceeded, ProviderError
 from toolturn.providers.prices import cost
 from toolturn.quality.evaluating.cases import Case
 from toolturn.quality.evaluating.judge import Outcome, Verdict, judge
 from toolturn.quality.evaluating.report import MadeCall, Trial
 from toolturn.runtime.agent import Agent
-from toolturn.runtime.policy import Hooks
+from toolturn.runtime.config import Hooks
 from toolturn.tools.tool import Tool
 
 _DEFAULT_RESULT = {"ok": True}
@@ -76,7 +84,7 @@ class Attempt:
         """Lets the loop go on only after right calls, so a wrong call never runs."""
         self._usage += reply.usage
         self._text = reply.text
-        if reply.void:
+        if reply.discarded:
             self._failed(refusal(reply))
             return _THE_END
         if reply.ending == "length" and not (reply.calls or reply.text.strip()):

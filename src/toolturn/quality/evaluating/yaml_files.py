@@ -6,11 +6,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
-from toolturn.core.jsontext import well_formed
-from toolturn.core.limits import MAX_NESTING
+from toolturn._util.limits import MAX_NESTING
+from toolturn._util.text import fix_surrogates
+from toolturn._util.textfile import at_line, bad_line
 from toolturn.quality.evaluating.keys import wrapper_key
 from toolturn.quality.files import Record
-from toolturn.runtime.textfile import at_line, bad_line
 
 MAX_YAML_VALUES = 1_000_000
 
@@ -115,7 +115,7 @@ class _Reader:
         if lost and node.style is None:
             cause = f"YAML takes {lost[1]!r} for a comment. Put the text in quotes."
             raise bad_line(self._path, node.end_mark.line + 1, cause)
-        return well_formed(node.value) if node.tag.endswith(":str") else Bare(node.value)
+        return fix_surrogates(node.value) if node.tag.endswith(":str") else Bare(node.value)
 
 
 def _line(node: Any) -> int:

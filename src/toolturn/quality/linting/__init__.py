@@ -6,15 +6,15 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from toolturn.core.errors import UsageError
-from toolturn.core.options import as_list
+from toolturn._util.concurrency import block
+from toolturn._util.options import as_list
+from toolturn.errors import UsageError
 from toolturn.quality.declarations import declarations_in, is_json_file, read_declarations
 from toolturn.quality.linting import neighbours, parameters, purpose, validity
 from toolturn.quality.linting.findings import RULES, Finding, Subject
 from toolturn.quality.linting.shapes import SHAPES, read_subjects
 from toolturn.quality.spelling import suggestion
-from toolturn.runtime.concurrency.bridge import block
-from toolturn.tools.catalog import Catalog
+from toolturn.tools.registry import ToolRegistry
 
 __all__ = ["Finding", "alint", "lint"]
 
@@ -91,7 +91,7 @@ async def _live_subjects(sources: list[Any]) -> list[Subject]:
     # A catalog each, so that a name used twice is a finding and not an exception.
     subjects: dict[object, Subject] = {}
     for source in sources:
-        catalog = Catalog([source])
+        catalog = ToolRegistry([source])
         await catalog.refresh()
         tools = catalog.every()
         scopes = frozenset(scope for tool in tools for scope in tool.scopes)

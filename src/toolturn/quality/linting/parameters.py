@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from toolturn.core.schemas import Schema
+from toolturn._util.schemas import Schema
 from toolturn.quality.linting.findings import Finding, Subject
 from toolturn.quality.linting.language import EXAMPLE, name_words, pattern, plain_spaces, words_of
 from toolturn.quality.schemas import COMBINERS, parts_of, types_of

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from toolturn.core.jsontext import preview
-from toolturn.core.schemas import nodes
+from toolturn._util.schemas import nodes
+from toolturn._util.text import preview
 from toolturn.quality.declarations import GEMINI_GROUPS
 from toolturn.quality.linting.findings import Finding, Subject, finding
 from toolturn.tools.declarations import read_declaration

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from toolturn.core.errors import ToolDefinitionError
-from toolturn.core.jsontext import clip
+from toolturn._util.text import truncate
+from toolturn.errors import ToolDefinitionError
 from toolturn.providers.adapt import adapt, strict_obstacles
 from toolturn.quality.linting.findings import Finding, Subject
 from toolturn.tools.validation import SchemaValidator
@@ -13,7 +13,9 @@ def check(tool: Subject) -> Iterator[Finding]:
     if tool.dialect and (fault := _invalidity(tool)):
         place, why = fault
         mend = "Make it a valid JSON Schema of an object."
-        yield tool.found("invalid-schema", place, f"The schema is invalid: {clip(why, 300)}.", mend)
+        yield tool.found(
+            "invalid-schema", place, f"The schema is invalid: {truncate(why, 300)}.", mend
+        )
     elif tool.strict:
         yield from _strictness(tool)
 

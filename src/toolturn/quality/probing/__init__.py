@@ -4,11 +4,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-from toolturn.core.errors import UsageError
+from toolturn._util.concurrency import block
+from toolturn.errors import UsageError
 from toolturn.quality.probing.checks import run_checks
 from toolturn.quality.probing.endpoint import Endpoint
 from toolturn.quality.probing.results import Check, Probe
-from toolturn.runtime.concurrency.bridge import block
 from toolturn.runtime.model import Model
 
 __all__ = ["Check", "Probe", "aprobe", "probe"]

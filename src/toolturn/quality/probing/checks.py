@@ -9,8 +9,8 @@ import json
 from collections.abc import Awaitable
 from typing import Any
 
-from toolturn.core.exchange import AUTO, Request, ToolChoice
-from toolturn.core.jsontext import is_object, preview
+from toolturn._util.text import is_object, preview
+from toolturn.core.messages import AUTO, Request, ToolChoice
 from toolturn.providers.text.calls import read_calls
 from toolturn.quality.probing import samples
 from toolturn.quality.probing.endpoint import Endpoint, Failed, Seen

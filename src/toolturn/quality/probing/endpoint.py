@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from toolturn.core.errors import ProviderError, UsageError
-from toolturn.core.exchange import Reply, Request
-from toolturn.providers.codec import Wire
+from toolturn.core.messages import Reply, Request
+from toolturn.errors import ProviderError, UsageError
+from toolturn.providers.codec import EncodedHistory
 from toolturn.providers.http import HttpBackend
 from toolturn.quality.probing.results import Check, unknown
 from toolturn.quality.probing.samples import HELLO, asking
@@ -89,7 +89,7 @@ class Endpoint:
         """Note how each reply is framed, and let no refusal be mended out of sight."""
         make_decoder = codec.decoder
 
-        def decoder(wire: Wire, content_type: str) -> Any:
+        def decoder(wire: EncodedHistory, content_type: str) -> Any:
             made = make_decoder(wire, content_type)
             self._streamed = made.framing(content_type) is not None
             return made

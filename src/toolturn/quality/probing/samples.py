@@ -4,9 +4,16 @@ import struct
 import zlib
 from typing import Any
 
-from toolturn.core.exchange import Request
 from toolturn.core.history import user_turn
-from toolturn.core.messages import Assistant, Declaration, Media, Results, ToolCall, ToolResult
+from toolturn.core.messages import (
+    Assistant,
+    Declaration,
+    Media,
+    Request,
+    Results,
+    ToolCall,
+    ToolResult,
+)
 
 COLOURS = {"green": (0, 170, 0), "yellow": (255, 235, 0)}
 

@@ -2,13 +2,13 @@
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
-from toolturn.core.failures import doubt_about, error_fields
+from toolturn.core.failures import error_fields, unsettled_call
 from toolturn.core.masking import Masker
 from toolturn.core.messages import Media, ToolResult
 from toolturn.core.state import PAGER, Call
-from toolturn.tools.capping import capped, exceeds, handle_for, head_and_tail, pointer
-from toolturn.tools.results import Rendered, as_json, plain
+from toolturn.errors import OutcomeUnknown, ToolError
+from toolturn.tools.serialization import Rendered, as_json, to_jsonable
+from toolturn.tools.truncation import capped, exceeds, handle_for, head_and_tail, pointer
 
 _LONGEST_UNPAGED_ERROR = 1 << 20
 
@@ -42,7 +42,9 @@ def success(
 def failure(
     call: Call, error: ToolError, masker: Masker, limit: int | None, wrote: bool, repeats: int
 ) -> ToolResult:
-    fields = {key: _masked(plain(value), masker) for key, value in error_fields(error).items()}
+    fields = {
+        key: _masked(to_jsonable(value), masker) for key, value in error_fields(error).items()
+    }
     if repeats:
         fields["hint"] = (
             f"You have now made this same call {repeats + 1} times, and it failed each time. "
@@ -59,7 +61,7 @@ def failure(
         fields["details"] = head_and_tail(details, _LONGEST_UNPAGED_ERROR)
     request, doubt = call.request, None
     if isinstance(error, OutcomeUnknown):
-        doubt = doubt_about(request, call.id)
+        doubt = unsettled_call(request, call.id)
     kind, reveals = str(fields["error"]), (PAGER,) if handle else ()
     wrote = wrote or bool(doubt)
     return ToolResult(

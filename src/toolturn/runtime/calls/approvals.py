@@ -6,17 +6,17 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import ToolError
+from toolturn._util.concurrency import caller
 from toolturn.core.events import CallDecided, CallHeld, Pending
 from toolturn.core.state import REPEATABLE, Call
-from toolturn.runtime.calls.invoke import invoke
+from toolturn.errors import ToolError
 from toolturn.runtime.calls.run import Cleared, Run
 from toolturn.runtime.calls.shown import values_for
-from toolturn.runtime.concurrency.bridge import caller
-from toolturn.runtime.policy import Approver
+from toolturn.runtime.config import Approver
+from toolturn.runtime.invoke import invoke
 from toolturn.tools.callbacks import Callback, copied, is_async
 from toolturn.tools.context import Suspended
-from toolturn.tools.results import as_json, plain, render
+from toolturn.tools.serialization import as_json, render, to_jsonable
 
 
 class Approvals:
@@ -106,7 +106,7 @@ class Approvals:
         for pending in asked:
             held = self._held.get(call.id) if call.held and call.held.inner is None else None
             values = held and copied(held.values)
-            question = replace(pending, arguments=values or plain(pending.arguments))
+            question = replace(pending, arguments=values or to_jsonable(pending.arguments))
             in_person = caller.get() is not None  # on the blocked thread, Ctrl-C reaches a prompt
             bound = functools.partial(approver, question)
             answer, error = await invoke(bound, is_async=is_async(approver), inline=in_person)

@@ -4,16 +4,16 @@ import asyncio
 import random
 from typing import Any
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
 from toolturn.core.failures import REPEATABLE_HINT
 from toolturn.core.state import Call
+from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.calls.faults import classify, developer_advice, may_be_in_flight
-from toolturn.runtime.calls.invoke import TimedOut, invoke
 from toolturn.runtime.calls.run import Cleared
 from toolturn.runtime.calls.shown import values_for
-from toolturn.runtime.policy import CallView, Policy
+from toolturn.runtime.config import CallView, Policy
+from toolturn.runtime.invoke import TimedOut, invoke
 from toolturn.tools.context import Suspended
-from toolturn.tools.results import returned_error
+from toolturn.tools.serialization import returned_error
 
 _LONGEST_RETRY_WAIT = 10.0
 

@@ -8,11 +8,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
 from toolturn.core.messages import ToolResult
 from toolturn.core.state import Call
+from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.calls.run import Settled
-from toolturn.tools.results import Rendered, as_json
+from toolturn.tools.serialization import Rendered, as_json
 
 _MOST_REMEMBERED = 10_000
 

@@ -8,22 +8,21 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
+from toolturn._util.concurrency import ShieldedTask, owned
+from toolturn._util.text import sendable_arguments
 from toolturn.core.events import CallFinished, CallStarted
-from toolturn.core.exchange import CallReady
-from toolturn.core.generators import owned
-from toolturn.core.jsontext import sendable_arguments
+from toolturn.core.messages import CallReady
 from toolturn.core.state import PAGER, REPEATABLE, Call
+from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.calls import answers, copies
 from toolturn.runtime.calls.attempts import after_hooks, attempts
 from toolturn.runtime.calls.faults import may_be_in_flight
 from toolturn.runtime.calls.gate import Gate
 from toolturn.runtime.calls.recovery import reconcile
 from toolturn.runtime.calls.run import Cleared, Run, Settled
-from toolturn.runtime.concurrency.threads import Steadfast
 from toolturn.runtime.telemetry import within_call
 from toolturn.tools.context import Suspended
-from toolturn.tools.results import render
+from toolturn.tools.serialization import render
 
 
 class Executor:
@@ -109,7 +108,7 @@ class Executor:
 
     def _spawn(self, work: Coroutine[Any, Any, None], must_finish: bool) -> asyncio.Task[None]:
         # Not `create_task`, which an eager task factory could finish before it returns.
-        task = (Steadfast if must_finish else asyncio.Task)(self._supervised(work))
+        task = (ShieldedTask if must_finish else asyncio.Task)(self._supervised(work))
         self._tasks[task] = must_finish
         return task
 

@@ -1,11 +1,11 @@
 """From what a tool raised to what the model is told."""
 
-import re
 from collections.abc import Iterator
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
+from toolturn._util.patterns import lazy_pattern
+from toolturn._util.text import describe
 from toolturn.core.events import Effect
-from toolturn.core.patterns import lazy_pattern
+from toolturn.errors import OutcomeUnknown, ToolError
 
 # By name, so that no HTTP client need be imported: requests, httpx, aiohttp, urllib3, botocore.
 _TIMEOUTS = lazy_pattern("Timeout|TimedOut|DeadlineExceeded")
@@ -25,18 +25,6 @@ def _class_names(error: BaseException | None, seen: set[int]) -> Iterator[str]:
     for inner in error.__cause__, error.__context__, reason, *members:
         if isinstance(inner, BaseException):
             yield from _class_names(inner, seen)
-
-
-def describe(error: BaseException) -> str:
-    try:
-        message = str(error)
-    except Exception:
-        message = ""
-    if isinstance(error, BaseExceptionGroup):
-        message = "; ".join(map(describe, error.exceptions[:5]))
-    # Wrappers of other processes often quote a whole traceback.
-    message = re.sub(r"Traceback \(most recent call last\):\n(?:  .*\n)+", "", message)
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def may_be_in_flight(error: BaseException) -> bool:

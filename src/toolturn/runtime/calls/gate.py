@@ -7,21 +7,21 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from toolturn.core.errors import OutcomeUnknown, ToolError
+from toolturn._util.text import encode, truncate
 from toolturn.core.events import CallDecided
 from toolturn.core.failures import UNKNOWN_HINT
-from toolturn.core.jsontext import clip, encode
 from toolturn.core.masking import MARKER
 from toolturn.core.state import Call
 from toolturn.core.steps import instruction_for
+from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.calls.approvals import Approvals, is_expired
 from toolturn.runtime.calls.recovery import recover
 from toolturn.runtime.calls.run import Cleared, Run, Settled
 from toolturn.runtime.calls.shown import changed_to, same_arguments
-from toolturn.runtime.policy import CallView, log
+from toolturn.runtime.config import CallView, log
 from toolturn.tools.callbacks import copied
 from toolturn.tools.context import Context
-from toolturn.tools.results import Rendered, plain
+from toolturn.tools.serialization import Rendered, to_jsonable
 from toolturn.tools.tool import Tool
 from toolturn.tools.validation import cut_off
 
@@ -61,10 +61,10 @@ class Gate:
         tool = self._authorised(call)
         context = self._run.context(call)
         values = tool.validator.validate(call.edited or call.request.arguments)
-        shown = plain(values)
+        shown = to_jsonable(values)
         approved = shown if call.approved is True else call.approved
         if self._run.policy.hooks:
-            shown = plain(values := await self._rewritten(call, tool, values, context))
+            shown = to_jsonable(values := await self._rewritten(call, tool, values, context))
         cleared = Cleared(tool, values, shown, context)
         if tool.effect == "idempotent" and (repeats := self._repeated(call, cleared)):
             context.repeats, cleared = repeats[0], replace(cleared, repeats=repeats)
@@ -112,7 +112,7 @@ class Gate:
             close = difflib.get_close_matches(name[:200], names, 3, 0.5) or names[:10]
             offer = f"The closest: {', '.join(close)}." if close else "There are no tools."
             raise ToolError(
-                f"There is no tool named {clip(name, 200)!r}. {offer}", kind="unknown_tool"
+                f"There is no tool named {truncate(name, 200)!r}. {offer}", kind="unknown_tool"
             )
         if not choice.allows(name) or (name in self._run.extra and choice.mode == "required"):
             hint = instruction_for(choice)
@@ -131,7 +131,9 @@ class Gate:
             if new is False:
                 raise ToolError("A check refused the call.", kind="permission")
             if isinstance(new, Mapping):
-                values = changed_to(plain(new), values, call.edited or call.request.arguments, tool)
+                values = changed_to(
+                    to_jsonable(new), values, call.edited or call.request.arguments, tool
+                )
             elif new is not None and new is not True:
                 raise self._run.refusal("A check", tool, TypeError("a hook returns a dict or None"))
         return values

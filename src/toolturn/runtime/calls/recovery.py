@@ -8,7 +8,7 @@ from toolturn.core.state import Call
 from toolturn.runtime.calls.run import Run, Settled
 from toolturn.runtime.calls.shown import values_for
 from toolturn.tools.context import Context
-from toolturn.tools.results import render
+from toolturn.tools.serialization import render
 from toolturn.tools.tool import Tool
 
 

@@ -5,18 +5,18 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolturn.core.errors import ToolError
+from toolturn._util.concurrency import unwrap
+from toolturn._util.text import describe
 from toolturn.core.events import CallProgress
 from toolturn.core.state import Call
-from toolturn.runtime.calls.faults import describe
-from toolturn.runtime.calls.invoke import invoke
-from toolturn.runtime.concurrency.threads import unwrap
+from toolturn.errors import ToolError
+from toolturn.runtime.config import Policy
+from toolturn.runtime.invoke import invoke
 from toolturn.runtime.journal import Journal
-from toolturn.runtime.policy import Policy
 from toolturn.tools.callbacks import Callback
-from toolturn.tools.catalog import Shelf
 from toolturn.tools.context import Context
-from toolturn.tools.results import Rendered
+from toolturn.tools.registry import ScopedTools
+from toolturn.tools.serialization import Rendered
 from toolturn.tools.tool import Tool
 
 
@@ -41,7 +41,7 @@ class Settled(Struct, frozen=True):
 
 
 class Run:
-    def __init__(self, journal: Journal, policy: Policy, shelf: Shelf, deps: Any) -> None:
+    def __init__(self, journal: Journal, policy: Policy, shelf: ScopedTools, deps: Any) -> None:
         self.journal = journal
         self.state = journal.state
         self.policy = policy

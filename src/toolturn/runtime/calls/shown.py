@@ -3,11 +3,11 @@
 import contextlib
 from typing import Any
 
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import exact_json, parse_arguments
+from toolturn._util.text import exact_json, parse_arguments
 from toolturn.core.messages import Unsettled
 from toolturn.core.state import Call
-from toolturn.tools.results import plain
+from toolturn.errors import ToolError
+from toolturn.tools.serialization import to_jsonable
 from toolturn.tools.tool import Tool
 
 
@@ -16,9 +16,9 @@ def values_for(shown: dict[str, Any], call: Call, tool: Tool) -> dict[str, Any] 
     sent = call.edited or call.request.arguments
     with contextlib.suppress(ToolError):
         values: dict[str, Any] = tool.validator.validate(sent)
-        if plain(values) != shown:
+        if to_jsonable(values) != shown:
             values = changed_to(shown, values, sent, tool)
-        return values if plain(values) == shown else None
+        return values if to_jsonable(values) == shown else None
     return None
 
 
@@ -26,7 +26,7 @@ def changed_to(
     wanted: dict[str, Any], values: dict[str, Any], sent: str, tool: Tool
 ) -> dict[str, Any]:
     """Read back only what differs: a validator may act twice, and a secret is shown as stars."""
-    now, validator = plain(values), tool.validator
+    now, validator = to_jsonable(values), tool.validator
     changes = {key: value for key, value in wanted.items() if key not in now or now[key] != value}
     if "**********" in (text := validator.as_text(changes)):
         raise ToolError(
@@ -42,6 +42,6 @@ def same_arguments(doubt: Unsettled, call: Call, tool: Tool, shown: dict[str, An
     try:
         if parse_arguments(doubt.arguments) == parse_arguments(call.request.arguments):
             return True
-        return bool(plain(tool.validator.validate(doubt.arguments)) == shown)
+        return bool(to_jsonable(tool.validator.validate(doubt.arguments)) == shown)
     except (ToolError, ValueError):
         return False

@@ -7,14 +7,11 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from toolturn._util.concurrency import owned
+from toolturn._util.patterns import lazy_pattern
+from toolturn._util.text import describe
 from toolturn.core import steps
-from toolturn.core.compaction import compacted
-from toolturn.core.errors import (
-    ContextOverflow,
-    LimitExceeded,
-    ProviderError,
-    Refused,
-)
+from toolturn.core.compaction import Attachments, compacted, without_attachments
 from toolturn.core.events import (
     Compacted,
     MessageAdded,
@@ -24,22 +21,23 @@ from toolturn.core.events import (
     TextDelta,
     ToolsEvicted,
 )
-from toolturn.core.evictions import Attachments, without_attachments
-from toolturn.core.exchange import AUTO, CallReady, Reply, Request
-from toolturn.core.generators import owned
 from toolturn.core.history import with_unique_ids
-from toolturn.core.messages import Message, Note, User
-from toolturn.core.patterns import lazy_pattern
+from toolturn.core.messages import AUTO, CallReady, Message, Note, Reply, Request, User
+from toolturn.errors import (
+    ContextOverflow,
+    LimitExceeded,
+    ProviderError,
+    Refused,
+)
 from toolturn.providers.prices import cost
 from toolturn.providers.quirks import Quirks
 from toolturn.runtime.calls.executor import Executor
-from toolturn.runtime.calls.faults import describe
 from toolturn.runtime.calls.run import Run
+from toolturn.runtime.config import log
 from toolturn.runtime.loop.offer import Offer
 from toolturn.runtime.loop.plan import Plan
 from toolturn.runtime.model import Model
-from toolturn.runtime.policy import log
-from toolturn.tools.catalog import Catalog
+from toolturn.tools.registry import ToolRegistry
 
 _MOST_COMPACTIONS_IN_A_ROW = 5
 _ABOUT_FORCING = lazy_pattern(r"tool[\W_]*choice", re.I)
@@ -47,10 +45,10 @@ _ABOUT_MEDIA = lazy_pattern(r"\b(images?|audio|video|multimodal)\b", re.I)
 
 
 class Asker:
-    def __init__(self, plan: Plan, run: Run, catalog: Catalog, executor: Executor) -> None:
+    def __init__(self, plan: Plan, run: Run, catalog: ToolRegistry, executor: Executor) -> None:
         self.plan, self.run, self.catalog, self.executor = plan, run, catalog, executor
         self.journal, self.state, self.policy = run.journal, run.state, run.policy
-        self.memo: dict[Any, Any] = {}
+        self.encode_cache: dict[Any, Any] = {}
         """What the back ends have encoded so far."""
         self._offer = Offer(run)
         self._told: object = None
@@ -99,7 +97,7 @@ class Asker:
         if checks:
             reply = await self._hooked(checks, reply)
         self._record(reply, asked)
-        if reply.void:
+        if reply.discarded:
             executor.discard_early()
             if reply.ending == "malformed":
                 yield [*journal.take(), ReplyRestarted("The reply was malformed.")]
@@ -151,8 +149,10 @@ class Asker:
 
     async def _request(self, model: Model) -> Request:
         state, offer = self.state, self._offer
-        request = steps.next_request(state, offer.tools, offer.messages(), self.memo)
-        if (choice := request.choice) is not AUTO and not model.backend.expresses(choice):
+        request = steps.next_request(state, offer.tools, offer.messages(), self.encode_cache)
+        if (choice := request.choice) is not AUTO and not model.backend.supports_tool_choice(
+            choice
+        ):
             occasion = choice, state.step if choice.mode == "required" else None
             if self._told != occasion:
                 self._told = occasion

@@ -3,8 +3,8 @@
 from collections.abc import Sequence, Set
 from typing import Any
 
-from toolturn.core.errors import UsageError
-from toolturn.core.exchange import AUTO, ToolChoice
+from toolturn.core.messages import AUTO, ToolChoice
+from toolturn.errors import UsageError
 from toolturn.tools.tool import Tool
 
 OneChoice = str | Tool[..., Any] | ToolChoice | Set[Any]

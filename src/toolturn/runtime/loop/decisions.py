@@ -6,17 +6,17 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolturn.core.errors import OutcomeUnknown, ToolError, UsageError
+from toolturn._util.options import as_list
+from toolturn._util.text import fix_surrogates, truncate
 from toolturn.core.events import CallDecided, Entry, MessageAdded, Pending
 from toolturn.core.failures import error_fields
-from toolturn.core.jsontext import clip, well_formed
 from toolturn.core.masking import Masker
 from toolturn.core.messages import Note
-from toolturn.core.options import as_list
 from toolturn.core.state import RunState
+from toolturn.errors import OutcomeUnknown, ToolError, UsageError
 from toolturn.runtime.calls.faults import classify
-from toolturn.tools.catalog import Shelf
-from toolturn.tools.results import as_json, plain, render, returned_error
+from toolturn.tools.registry import ScopedTools
+from toolturn.tools.serialization import as_json, render, returned_error, to_jsonable
 from toolturn.tools.tool import Tool
 
 _VERDICTS = {
@@ -68,7 +68,7 @@ class Decisions(Struct, frozen=True, kw_only=True):
                 if decision.unknown:
                     raise UsageError(f"The outcome of {key} is unknown already. Give the real one.")
                 text = f"The outcome of the earlier {state.unsettled[key].name} call is now known: "
-                note = Note(text + clip(decision.text, 5000), settles=key)
+                note = Note(text + truncate(decision.text, 5000), settles=key)
                 entries += [decision, MessageAdded(decision.time, note)]
                 continue
             if earlier and not (key in open_calls and decision.verdict == "deny"):
@@ -97,9 +97,9 @@ class Decisions(Struct, frozen=True, kw_only=True):
             self.deny if isinstance(self.deny, Mapping) else dict.fromkeys(_ids(self.deny), "")
         )
         for key, reason in reasons.items():
-            yield CallDecided(now, key, "deny", well_formed(str(reason or "")))
+            yield CallDecided(now, key, "deny", fix_surrogates(str(reason or "")))
         for key, arguments in (self.edit or {}).items():
-            yield CallDecided(now, key, "edit", as_json(plain(arguments)))
+            yield CallDecided(now, key, "edit", as_json(to_jsonable(arguments)))
         for key, value in (self.results or {}).items():
             raised = isinstance(value, BaseException)
             error = classify(value, "write") if raised else returned_error(value)
@@ -114,7 +114,7 @@ class Decisions(Struct, frozen=True, kw_only=True):
                 yield CallDecided(now, key, "result", masker.values(output.text), output.media)
 
 
-def require_tools(state: RunState, made: Sequence[Entry], shelf: Shelf) -> None:
+def require_tools(state: RunState, made: Sequence[Entry], shelf: ScopedTools) -> None:
     """Or an approved call would be answered as an unknown tool, and its approval lost."""
     verdicts = {
         entry.id: entry.verdict

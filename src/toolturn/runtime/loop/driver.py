@@ -6,38 +6,37 @@ import time
 from collections.abc import AsyncGenerator, Sequence
 from typing import Any
 
+from toolturn._util.concurrency import ShieldedTask, owned
+from toolturn._util.text import describe
 from toolturn.core import steps
-from toolturn.core.errors import (
-    LimitExceeded,
-    RunBusy,
-    ToolError,
-    ToolturnError,
-)
 from toolturn.core.events import (
     ReplyRejected,
     RunEnded,
     ScreenshotsEvicted,
     Status,
 )
-from toolturn.core.generators import owned
 from toolturn.core.messages import Note
 from toolturn.core.state import FINAL_ANSWER
+from toolturn.errors import (
+    LimitExceeded,
+    RunBusy,
+    ToolError,
+    ToolturnError,
+)
 from toolturn.runtime.calls.executor import Executor
-from toolturn.runtime.calls.faults import describe
 from toolturn.runtime.calls.run import Run
-from toolturn.runtime.concurrency.threads import Steadfast
+from toolturn.runtime.config import log
 from toolturn.runtime.loop.asking import Asker
 from toolturn.runtime.loop.plan import Plan, result_of
-from toolturn.runtime.policy import log
 from toolturn.runtime.result import Finished, Result
-from toolturn.tools.catalog import Catalog, Tools
 from toolturn.tools.output import Output
+from toolturn.tools.registry import ToolRegistry, Tools
 
 
 class Driver:
     """Advances one held journal until the run completes, pauses or fails, then releases it."""
 
-    def __init__(self, plan: Plan, run: Run, catalog: Catalog, tools: Tools | None) -> None:
+    def __init__(self, plan: Plan, run: Run, catalog: ToolRegistry, tools: Tools | None) -> None:
         self.plan, self.run, self._own_tools = plan, run, tools
         self.journal, self.state = run.journal, run.state
         self.executor = Executor(run, paging=all(m.backend.quirks.paging for m in plan.models))
@@ -94,7 +93,7 @@ class Driver:
                 self.ending = self.loop.create_future()
                 self.ending.set_result(None)
                 return await end()
-            self.ending = Steadfast(end(), loop=self.loop)
+            self.ending = ShieldedTask(end(), loop=self.loop)
             self.ending.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.shield(self.ending)
 

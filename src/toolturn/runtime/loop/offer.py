@@ -2,16 +2,16 @@
 
 from collections.abc import Sequence
 
-from toolturn.core.evictions import tools_by_recency, undeclared
+from toolturn.core.compaction import tools_by_recency, undeclared
 from toolturn.core.messages import Declaration, Message, Results, ToolsAdded
 from toolturn.core.steps import OWN_TOOLS
 from toolturn.runtime.calls.run import Run
-from toolturn.tools.catalog import SEARCH, Shelf
+from toolturn.tools.registry import SEARCH, ScopedTools
 from toolturn.tools.tool import Tool
 
 
 def upfront(
-    shelf: Shelf, history: Sequence[Message], extra: Sequence[Tool]
+    shelf: ScopedTools, history: Sequence[Message], extra: Sequence[Tool]
 ) -> tuple[Declaration, ...]:
     """What a new run declares first. A tool that its history added stays where it was added."""
     added = {
@@ -23,7 +23,7 @@ def upfront(
 class Offer:
     def __init__(self, run: Run) -> None:
         self._state, self._run = run.state, run
-        self._shelf: Shelf | None = None
+        self._shelf: ScopedTools | None = None
         self._revealed = 0
         self._withdrawn: set[str] = set()
         self.tools = run.state.start.tools

@@ -4,20 +4,19 @@ import os
 import time
 from typing import Literal
 
-from toolturn.core.errors import ToolDefinitionError, UsageError
 from toolturn.core.events import RunStarted
-from toolturn.core.exchange import ToolChoice
 from toolturn.core.history import instructions_with
-from toolturn.core.messages import Message
+from toolturn.core.messages import Message, ToolChoice
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.core.steps import OWN_TOOLS
+from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.runtime.loop.choices import read_choice
 from toolturn.runtime.loop.offer import upfront
 from toolturn.runtime.loop.plan import Plan
 from toolturn.runtime.verbs import RunOptions
-from toolturn.tools.catalog import Shelf
 from toolturn.tools.output import Output
-from toolturn.tools.results import plain
+from toolturn.tools.registry import ScopedTools
+from toolturn.tools.serialization import to_jsonable
 
 
 def new_nonce() -> str:
@@ -27,7 +26,7 @@ def new_nonce() -> str:
 def first_entry(
     plan: Plan,
     messages: list[Message],
-    shelf: Shelf,
+    shelf: ScopedTools,
     scopes: frozenset[str],
     options: RunOptions,
     conversation: str | None,
@@ -70,16 +69,18 @@ def first_entry(
         scopes=tuple(sorted(scopes)),
         conversation=conversation,
         turn=turn,
-        metadata=plain(options.get("metadata")),
+        metadata=to_jsonable(options.get("metadata")),
     )
 
 
 def _how_to_answer(
-    plan: Plan, output: Output, shelf: Shelf, choice: ToolChoice
+    plan: Plan, output: Output, shelf: ScopedTools, choice: ToolChoice
 ) -> Literal["native", "tool", "json", "prompt"]:
     """A way that every model of the chain has. `json` sends the schema and also prompts it."""
     backends = [model.backend for model in plan.models]
-    support = {b.quirks.output if b.holds_to(output.schema) else "none" for b in backends}
+    support = {
+        b.quirks.output if b.supports_output_schema(output.schema) else "none" for b in backends
+    }
     if support == {"with_tools"}:
         return "native"
     can_call = choice.mode != "none" and all(b.quirks.tool_protocol == "native" for b in backends)
@@ -90,7 +91,7 @@ def _how_to_answer(
     return "prompt" if "none" in support else "json"
 
 
-def _checked_choice(choice: ToolChoice, shelf: Shelf) -> ToolChoice:
+def _checked_choice(choice: ToolChoice, shelf: ScopedTools) -> ToolChoice:
     for name in choice.names:
         if name not in shelf.tools:
             raise UsageError(f"tool_choice names {name!r}, which is not one of this run's tools.")

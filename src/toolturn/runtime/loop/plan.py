@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolturn.core.errors import ToolError, UsageError
-from toolturn.core.exchange import ToolChoice
+from toolturn.core.messages import ToolChoice
 from toolturn.core.steps import Limits
+from toolturn.errors import ToolError, UsageError
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.model import Model
 from toolturn.runtime.result import Result

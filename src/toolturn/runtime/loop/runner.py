@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
-from toolturn.core.errors import RunBusy, UsageError
+from toolturn._util.concurrency import owned
 from toolturn.core.events import RunEnded, RunResumed, RunStarted
-from toolturn.core.generators import owned
 from toolturn.core.history import Prompt, opening_messages
 from toolturn.core.state import FINAL_ANSWER
+from toolturn.errors import RunBusy, UsageError
 from toolturn.runtime.calls.run import Run
+from toolturn.runtime.config import Policy
 from toolturn.runtime.journal import Journal, Listener, in_store
 from toolturn.runtime.loop.decisions import Decisions, require_tools
 from toolturn.runtime.loop.driver import Driver
 from toolturn.runtime.loop.opening import first_entry, new_nonce
 from toolturn.runtime.loop.plan import Plan, result_of
-from toolturn.runtime.policy import Policy
 from toolturn.runtime.result import Finished, Result
 from toolturn.runtime.telemetry import Spans, listeners_for_run
 from toolturn.runtime.verbs import Batches, Resumable, ResumeOptions, RunOptions
-from toolturn.tools.catalog import Catalog, Shelf, Tools
+from toolturn.tools.registry import ScopedTools, ToolRegistry, Tools
 from toolturn.tools.tool import scope_set
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 class Runner(Struct, kw_only=True, eq=False):
     plan: Plan
     policy: Policy
-    catalog: Catalog
+    catalog: ToolRegistry
     scopes: frozenset[str]
     listeners: list[Listener | Spans]
     store: "Store | None"
@@ -188,11 +188,11 @@ class Runner(Struct, kw_only=True, eq=False):
             return await Journal.acquire(journal.store, journal.state.start.id)
         return journal.hold()
 
-    def _catalog_with(self, tools: Tools | None) -> Catalog:
-        return Catalog([self.catalog, tools]).unguarded() if tools else self.catalog
+    def _catalog_with(self, tools: Tools | None) -> ToolRegistry:
+        return ToolRegistry([self.catalog, tools]).unguarded() if tools else self.catalog
 
     def _driver(
-        self, journal: Journal, catalog: Catalog, shelf: Shelf, deps: Any, tools: Any
+        self, journal: Journal, catalog: ToolRegistry, shelf: ScopedTools, deps: Any, tools: Any
     ) -> Driver:
         journal.listeners = listeners_for_run(self.listeners, self.policy.masker)
         run = Run(journal, self.policy, shelf, deps)

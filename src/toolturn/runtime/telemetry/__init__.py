@@ -7,11 +7,11 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from toolturn.core.errors import missing_extra
+from toolturn._util.options import as_list, check_each
 from toolturn.core.events import RunEnded
 from toolturn.core.masking import Masker
-from toolturn.core.options import as_list, check_each
 from toolturn.core.state import RunState
+from toolturn.errors import missing_extra
 from toolturn.runtime.journal import Listener
 from toolturn.runtime.telemetry.call_log import CallLog
 

@@ -7,12 +7,12 @@ from typing import Any, TextIO
 
 import msgspec
 
-from toolturn.core.errors import UsageError
+from toolturn._util.patterns import lazy_pattern
+from toolturn._util.text import encode, is_object
 from toolturn.core.events import CallFinished, Entry, RunEnded
-from toolturn.core.jsontext import encode, is_object
 from toolturn.core.masking import Masker
-from toolturn.core.patterns import lazy_pattern
 from toolturn.core.state import Call, RunState
+from toolturn.errors import UsageError
 
 # JSON allows these as they are, but some end a line for a log reader and others drive a terminal.
 _UNSAFE = lazy_pattern("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")

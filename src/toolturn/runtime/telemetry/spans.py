@@ -7,8 +7,8 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
+from toolturn._util.text import encode
 from toolturn.core.events import CallFinished, CallHeld, CallStarted, Entry, ModelReplied, RunEnded
-from toolturn.core.jsontext import encode
 from toolturn.core.masking import Masker
 from toolturn.core.messages import (
     Assistant,
@@ -103,7 +103,7 @@ class RunSpans:
         )
         if self._contents and span.is_recording():
             self._record_contents(span, state, entry)
-        _end(span, entry.time, reply.ending if reply.void else None)
+        _end(span, entry.time, reply.ending if reply.discarded else None)
 
     def _record_contents(self, span: Span, state: RunState, entry: ModelReplied) -> None:
         reply, start = entry.reply, state.start

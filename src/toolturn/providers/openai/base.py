@@ -5,11 +5,10 @@ from typing import Any, ClassVar, Literal
 
 import msgspec
 
-from toolturn.core.errors import UsageError
-from toolturn.core.exchange import Usage
-from toolturn.core.messages import Declaration
+from toolturn.core.messages import Declaration, Usage
+from toolturn.errors import UsageError
 from toolturn.providers.adapt import adapt
-from toolturn.providers.codec import Codec, Json, Q, Wire
+from toolturn.providers.codec import Codec, EncodedHistory, Json, Q
 from toolturn.providers.names import Names
 
 IMAGES = ("image/png", "image/jpeg", "image/jpg", "image/webp", "image/gif", "image/*")
@@ -54,7 +53,9 @@ class OpenAICodec(Codec[Q]):
             "strict": strict,
         }
 
-    def answer_format(self, wanted: Json | None, wire: Wire, *, nested: bool) -> Json | None:
+    def answer_format(
+        self, wanted: Json | None, wire: EncodedHistory, *, nested: bool
+    ) -> Json | None:
         """Chat has the schema's fields `nested` under `json_schema`; Responses has them flat."""
         quirks = self.quirks
         if wanted is None or quirks.output == "none":

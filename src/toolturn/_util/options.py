@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 T = TypeVar("T", bound=Mapping[str, Any])
 

@@ -10,14 +10,13 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
-from toolturn.core.errors import ProviderError, UsageError
-from toolturn.core.exchange import Request, ToolChoice
-from toolturn.core.jsontext import encode
-from toolturn.core.messages import Assistant, Declaration, Part
-from toolturn.core.options import as_list
+from toolturn._util.options import as_list
+from toolturn._util.text import encode
+from toolturn.core.messages import Assistant, Declaration, Part, Request, ToolChoice
+from toolturn.errors import ProviderError, UsageError
 from toolturn.providers.adapt import Adapted, adapt, strict_cost
 from toolturn.providers.anthropic.models import ClaudeQuirks, with_effort
-from toolturn.providers.codec import Codec, Json, Wire
+from toolturn.providers.codec import Codec, EncodedHistory, Json
 from toolturn.providers.names import Names
 
 log = logging.getLogger("toolturn")
@@ -91,13 +90,13 @@ class ClaudeCodec(Codec[Q]):
         """A block of text."""
 
     @abstractmethod
-    def block(self, part: Part, turn: Assistant, wire: Wire) -> Json | None:
+    def block(self, part: Part, turn: Assistant, wire: EncodedHistory) -> Json | None:
         """One part of the model's turn, or None where it is not sent back."""
 
     @abstractmethod
     def function(self, name: str, description: str, adapted: Adapted) -> Json: ...
 
-    def assistant(self, message: Assistant, wire: Wire) -> list[Json]:
+    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
         blocks = [block for part in message.parts if (block := self.block(part, message, wire))]
         if len(wire.messages) < wire.notes.get("stale messages", 0):
             blocks = [block for block in blocks if not is_thinking(block)]
@@ -108,7 +107,7 @@ class ClaudeCodec(Codec[Q]):
                 blocks.pop()
         return [{"role": "assistant", "content": blocks}] if blocks else []
 
-    def messages(self, wire: Wire) -> list[Raw | Json]:
+    def messages(self, wire: EncodedHistory) -> list[Raw | Json]:
         if wire.items and memoryview(wire.items[0])[: len(_MODELS_TURN)] == _MODELS_TURN:
             return [{"role": "user", "content": [self.text(_OPENING)]}, *wire.items]
         return [*wire.items]
@@ -117,7 +116,7 @@ class ClaudeCodec(Codec[Q]):
         instructions = [self.text(request.instructions)] if request.instructions else []
         return [*self._system, *instructions]
 
-    def choice(self, request: Request, wire: Wire) -> ToolChoice:
+    def choice(self, request: Request, wire: EncodedHistory) -> ToolChoice:
         if request.choice.mode == "none" or not wire.declared:
             return ToolChoice("none")
         return self.nearest(request.choice)
@@ -175,10 +174,10 @@ class ClaudeCodec(Codec[Q]):
         adapted, strict = self._adapt(schema, strict=True)
         return adapted if strict and self._within_limits((0, *strict_cost(adapted))) else None
 
-    def holds_to(self, schema: Json) -> bool:
+    def supports_output_schema(self, schema: Json) -> bool:
         return self._strict_answer(schema) is not None
 
-    def schemas(self, request: Request, wire: Wire) -> tuple[Raw | None, Json | None]:
+    def schemas(self, request: Request, wire: EncodedHistory) -> tuple[Raw | None, Json | None]:
         """The tool list and the answer's schema."""
         notes, declared = wire.notes, wire.declared
         wanted = request.output_schema
@@ -201,7 +200,7 @@ class ClaudeCodec(Codec[Q]):
         what = next((w for w, words in _REFUSALS.items() if re.search(words, str(error), re.I)), "")
         if error.status != 400 or not what:
             return False
-        tried = request.memo.setdefault((self, "tried"), set())
+        tried = request.encode_cache.setdefault((self, "tried"), set())
         if what == "stale thinking" and (what in tried or not self._server_can_drop_thinking()):
             if not self._leave_out_thinking(request):
                 return False
@@ -211,7 +210,7 @@ class ClaudeCodec(Codec[Q]):
             tried.add(what)
             self.refused.add(what)
             self._declared = {}
-            request.memo.pop(self, None)
+            request.encode_cache.pop(self, None)
         log.warning("%s refused a request's %s; sending it again without.", self.model, what)
         return True
 
@@ -225,10 +224,10 @@ class ClaudeCodec(Codec[Q]):
     def _leave_out_thinking(self, request: Request) -> bool:
         """Render the history so far without it, unless the user has chosen what is to happen."""
         count = len(request.messages)
-        already = request.memo[self].notes.get("stale messages") == count
+        already = request.encode_cache[self].notes.get("stale messages") == count
         if already or self._thinking.block_binding is not None:
             return False
-        wire = request.memo[self] = self.start(request.tools)
+        wire = request.encode_cache[self] = self.start(request.tools)
         wire.notes["stale messages"] = count
         return True
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from toolturn.core.errors import UsageError, missing_extra
+from toolturn.errors import UsageError, missing_extra
 
 Embeddings = bool | str
 """True for the default model, or a repository on the Hugging Face hub, or a folder."""

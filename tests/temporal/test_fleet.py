@@ -11,7 +11,7 @@ from support.servers import until
 need_module("temporalio")
 need_module("psycopg")
 import temporalio.client  # noqa: E402
-from fleet.desk import LEASE_SECONDS, desk, effects  # noqa: E402
+from temporal.desk import LEASE_SECONDS, desk, effects  # noqa: E402
 
 from toolturn import RunBusy  # noqa: E402
 from toolturn.events import CallStarted  # noqa: E402

@@ -10,11 +10,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolturn.core.errors import UsageError
+from toolturn._util.options import check_each, check_limit, check_number
 from toolturn.core.events import Pending
-from toolturn.core.exchange import Reply, Request
 from toolturn.core.masking import Masker
-from toolturn.core.options import check_each, check_limit, check_number
+from toolturn.core.messages import Reply, Request
+from toolturn.errors import UsageError
 from toolturn.tools.context import Context
 from toolturn.tools.tool import SHORTEST_TIMEOUT, SMALLEST_CAP
 

@@ -30,7 +30,13 @@ def start_worker(temporal, tmp_path, monkeypatch):
         monkeypatch.setenv("DESK_STORE", store)
         log = tmp_path / f"worker{len(started)}.log"
         command = [sys.executable, "-c", "from toolturn.cli.main import main; main()", "worker"]
-        command += ["fleet.worker_app:agent", "--address", temporal.address, "--task-queue", queue]
+        command += [
+            "temporal.worker_app:agent",
+            "--address",
+            temporal.address,
+            "--task-queue",
+            queue,
+        ]
         with log.open("w") as output:
             started.append(process := subprocess.Popen([*command, *options], stderr=output))
         until(lambda: process.poll() is not None or "Serving" in log.read_text())

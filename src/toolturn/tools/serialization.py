@@ -11,10 +11,10 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from toolturn.core.errors import ToolError
-from toolturn.core.jsontext import encode, well_formed
-from toolturn.core.limits import MAX_NESTING
+from toolturn._util.limits import MAX_NESTING
+from toolturn._util.text import encode, fix_surrogates
 from toolturn.core.messages import Media
+from toolturn.errors import ToolError
 
 _ERROR_KEYS = frozenset({"error", "details", "hint", "retry_after"})
 _NOTHING_FOUND = encode(
@@ -63,11 +63,11 @@ def returned_error(value: Any) -> ToolError | None:
 def render(value: Any, *, hints: bool = True) -> Rendered:
     """Strings stay as they are, and the rest becomes JSON. `hints` are for a model to read."""
     if type(value) is str:
-        return Rendered(well_formed(value))
+        return Rendered(fix_surrogates(value))
     if isinstance(value, Revealing):
         return replace(render(value.value, hints=hints), reveals=value.tools)
     if isinstance(value, Summary):
-        return replace(render(value.full, hints=hints), summary=well_formed(str(value.text)))
+        return replace(render(value.full, hints=hints), summary=fix_surrogates(str(value.text)))
     if hasattr(type(value), "_repr_png_"):  # a Pillow image, say
         with contextlib.suppress(Exception):
             value = Media(value._repr_png_(), "image/png")
@@ -83,18 +83,18 @@ def render(value: Any, *, hints: bool = True) -> Rendered:
             text = "\n".join(item.text for item in rest if item.text)
             return Rendered(text, tuple(media for item in rest for media in item.media))
     if isinstance(value, str):
-        return Rendered(well_formed(str.__str__(value)))
+        return Rendered(fix_surrogates(str.__str__(value)))
     text = as_json(value)
     if '{"type":"media","data":"' not in text:
         return Rendered(text)
     found: list[Media] = []  # nested deeper: lift it out, since a model cannot read base64
-    return Rendered(encode(plain(value, found)).decode(), tuple(found))
+    return Rendered(encode(to_jsonable(value, found)).decode(), tuple(found))
 
 
 def _unknown_object(value: Any) -> Any:
     if isinstance(value, tuple | list | frozenset):
         raise TypeError("a key that is not text")
-    return plain(value)
+    return to_jsonable(value)
 
 
 _encode_objects = msgspec.json.Encoder(enc_hook=_unknown_object).encode
@@ -104,7 +104,7 @@ def as_json(value: Any) -> str:
     if not _holds_set(value):
         with contextlib.suppress(Exception):  # odd keys, lone surrogates, cycles
             return _encode_objects(value).decode()
-    return encode(plain(value)).decode()
+    return encode(to_jsonable(value)).decode()
 
 
 def _holds_set(value: Any) -> bool:
@@ -122,11 +122,11 @@ def _holds_set(value: Any) -> bool:
     return False
 
 
-def plain(value: Any, media: list[Media] | None = None, within: tuple[int, ...] = ()) -> Any:
+def to_jsonable(value: Any, media: list[Media] | None = None, within: tuple[int, ...] = ()) -> Any:
     """JSON data for any value, the same in every process."""
     kind = type(value)
     if kind is str:
-        return value if value.isascii() else well_formed(value)
+        return value if value.isascii() else fix_surrogates(value)
     if kind is bool or value is None or (kind is int and value.bit_length() < 14_000):
         return value
     if kind is float:
@@ -139,17 +139,17 @@ def plain(value: Any, media: list[Media] | None = None, within: tuple[int, ...] 
     within = (*within, id(value))
     try:
         if kind is list or kind is tuple:
-            return [plain(item, media, within) for item in value]
+            return [to_jsonable(item, media, within) for item in value]
         if kind is dict or isinstance(value, Mapping):
             return {
-                key if type(key) is str and key.isascii() else _key(key, within): plain(
+                key if type(key) is str and key.isascii() else _key(key, within): to_jsonable(
                     item, media, within
                 )
                 for key, item in value.items()
             }
         if isinstance(value, set | frozenset):
-            return sorted((plain(item, media, within) for item in value), key=str)
-        return plain(_simpler(value), media, within)
+            return sorted((to_jsonable(item, media, within) for item in value), key=str)
+        return to_jsonable(_simpler(value), media, within)
     except Exception:
         return f"[a {kind.__name__}, which cannot be shown as JSON]"
 
@@ -159,7 +159,7 @@ def has_own_text(value: object) -> bool:
 
 
 def _key(key: Any, within: tuple[int, ...]) -> str:
-    shown = plain(key, None, within)
+    shown = to_jsonable(key, None, within)
     return shown if isinstance(shown, str) else encode(shown).decode()
 
 

@@ -7,10 +7,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 
+from toolturn._util.schemas import nodes
 from toolturn.core.messages import Declaration
-from toolturn.core.schemas import nodes
-from toolturn.tools.embeddings import Embeddings, encoder
-from toolturn.tools.terms import WEAK, spaced, terms
+from toolturn.tools.search.embeddings import Embeddings, encoder
+from toolturn.tools.search.terms import WEAK, spaced, terms
 
 _SATURATION, _LENGTH_PENALTY = 1.8, 0.75  # BM25's k1 and b
 _WEAK_WEIGHT = 0.3

@@ -14,7 +14,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from toolturn.runtime.concurrency.supervisor import Supervisor
+from toolturn._util.supervisor import Supervisor
 
 
 def _say(**message: Any) -> None:

@@ -4,16 +4,16 @@ import asyncio
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
-from toolturn.core.errors import ToolDefinitionError, UsageError
 from toolturn.core.messages import Declaration
 from toolturn.core.state import PAGER
-from toolturn.tools.embeddings import Embeddings, require_extra
+from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.tools.pager import PAGE_BYTES, pager
-from toolturn.tools.results import Revealing, has_own_text
+from toolturn.tools.search.embeddings import Embeddings, require_extra
+from toolturn.tools.serialization import Revealing, has_own_text
 from toolturn.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
-    from toolturn.tools.ranking import ToolRanker
+    from toolturn.tools.search.ranking import ToolRanker
 
 SEARCH, OPEN = "search_tools", "open_tools"
 SEARCH_ABOVE = 40
@@ -35,14 +35,14 @@ class Group:
     """Tools that are declared only once the model opens them by name."""
 
     def __init__(self, name: str, description: str, tools: "Tools") -> None:
-        self.name, self.description, self.catalog = name, description, Catalog(tools)
+        self.name, self.description, self.catalog = name, description, ToolRegistry(tools)
 
 
 ToolSource = Tool[..., Any] | Callable[..., Any] | Toolset | Group
 Tools = Iterable[ToolSource] | Toolset
 
 
-class Catalog:
+class ToolRegistry:
     """Tools, toolsets and groups under one set of names."""
 
     def __init__(self, sources: Any, *, embeddings: Embeddings = False) -> None:
@@ -57,14 +57,14 @@ class Catalog:
         self._add(sources)
         self._listings: list[Sequence[Tool]] = []
         self._by_name = _by_name(self._fixed)
-        self._shelves: dict[tuple[frozenset[str], bool | None], Shelf] = {}
+        self._shelves: dict[tuple[frozenset[str], bool | None], ScopedTools] = {}
 
     def _add(self, source: Any) -> None:
         if isinstance(source, Tool):
             self._fixed.append(source)
-        elif isinstance(source, Catalog | Group):
+        elif isinstance(source, ToolRegistry | Group):
             group = source if isinstance(source, Group) else None
-            inner = source if isinstance(source, Catalog) else source.catalog
+            inner = source if isinstance(source, ToolRegistry) else source.catalog
             self._fixed += inner._fixed
             self.guarded |= inner.guarded
             self.embeddings = self.embeddings or inner.embeddings
@@ -72,7 +72,7 @@ class Catalog:
             self._group_of |= {t.name: group for t in inner._fixed if group} | inner._group_of
         elif hasattr(source, "as_tool"):  # an Agent
             self._fixed.append(source.as_tool())
-        elif isinstance(toolbox := getattr(source, "catalog", None), Catalog):
+        elif isinstance(toolbox := getattr(source, "catalog", None), ToolRegistry):
             self._add(toolbox)
         elif hasattr(source, "list_tools"):
             self._toolsets.append((source, None))
@@ -120,13 +120,13 @@ class Catalog:
                 self._group_of |= {t.name: group for t in found if group}
             self._listings, self._shelves = listings, {}
 
-    def shelf(self, scopes: frozenset[str], search: bool | None = False) -> "Shelf":
+    def shelf(self, scopes: frozenset[str], search: bool | None = False) -> "ScopedTools":
         """The tools within a grant, as of the last refresh. The same object until they change."""
         shelf = self._shelves.get((scopes, search))
         if shelf is None:
             if len(self._shelves) >= 64:
                 self._shelves = {}
-            shelf = Shelf(self._by_name, self._group_of, scopes, search, self.embeddings)
+            shelf = ScopedTools(self._by_name, self._group_of, scopes, search, self.embeddings)
             self._shelves[scopes, search] = shelf
         return shelf
 
@@ -160,7 +160,7 @@ def _origin(item: Tool) -> str:
     return str(function) if has_own_text(function) else type(function).__name__
 
 
-class Shelf:
+class ScopedTools:
     """The tools within one grant, with toolturn's own, and those of them declared up front."""
 
     def __init__(
@@ -217,7 +217,7 @@ class Shelf:
         if not isinstance(query, str) or not isinstance(k, int) or k < 0:
             raise UsageError("search takes a text, and a whole number of tools that is 0 or more.")
         if self._ranker is None:
-            from toolturn.tools.ranking import ToolRanker
+            from toolturn.tools.search.ranking import ToolRanker
 
             self._ranker = ToolRanker([t.declaration for t in self.granted], self._embeddings)
         return [self.granted[position] for position in self._ranker.search(query, k)]

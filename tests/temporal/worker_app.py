@@ -1,6 +1,6 @@
 import os
 from pathlib import Path
 
-from fleet.desk import desk
+from temporal.desk import desk
 
 agent = desk(os.environ["DESK_STORE"], Path(os.environ["DESK_LEDGER"]))

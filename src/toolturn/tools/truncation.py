@@ -5,7 +5,7 @@ import hashlib
 import msgspec
 from msgspec import Raw
 
-from toolturn.core.jsontext import encode
+from toolturn._util.text import encode
 from toolturn.core.state import PAGER
 
 _WRAPPING = 220  # bytes that the handle and the advice take

@@ -10,11 +10,11 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from toolturn.core.errors import UsageError
 from toolturn.core.masking import Masker
+from toolturn.errors import UsageError
 from toolturn.providers.backend import Backend
 from toolturn.providers.codec import Codec
-from toolturn.providers.credentials import Authoriser, Credential, KeyAuthoriser
+from toolturn.providers.credentials import Auth, Credential, KeyAuth
 from toolturn.providers.services import SERVICES, Service, codec_type, find_service
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -30,7 +30,7 @@ _OWN_OPTIONS = {
 
 
 @dataclasses.dataclass(repr=False)
-class Connection:
+class ModelConfig:
     """What the user asked for. A service's `prepare` function may fill in or change any of it."""
 
     service_name: str
@@ -43,10 +43,10 @@ class Connection:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     masker: Masker = dataclasses.field(default_factory=Masker)
     codec_type: type[Codec[Any]] | None = None
-    authoriser: Authoriser | None = None
+    authoriser: Auth | None = None
 
 
-def connect(connection: Connection) -> Backend:
+def connect(connection: ModelConfig) -> Backend:
     if connection.service_name == "local":
         backend: Backend = pkgutil.resolve_name("toolturn.local:connect")(connection)
         return backend
@@ -63,7 +63,7 @@ def connect(connection: Connection) -> Backend:
         pkgutil.resolve_name(service.prepare)(connection)
     base_url = _checked_url(connection, service)
     codec = make_codec(connection)
-    authoriser = connection.authoriser or KeyAuthoriser(
+    authoriser = connection.authoriser or KeyAuth(
         connection.api_key,
         service.key_variables,
         codec.authorisation,
@@ -79,7 +79,7 @@ def connect(connection: Connection) -> Backend:
     return (TextProtocol if in_text else Recovery)(backend, connection.model)
 
 
-def _service(connection: Connection) -> Service:
+def _service(connection: ModelConfig) -> Service:
     service = find_service(connection.service_name)
     if service is None or not connection.model:
         problem = "has no model" if service else "names no known service"
@@ -91,7 +91,7 @@ def _service(connection: Connection) -> Service:
     return service
 
 
-def _checked_headers(connection: Connection, service: Service) -> dict[str, str]:
+def _checked_headers(connection: ModelConfig, service: Service) -> dict[str, str]:
     """The user's, and those that the environment adds. The secrets in them are masked."""
     headers = dict(connection.headers)
     given = {str(name).lower() for name in headers}
@@ -110,7 +110,7 @@ def _checked_headers(connection: Connection, service: Service) -> dict[str, str]
     return headers
 
 
-def _checked_url(connection: Connection, service: Service) -> str:
+def _checked_url(connection: ModelConfig, service: Service) -> str:
     url = connection.base_url or ""
     try:
         parts = urlsplit(url)
@@ -129,10 +129,10 @@ def dialect_codec(dialect: str) -> Codec[Any]:
     """A codec for no model in particular, so within the dialect's tightest limits."""
     codec_type(dialect)  # refuses an unknown one
     service = "openai" if dialect == "openai-responses" else dialect
-    return make_codec(Connection(service, "any", quirks={"max_tools": None}))
+    return make_codec(ModelConfig(service, "any", quirks={"max_tools": None}))
 
 
-def make_codec(connection: Connection) -> Codec[Any]:
+def make_codec(connection: ModelConfig) -> Codec[Any]:
     """Quirks are the dialect's, the service's and the user's; the later win."""
     service = _service(connection)
     kind = connection.codec_type or codec_type(service.dialect)
@@ -159,7 +159,7 @@ def _request_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _producer(connection: Connection, service: Service) -> str:
+def _producer(connection: ModelConfig, service: Service) -> str:
     """Opaque state goes back only to the same model at the same address."""
     spec = f"{connection.service_name}:{connection.model}"
     url = (connection.base_url or "").rstrip("/")

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from toolturn.core.schemas import Schema, nodes, resolve
+from toolturn._util.schemas import Schema, nodes, resolve
 
 _REFERENCES = frozenset({"$ref", "$dynamicRef", "$recursiveRef"})
 _ON_THE_VALUE = frozenset({"allOf", "anyOf", "oneOf", "not", "if", "then", "else"})
@@ -16,18 +16,18 @@ _ON_OTHER_PROPERTIES = ("additionalProperties", "unevaluatedProperties")
 _ON_OTHER_ITEMS = ("items", "additionalItems", "unevaluatedItems", "contains")
 
 
-class Effort(NamedTuple):
+class ValidationCost(NamedTuple):
     visits: float
     """About how often a subschema is applied to a part of the value."""
     repeats: float
     """How many of those visits were made before, by way of another branch."""
 
 
-def effort(value: Any, root: Schema, *, tagged: bool = False) -> Effort:
+def validation_cost(value: Any, root: Schema, *, tagged: bool = False) -> ValidationCost:
     """`tagged` says that the validator tries only one branch of a `oneOf`."""
     count = _Count(root, tagged)
     visits = count.visits(root, value, None)
-    return Effort(visits, max(visits - count.distinct, 0))
+    return ValidationCost(visits, max(visits - count.distinct, 0))
 
 
 class _Count:

@@ -8,9 +8,8 @@ from collections.abc import Callable, Iterator
 from types import AsyncGeneratorType
 from typing import Any
 
-from toolturn.runtime.concurrency import threads
-from toolturn.runtime.concurrency.bridge import caller
-from toolturn.runtime.concurrency.threads import Outcome, Steadfast, settle, start_blocking
+from toolturn._util import concurrency as threads
+from toolturn._util.concurrency import Outcome, ShieldedTask, caller, settle, start_blocking
 
 _MOST_YIELDED = 1_000_000
 
@@ -33,7 +32,7 @@ async def invoke(
     if is_async:
         done: asyncio.Future[Outcome] = loop.create_future()
         # In a task of its own, so that code which ignores cancellation cannot hold up the run.
-        task = (Steadfast if steadfast else asyncio.Task)(_awaited(call, done), loop=loop)
+        task = (ShieldedTask if steadfast else asyncio.Task)(_awaited(call, done), loop=loop)
     else:
         submit = _inline(loop) if inline else threads.shared.submit
         done = start_blocking(functools.partial(_drained, call), submit)

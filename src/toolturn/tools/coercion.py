@@ -10,10 +10,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from toolturn.core.jsontext import BadJSON, parse, preview
-from toolturn.core.limits import MAX_NESTING
-from toolturn.core.patterns import lazy_pattern
-from toolturn.core.schemas import Schema, resolve
+from toolturn._util.limits import MAX_NESTING
+from toolturn._util.patterns import lazy_pattern
+from toolturn._util.schemas import Schema, resolve
+from toolturn._util.text import BadJSON, parse, preview
 
 Path = tuple[str | int, ...]
 Problems = dict[Path, str]
@@ -41,16 +41,16 @@ _FINAL_KINDS = frozenset({"string", "integer", "boolean"})
 _SHAPING = frozenset({"properties", "items", "prefixItems"})
 
 
-class Fit(Struct, frozen=True):
+class Coerced(Struct, frozen=True):
     value: Any
     problems: Problems
     changes: int
 
 
-def conform(value: Any, schema: Schema, *, exact: bool = False) -> Fit:
+def coerce(value: Any, schema: Schema, *, exact: bool = False) -> Coerced:
     """With `exact`, a number whose format is `decimal` stays a `Decimal`."""
     walk = _Walk(schema, exact)
-    return Fit(walk.fit(value, schema, (), 0), walk.problems, walk.changes)
+    return Coerced(walk.fit(value, schema, (), 0), walk.problems, walk.changes)
 
 
 def expected(schema: Schema, root: Schema, depth: int = 0) -> str:
@@ -84,7 +84,7 @@ class _Walk:
         self.root, self.exact = root, exact
         self.problems: Problems = {}
         self.changes = 0
-        self.tried: dict[tuple[Path, int, int], tuple[Any, Fit]] = {}
+        self.tried: dict[tuple[Path, int, int], tuple[Any, Coerced]] = {}
 
     def fit(self, value: Any, schema: Any, path: Path, hops: int) -> Any:
         if not isinstance(schema, dict) or hops > MAX_NESTING:
@@ -133,7 +133,7 @@ class _Walk:
             return self.best_branch(value, branches, schema, path, hops)
         return value
 
-    def adopt(self, fit: Fit) -> Any:
+    def adopt(self, fit: Coerced) -> Any:
         self.problems.update(fit.problems)
         self.changes += fit.changes
         return fit.value
@@ -206,15 +206,15 @@ class _Walk:
         best = min(fits, key=lambda f: (path in f.problems, len(f.problems), f.changes))
         return self.refuse(value, schema, path) if path in best.problems else self.adopt(best)
 
-    def attempt(self, value: Any, branch: Any, path: Path, hops: int) -> Fit:
+    def attempt(self, value: Any, branch: Any, path: Path, hops: int) -> Coerced:
         # Remembered, or nested unions would take exponential time.
         key = path, id(value), id(branch)
         if key not in self.tried:
-            self.tried[key] = value, Fit(value, {path: "its schema refers only to itself"}, 0)
+            self.tried[key] = value, Coerced(value, {path: "its schema refers only to itself"}, 0)
             outer = self.problems, self.changes
             self.problems, self.changes = {}, 0
             fitted = self.fit(value, branch, path, hops)
-            self.tried[key] = value, Fit(fitted, self.problems, self.changes)
+            self.tried[key] = value, Coerced(fitted, self.problems, self.changes)
             self.problems, self.changes = outer
         return self.tried[key][1]
 

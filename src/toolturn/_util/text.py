@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from toolturn.core.limits import MAX_NESTING
+from toolturn._util.limits import MAX_NESTING
 
 encode = msgspec.json.encode
 
@@ -148,19 +148,32 @@ def exact_json(value: Any) -> str:
     return _encode_exact(value).decode()
 
 
-def well_formed(text: str) -> str:
+def fix_surrogates(text: str) -> str:
     """Join surrogate pairs and replace lone surrogates, which UTF-8 cannot carry."""
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
-def clip(text: str, length: int) -> str:
+def truncate(text: str, length: int) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
 def preview(value: Any) -> str:
     """A short rendering of a parsed value, for error messages."""
     if isinstance(value, Decimal):
-        return clip(str(value), 80)
-    return well_formed(clip(json.dumps(value, ensure_ascii=False, default=float), 80))
+        return truncate(str(value), 80)
+    return fix_surrogates(truncate(json.dumps(value, ensure_ascii=False, default=float), 80))
+
+
+def describe(error: BaseException) -> str:
+    """An exception's type and message, with no traceback."""
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    if isinstance(error, BaseExceptionGroup):
+        message = "; ".join(map(describe, error.exceptions[:5]))
+    # Wrappers of other processes often quote a whole traceback.
+    message = re.sub(r"Traceback \(most recent call last\):\n(?:  .*\n)+", "", message)
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

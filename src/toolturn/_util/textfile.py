@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 _MOST_BYTES = 64 << 20
 # The first is what Python's csv module writes on Windows.

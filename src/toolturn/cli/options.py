@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from toolturn.cli.terminal import safe
-from toolturn.core.errors import UsageError
+from toolturn.errors import UsageError
 
 if TYPE_CHECKING:
     from toolturn.store import Store

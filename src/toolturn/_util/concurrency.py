@@ -1,0 +1,386 @@
+"""Threads for blocking work. They are daemons, so a hung tool cannot keep the process alive."""
+
+import asyncio
+import atexit
+import concurrent.futures
+import contextlib
+import contextvars
+import os
+import queue
+import sys
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
+from typing import Any, Generic, Self, TypeVar
+
+T = TypeVar("T")
+Job = Callable[[], None]
+Outcome = tuple[Any, BaseException | None]
+"""A value or an exception, as data: a future would not carry `SystemExit` or `StopIteration`."""
+
+_IDLE_SECONDS = 30
+
+
+class Threads:
+    """Grows on demand, since tools that run agents would deadlock a fixed pool."""
+
+    def __init__(self, most: int | None = None) -> None:
+        self._most = most
+        self._pid = 0
+
+    def submit(self, job: Job) -> None:
+        if self._pid != os.getpid():  # the first use, or the first after a fork
+            with _starting:
+                if self._pid != os.getpid():
+                    self._jobs: queue.SimpleQueue[Job] = queue.SimpleQueue()
+                    self._lock = threading.Lock()
+                    self._threads = self._unfinished = 0
+                    self._pid = os.getpid()
+        with self._lock:
+            if self._unfinished >= self._threads != self._most:
+                threading.Thread(target=self._work, name="toolturn-worker", daemon=True).start()
+                self._threads += 1
+            self._unfinished += 1
+        self._jobs.put(job)
+
+    def _work(self) -> None:
+        while True:
+            try:
+                self._jobs.get(timeout=_IDLE_SECONDS)()
+            except queue.Empty:
+                with self._lock:
+                    if self._unfinished < self._threads:
+                        self._threads -= 1
+                        return
+            else:
+                with self._lock:
+                    self._unfinished -= 1
+
+    async def run(self, function: Callable[[], T]) -> T:
+        result: T = unwrap(await start_blocking(function, self.submit))
+        return result
+
+
+_starting = threading.RLock()
+shared = Threads()
+
+
+def start_blocking(
+    function: Callable[[], Any], submit: Callable[[Job], None]
+) -> asyncio.Future[Outcome]:
+    """Hand over a function, to be run in a copy of the caller's context."""
+    loop = asyncio.get_running_loop()
+    future: asyncio.Future[Outcome] = loop.create_future()
+    context = contextvars.copy_context()
+
+    def job() -> None:
+        outcome: Outcome
+        try:
+            outcome = context.run(function), None
+        except BaseException as error:
+            outcome = None, error
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            loop.call_soon_threadsafe(settle, future, outcome)
+
+    submit(job)
+    return future
+
+
+def settle(future: asyncio.Future[T], value: T) -> None:
+    if not (future.done() or future.get_loop().is_closed()):
+        future.set_result(value)
+
+
+def unwrap(outcome: Outcome) -> Any:
+    value, error = outcome
+    if error is not None:
+        raise error
+    return value
+
+
+class ShieldedTask(asyncio.Task[T]):
+    """A task that `asyncio.run` waits for as it exits, where it would cancel any other."""
+
+    def cancel(self, msg: Any = None) -> bool:
+        return self.get_loop().is_running() and super().cancel(msg)
+
+
+_CLEAN_UP_SECONDS = 10.0
+
+_running: set["BackgroundLoop"] = set()
+_inherited: list[object] = []
+_lock = threading.Lock()
+
+
+class BackgroundLoop:
+    """A loop that starts on first use, and afresh in a forked child.
+
+    `clean_up` runs on it once, when it is closed or the process exits.
+    """
+
+    def __init__(
+        self, name: str, clean_up: Callable[[], Coroutine[Any, Any, None]] | None = None
+    ) -> None:
+        self._name, self._clean_up = name, clean_up
+        self._cleaning: concurrent.futures.Future[None] | None = None
+        self._closed = False
+        self._ended: concurrent.futures.Future[None] = concurrent.futures.Future()
+        self.loop: asyncio.AbstractEventLoop | None = None
+        """None until it has started in this process."""
+
+    def start(self) -> asyncio.AbstractEventLoop:
+        with _lock:
+            if self.loop is None:
+                loop = asyncio.new_event_loop()
+                threading.Thread(
+                    target=self._spin, args=[loop], name=self._name, daemon=True
+                ).start()
+                self.loop = loop
+                _running.add(self)
+            return self.loop
+
+    def _spin(self, loop: asyncio.AbstractEventLoop) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: loop):  # it cancels what is left, and closes
+                while not self._closed:
+                    # asyncio lets these out when any task raises them, such as one of a tool's.
+                    with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                        loop.run_forever()
+        finally:
+            _running.discard(self)
+            self._ended.set_result(None)
+
+    def _start_cleaning(self) -> concurrent.futures.Future[None] | None:
+        with _lock:
+            if self.loop and self._clean_up and not self._cleaning:
+                self._cleaning = asyncio.run_coroutine_threadsafe(self._clean_up(), self.loop)
+            return self._cleaning
+
+    async def aclose(self) -> None:
+        """For one with a `clean_up`: run it, and end the thread for good, even if cancelled."""
+        loop, cleaning = self.loop, self._start_cleaning()
+        if loop and cleaning:
+            cleaning.add_done_callback(lambda _: loop.call_soon_threadsafe(self._stop, loop))
+            await asyncio.shield(asyncio.wrap_future(self._ended))
+
+    def _stop(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._closed = True
+        loop.stop()
+
+
+def run_on(loop: asyncio.AbstractEventLoop, work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
+    """Await work on another loop. The caller's context variables and cancellation carry over."""
+    return asyncio.wrap_future(asyncio.run_coroutine_threadsafe(work, loop))
+
+
+def _at_exit() -> None:
+    cleaning = [background._start_cleaning() for background in list(_running)]
+    concurrent.futures.wait(filter(None, cleaning), _CLEAN_UP_SECONDS)
+
+
+def _after_fork() -> None:
+    global _lock
+    _lock = threading.Lock()
+    while _running:
+        background = _running.pop()
+        # Kept, since collecting them would close the parent's selectors, pipes and processes.
+        _inherited.append((background, background.loop))
+        background.loop = background._cleaning = None
+
+
+atexit.register(_at_exit)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+_EXIT_GRACE = 2.0
+
+caller: contextvars.ContextVar["Caller | None"] = contextvars.ContextVar(
+    "toolturn_caller", default=None
+)
+"""The blocked thread that a run is serving. It runs the inline tools."""
+_loops: dict[int, BackgroundLoop] = {}
+"""By depth: an async tool that calls `run` blocks its own loop, and is served by the next."""
+_abandoned: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
+"""The writes that were running when Ctrl-C came twice. The exit does not wait for them."""
+
+
+def _depth_for(blocked: asyncio.AbstractEventLoop | None) -> int:
+    if blocked:
+        for depth, background in list(_loops.items()):
+            if background.loop is blocked:
+                return depth + 1
+    outer = caller.get()
+    return outer.depth if outer else 0
+
+
+def _started_loops() -> list[asyncio.AbstractEventLoop]:
+    return [background.loop for background in list(_loops.values()) if background.loop]
+
+
+class Caller:
+    """A thread that waits for coroutines, and meanwhile runs the jobs that they hand back."""
+
+    def __init__(self) -> None:
+        self.blocked = asyncio._get_running_loop()
+        self.depth: int = _depth_for(self.blocked)
+        if self.depth not in _loops:
+            _loops.setdefault(self.depth, BackgroundLoop("toolturn-loop"))
+        background = _loops[self.depth]
+        self.loop = background.loop or background.start()
+        self.interrupted = False
+        self._inbox: queue.SimpleQueue[Job | Outcome] = queue.SimpleQueue()
+        self._context = contextvars.copy_context()
+        self._context.run(caller.set, self)
+        self._task: asyncio.Task[None] | None = None
+        self._pid = os.getpid()
+
+    def submit(self, job: Job) -> None:
+        self._inbox.put(job)
+
+    def wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        try:
+            self.loop.call_soon_threadsafe(self._start, work)
+            outcome = self._serve()
+        except BaseException as interrupt:
+            interrupt.result = self._wind_down()  # type: ignore[attr-defined]
+            raise
+        result: T = unwrap(outcome)
+        return result
+
+    def _wind_down(self) -> Any:
+        """After Ctrl-C: cancel, and wait for the writes. A second one leaves."""
+        self.interrupted = True
+        self.loop.call_soon_threadsafe(self._cancel)
+        try:
+            _, error = self._serve()
+        except BaseException:
+            self.loop.call_soon_threadsafe(self._cancel)
+            for loop in _started_loops():
+                loop.call_soon_threadsafe(lambda: _abandoned.update(_writes()))
+            raise
+        self.interrupted = False
+        return getattr(error, "result", None)
+
+    def _start(self, work: Callable[[], Awaitable[Any]]) -> None:
+        async def report() -> None:
+            try:
+                self._inbox.put((await work(), None))
+            except BaseException as error:
+                self._inbox.put((None, error))
+
+        self._task = self.loop.create_task(report(), context=self._context)
+
+    def _cancel(self) -> None:
+        if self._task and not self._task.done():
+            self.loop.call_soon(self._task.cancel)  # after its first step, so that it reports
+        else:  # the interrupt may have lost its outcome
+            self._inbox.put((None, None))
+
+    def _serve(self) -> Outcome:
+        while callable(item := self._inbox.get()):
+            item()
+        return item
+
+    def close(self, generator: AsyncGenerator[Any]) -> None:
+        if sys.is_finalizing() or self._pid != os.getpid() or not self.loop.is_running():
+            return
+        if self.interrupted or asyncio._get_running_loop() is self.loop:  # collected on the loop
+            asyncio.run_coroutine_threadsafe(_close(generator), self.loop)
+        else:
+            self._drop_stale_outcomes()
+            self.wait(lambda: _close(generator))
+
+    def _drop_stale_outcomes(self) -> None:
+        for item in [self._inbox.get() for _ in range(self._inbox.qsize())]:
+            if callable(item):
+                self._inbox.put(item)
+
+
+async def _close(generator: Any) -> None:
+    if not generator.ag_running:  # the collector may have handed it to the loop already
+        await generator.aclose()
+
+
+def block(work: Callable[[], Awaitable[T]]) -> T:
+    return Caller().wait(work)
+
+
+def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
+    """Yield the items of each batch. Closing this generator closes that one."""
+    waiter = Caller()
+    try:
+        while (batch := waiter.wait(lambda: anext(batches, None))) is not None:
+            yield from batch
+    except BaseException:
+        waiter.close(batches)
+        raise
+
+
+def _shut_down() -> None:
+    for loop in _started_loops():
+        closing = asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop)
+        # A started write is waited for, within its own time limit. A blocked loop is not.
+        with contextlib.suppress(TimeoutError):
+            while concurrent.futures.wait([closing], _EXIT_GRACE).not_done:
+                writing = asyncio.run_coroutine_threadsafe(_is_writing(), loop)
+                if not writing.result(_EXIT_GRACE):
+                    break
+
+
+def _writes() -> list[asyncio.Task[Any]]:
+    return [task for task in asyncio.all_tasks() if isinstance(task, ShieldedTask)]
+
+
+async def _is_writing() -> bool:
+    return any(task not in _abandoned for task in _writes())
+
+
+# Registered after the handler of `loops`, so it runs first: a write may need a server or a browser.
+atexit.register(_shut_down)
+
+
+class Closing(ABC):
+    @abstractmethod
+    async def aclose(self) -> None: ...
+
+    def close(self) -> None:
+        block(self.aclose)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self.aclose()
+
+
+class owned(Generic[T]):
+    """`contextlib.aclosing`, for a generator that only its owner may close.
+
+    A loop that shuts down closes all the generators that it knows at once, and nested ones then
+    fail with "asynchronous generator is already running".
+    """
+
+    def __init__(self, generator: AsyncGenerator[T]) -> None:
+        self._generator = generator
+        hooks = sys.get_asyncgen_hooks()
+        sys.set_asyncgen_hooks(None, _leave)
+        self._closing = generator.aclose()  # a generator takes its hooks at its first use
+        sys.set_asyncgen_hooks(*hooks)
+
+    async def __aenter__(self) -> AsyncGenerator[T]:
+        return self._generator
+
+    async def __aexit__(self, *exception: object) -> None:
+        await self._closing
+
+
+def _leave(generator: AsyncGenerator[Any, Any]) -> None:
+    """The owner is collected too, and closes it."""

@@ -1,0 +1,41 @@
+"""The types of a history, which is the same for every provider."""
+
+from toolturn.core.messages import (
+    Assistant,
+    Declaration,
+    FinishReason,
+    Media,
+    Message,
+    Note,
+    Part,
+    ProviderItem,
+    Reasoning,
+    Results,
+    System,
+    Text,
+    ToolCall,
+    ToolResult,
+    ToolsAdded,
+    Unsettled,
+    User,
+)
+
+__all__ = [
+    "Assistant",
+    "Declaration",
+    "FinishReason",
+    "Media",
+    "Message",
+    "Note",
+    "Part",
+    "ProviderItem",
+    "Reasoning",
+    "Results",
+    "System",
+    "Text",
+    "ToolCall",
+    "ToolResult",
+    "ToolsAdded",
+    "Unsettled",
+    "User",
+]

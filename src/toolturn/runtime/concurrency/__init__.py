@@ -1,1 +1,0 @@
-"""Threads, background loops and child processes."""

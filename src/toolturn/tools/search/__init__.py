@@ -1,0 +1,1 @@
+"""Ranking tools and documents against a query."""
