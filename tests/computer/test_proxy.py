@@ -5,8 +5,7 @@ import contextlib
 
 import pytest
 
-from toolturn.computer.origins import AllowList
-from toolturn.computer.proxy import confining_proxy
+from toolturn.computer.allowlist import AllowList, confining_proxy
 
 
 async def fetched(proxy, host, port):

@@ -164,7 +164,7 @@ def test_pages_load_poll_and_are_left_without_approval(visitor, site):
 
 
 @pytest.mark.parametrize(
-    ("body", "held"),
+    ("body", "pauses"),
     [
         (QUERY, False),
         ([QUERY, {"query": "{ me { name } }"}], False),
@@ -174,13 +174,13 @@ def test_pages_load_poll_and_are_left_without_approval(visitor, site):
         ({**QUERY, "save": True}, True),
     ],
 )
-def test_a_graphql_query_is_a_read(visitor, site, body, held):
+def test_a_graphql_query_is_a_read(visitor, site, body, pauses):
     visitor.open(app(f"post('/graphql', JSON.stringify({json.dumps(body)}))"))
     visitor.click("Pay")
-    assert (len(visitor.asked), len(site.bodies("/graphql"))) == (held, not held)
+    assert (len(visitor.asked), len(site.bodies("/graphql"))) == (pauses, not pauses)
 
 
-def test_typed_text_is_held_on_a_later_page_too(visitor, site):
+def test_typed_text_needs_approval_on_a_later_page_too(visitor, site):
     site.pages["/next"] = app("", "post('/pay', sessionStorage.note)")
     visitor.open("<input aria-label=Note oninput='sessionStorage.note = value'>" + app(""))
     visitor.type("Note", "two teapots")
@@ -188,7 +188,7 @@ def test_typed_text_is_held_on_a_later_page_too(visitor, site):
 
 
 @pytest.mark.parametrize(("script", "sent"), [("'pay'", "pay"), ("new Uint8Array([7])", b"\7")])
-async def test_a_websocket_message_is_held_but_its_heartbeat_is_not(
+async def test_a_websocket_message_needs_approval_but_its_heartbeat_does_not(
     chromium, visit, site, script, sent
 ):
     received = []

@@ -7,8 +7,8 @@ from support import need_module
 
 from toolturn import Agent, UsageError
 from toolturn.computer import Browser, Desktop
-from toolturn.computer.keys import chord
-from toolturn.computer.origins import AllowList, origin_of
+from toolturn.computer.allowlist import AllowList, origin_of
+from toolturn.computer.inputs import chord
 from toolturn.testing import Scripted, calls
 
 

@@ -111,7 +111,7 @@ def test_one_approval_covers_one_form(visitor, site):
     assert (len(site.bodies("/sent")), site.bodies("/more")) == (1, [])
 
 
-def test_a_get_form_in_a_closed_shadow_root_is_held(visitor, site):
+def test_a_get_form_in_a_closed_shadow_root_needs_approval(visitor, site):
     visitor.open(CLOSED % "get")
     assert visitor.do("click_at", x=10, y=10).error == "permission"
     assert site.bodies("/sent") == [] and "q: tea" in visitor.asked[0].preview
@@ -217,7 +217,7 @@ def test_a_form_that_is_changed_and_then_disabled_is_sent_as_shown(visitor, site
     "send", [POST, "fetch('/sent?' + body)", "location = '/sent?' + body", "form.submit()"]
 )
 @pytest.mark.parametrize("stop", ["", "event.stopImmediatePropagation();"])
-def test_what_the_handlers_of_a_scripts_form_send_is_held(visitor, site, send, stop):
+def test_what_the_handlers_of_a_scripts_form_send_needs_approval(visitor, site, send, stop):
     visitor.open(
         HANDLED % f"{stop} event.preventDefault(); {send}"
         + "<script>form.q.value = Math.random(); form.requestSubmit()</script>"
@@ -296,7 +296,7 @@ def test_an_invalid_form_asks_nothing_and_says_why(visitor, site, html, submit):
 @pytest.mark.parametrize(
     "button", ["formnovalidate", "onclick='form.submit()'", "onclick='form.q.value = 1'"]
 )
-def test_an_invalid_form_that_can_be_sent_all_the_same_is_held(visitor, site, button):
+def test_an_invalid_form_that_can_be_sent_all_the_same_needs_approval(visitor, site, button):
     visitor.open((FORM % f"<button {button}>Go</button>").replace("<input", "<input required"))
     assert (visitor.click("Go").error, site.bodies("/sent")) == ("permission", [])
 
@@ -353,17 +353,17 @@ async def test_a_toolbox_with_nobody_to_ask_refuses(browser, visitor, site):
 
 
 @pytest.mark.parametrize(
-    ("approval", "held"),
+    ("approval", "pauses"),
     [("forms", [True, True, False]), ("requests", [True] * 3), (False, [False] * 3)],
 )
-def test_the_setting_decides_what_is_held(chromium, visit, site, approval, held):
+def test_the_setting_decides_what_needs_approval(chromium, visit, site, approval, pauses):
     with Browser(allow=[site.url], approval=approval) as browser:
         visitor, outcomes = visit(browser), []
         post = "fetch('/sent', {method: 'POST'})"
         for html in PLAIN, f'<button onclick="{post}">Go</button>':
             visitor.open(html)
             outcomes.append(visitor.click("Go").error == "permission")
-        post = post.replace("/sent", "/sent?unasked")  # what was denied stays held
+        post = post.replace("/sent", "/sent?unasked")  # what was denied asks again
         outcomes.append("browser_submit" in visitor.open(f"<p>Hi<script>{post}</script>").text)
-    assert outcomes == held
-    assert len(site.bodies("/sent")) == held.count(False)
+    assert outcomes == pauses
+    assert len(site.bodies("/sent")) == pauses.count(False)

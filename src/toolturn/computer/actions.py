@@ -8,16 +8,17 @@ from typing import Any
 
 from playwright.async_api import Error, Locator
 
+from toolturn import Context, Pending
 from toolturn._util.text import truncate
-from toolturn.computer.keys import chord
-from toolturn.computer.origins import origin_of
+from toolturn.computer.allowlist import origin_of
+from toolturn.computer.inputs import chord
 from toolturn.computer.secrets import Secrets
-from toolturn.computer.tabs import MOST_TABS, Tabs
-from toolturn.core.events import CallDecided, Pending
+from toolturn.computer.tabs import MAX_TABS, Tabs
 from toolturn.errors import OutcomeUnknown, ToolError
-from toolturn.tools.context import Context, Suspended
+from toolturn.events import CallDecided
+from toolturn.tools.context import Suspended
 
-_READY_WITHIN_MS = 3000
+_READY_TIMEOUT_MS = 3000
 _LOOK_AGAIN = "Take a snapshot, then decide what to do."
 _PARTLY_SENT = "What was approved before this has been sent. A snapshot lists it."
 _LEAVING_KEYS = ("Tab", "Shift+Tab", "Enter", "Escape")
@@ -25,15 +26,17 @@ _OBSTACLES = re.compile(
     r"element is (?:not \w+|outside of the viewport)|intercepts pointer events"
     r"|did not find some options|option being selected is not enabled"
 )
-_UNDER_WAY = re.compile(r"(performing \w+ action|action done|navigations)[^\n]*\s*$")
+_IN_PROGRESS = re.compile(r"(performing \w+ action|action done|navigations)[^\n]*\s*$")
 
 Step = Callable[["Actions"], Awaitable[object]]
 
 
 class Actions:
+    """The steps behind the browser's tools, on a running browser."""
+
     def __init__(self, tabs: Tabs, secrets: Secrets, timeout: float) -> None:
         self.tabs, self._secrets, self._timeout = tabs, secrets, timeout
-        self._ready_within = min(_READY_WITHIN_MS, timeout * 1000)
+        self._ready_timeout_ms = min(_READY_TIMEOUT_MS, timeout * 1000)
 
     @property
     def alive(self) -> bool:
@@ -41,10 +44,10 @@ class Actions:
 
     async def look(self, step: Step | None, *, image: bool = False) -> Any:
         """Do something that needs no approval, and report on the page."""
-        with self._failures(ToolError):
+        with self._translated_errors(ToolError):
             async with asyncio.timeout(3 * self._timeout):
                 if step:
-                    await self._take(step)
+                    await self._run_step(step)
                 text = await self.tabs.report(snapshot=not image)
                 return [text, await self.tabs.screenshot()] if image else text
 
@@ -55,29 +58,23 @@ class Actions:
 
         With no step, it pauses for what is waiting already.
         """
-        tabs, asked = self.tabs, 0
+        tabs = self.tabs
+        asked = 0
         accept_dialogs = arguments.get("accept_dialog", False)
-        with self._failures(OutcomeUnknown):
+        with self._translated_errors(OutcomeUnknown):
             async with asyncio.timeout(3 * self._timeout):
                 if ctx.resumed:
                     state, decisions = ctx.resumed
                     asked = state["asked"]
-                    await self._carry_out(state["ticket"], decisions[-1], accept_dialogs)
+                    await self._apply_decision(state["ticket"], decisions[-1], accept_dialogs)
                 elif step:
                     await tabs.submissions.drop_unanswered()
                     tabs.traffic.acted()
-                    await self._take_unless_frozen(step, accept_dialogs)
+                    await self._run_step_unless_frozen(step, accept_dialogs)
                 else:
-                    self._bring_up_waiting()
-        if tabs.submissions.due:
-            with contextlib.suppress(TimeoutError):  # a held request may have frozen the page
-                await asyncio.wait_for(tabs.fields.learn_rewrites(), self._ready_within / 1000)
-            remarks = ["Accept any confirmation that the page asks for."] if accept_dialogs else []
-            if accept_dialogs and tabs.question:
-                remarks.append(f"  The last one was: {tabs.question}")
-            ticket, preview = tabs.submissions.ask(remarks)
-            pending = Pending(f"{ctx.call_id}.s{asked}", ctx.tool, arguments, "approval", preview)
-            raise Suspended((pending,), {"ticket": ticket, "asked": asked + 1})
+                    self._request_pending()
+        if tabs.submissions.should_pause:
+            raise await self._pause(ctx, arguments, asked)
         try:
             async with asyncio.timeout(self._timeout):
                 return await tabs.report(snapshot=snapshot)
@@ -85,37 +82,53 @@ class Actions:
             done = "Sent" if tabs.submissions.sent else "Done"
             return f"{done}, but the page cannot be read yet. Take a snapshot."
 
-    def _bring_up_waiting(self) -> None:
+    async def _pause(self, ctx: Context, arguments: dict[str, Any], asked: int) -> Suspended:
+        """The request for approval. `asked` counts those that this call has made already."""
+        tabs = self.tabs
+        with contextlib.suppress(TimeoutError):  # a pending request may have frozen the page
+            await asyncio.wait_for(tabs.fields.learn_rewrites(), self._ready_timeout_ms / 1000)
+        remarks = []
+        if arguments.get("accept_dialog"):
+            remarks.append("Accept any confirmation that the page asks for.")
+            if tabs.question:
+                remarks.append(f"  The last one was: {tabs.question}")
+        ticket, preview = tabs.submissions.ask(remarks)
+        pending = Pending(f"{ctx.call_id}.s{asked}", ctx.tool, arguments, "approval", preview)
+        return Suspended((pending,), {"ticket": ticket, "asked": asked + 1})
+
+    def _request_pending(self) -> None:
         if not self.tabs.submissions.titles:
             raise ToolError("No form is waiting.", hint="Click the form's own submit button.")
         self.tabs.traffic.acted()
-        self.tabs.submissions.set_due(True)
+        self.tabs.submissions.set_should_pause(True)
 
-    async def _take(self, step: Step, accept_dialogs: bool = False) -> None:
+    async def _run_step(self, step: Step, accept_dialogs: bool = False) -> None:
         self.tabs.begin_step()
         self.tabs.accept_dialogs = accept_dialogs
         try:
             await step(self)
-            await self.tabs.settled()
+            await self.tabs.wait_until_idle()
         finally:
             self.tabs.accept_dialogs = False
 
-    async def _take_unless_frozen(self, step: Step, accept_dialogs: bool) -> None:
-        """A synchronous request freezes its page while it is held, and so the step with it."""
-        taking = asyncio.create_task(self._take(step, accept_dialogs))
+    async def _run_step_unless_frozen(self, step: Step, accept_dialogs: bool) -> None:
+        """A synchronous request freezes its page while it is pending, and so the step with it."""
+        taking = asyncio.create_task(self._run_step(step, accept_dialogs))
         try:
             while not taking.done():
-                await asyncio.wait([taking], timeout=self._ready_within / 1000 + 1)
-                if self.tabs.submissions.due and not taking.done():
+                await asyncio.wait([taking], timeout=self._ready_timeout_ms / 1000 + 1)
+                if self.tabs.submissions.should_pause and not taking.done():
                     return
             taking.result()
         except Error:
-            if not self.tabs.submissions.due:
+            if not self.tabs.submissions.should_pause:
                 raise
         finally:
             taking.cancel()
 
-    async def _carry_out(self, ticket: str, decision: CallDecided, accept_dialogs: bool) -> None:
+    async def _apply_decision(
+        self, ticket: str, decision: CallDecided, accept_dialogs: bool
+    ) -> None:
         submissions = self.tabs.submissions
         if decision.verdict != "approve":
             await submissions.deny()
@@ -126,12 +139,14 @@ class Actions:
                 hint=_PARTLY_SENT if submissions.sent else None,
             )
         try:
-            await self._take_unless_frozen(lambda _: submissions.release(ticket), accept_dialogs)
+            await self._run_step_unless_frozen(
+                lambda _: submissions.release(ticket), accept_dialogs
+            )
         finally:
             await submissions.revoke()
 
     @contextlib.contextmanager
-    def _failures(self, kind: type[ToolError]) -> Iterator[None]:
+    def _translated_errors(self, kind: type[ToolError]) -> Iterator[None]:
         """Playwright's errors quote the page and what was typed, so none passes as it is."""
         try:
             yield
@@ -153,7 +168,7 @@ class Actions:
         try:
             yield
         except Error as error:
-            if _UNDER_WAY.search(error.message):
+            if _IN_PROGRESS.search(error.message):
                 raise
             obstacles = _OBSTACLES.findall(error.message)
             why = obstacles[-1] if obstacles else self._summary(error)
@@ -172,7 +187,7 @@ class Actions:
         with contextlib.suppress(Error, TimeoutError):
             page = await self.tabs.current()
             resolving = page.evaluate("link => new URL(link, document.baseURI).href", link)
-            return str(await asyncio.wait_for(resolving, self._ready_within / 1000))
+            return str(await asyncio.wait_for(resolving, self._ready_timeout_ms / 1000))
         return ""
 
     async def navigate(self, url: str) -> None:
@@ -213,7 +228,9 @@ class Actions:
     async def click(self, ref: str, count: int) -> None:
         element = await self._element(ref)
         with self._before_acting():
-            await element.click(click_count=count, timeout=self._ready_within, no_wait_after=True)
+            await element.click(
+                click_count=count, timeout=self._ready_timeout_ms, no_wait_after=True
+            )
 
     async def click_at(self, x: int, y: int, count: int) -> None:
         await (await self.tabs.current()).mouse.click(x, y, click_count=count)
@@ -229,7 +246,7 @@ class Actions:
 
     async def hover(self, ref: str) -> None:
         with self._before_acting():
-            await (await self._element(ref)).hover(timeout=self._ready_within)
+            await (await self._element(ref)).hover(timeout=self._ready_timeout_ms)
 
     async def type(self, ref: str | None, text: str, submit: bool) -> None:
         page = await self.tabs.current()
@@ -241,7 +258,7 @@ class Actions:
         for secret in self._secrets.texts:
             self.tabs.traffic.typed(secret)
         with self._before_acting():
-            now = await self.tabs.fields.fill(field, text, self._ready_within)
+            now = await self.tabs.fields.fill(field, text, self._ready_timeout_ms)
         if now.split() != text.split():
             self.tabs.note(f"The field now holds: {self.tabs.submissions.line(now, 200)!r}")
         if submit:
@@ -249,10 +266,11 @@ class Actions:
 
     async def select(self, ref: str, options: list[str]) -> None:
         with self._before_acting():
-            await (await self._element(ref)).select_option(options, timeout=self._ready_within)
+            await (await self._element(ref)).select_option(options, timeout=self._ready_timeout_ms)
 
     async def press(self, key: str) -> None:
-        page, keys = await self.tabs.current(), "+".join(key.dom for key in chord(key))
+        page = await self.tabs.current()
+        keys = "+".join(part.dom for part in chord(key))
         # With one character changed, a secret would no longer be recognised and masked.
         if keys not in _LEAVING_KEYS and await self.tabs.fields.focus_holds_secret(page):
             raise ToolError(
@@ -274,8 +292,8 @@ class Actions:
     async def manage_tabs(self, action: str, number: int | None) -> None:
         tabs = self.tabs
         if action == "new":
-            if len(tabs.context.pages) >= MOST_TABS:
-                raise ToolError(f"{MOST_TABS} tabs are open.", hint="Close one first.")
+            if len(tabs.context.pages) >= MAX_TABS:
+                raise ToolError(f"{MAX_TABS} tabs are open.", hint="Close one first.")
             tabs.switch(await tabs.context.new_page())
         elif action != "list":
             page = await tabs.current() if number is None else tabs.numbered(number)

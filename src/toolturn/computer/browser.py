@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from pydantic import Field
 
+from toolturn import Context, Tool, tool
 from toolturn._util.options import check_number
 from toolturn._util.text import truncate
+from toolturn.computer.allowlist import AllowList, origin_of
 from toolturn.computer.chromium import find_chromium, launch
-from toolturn.computer.device import Device, checked_size, require_module
-from toolturn.computer.origins import AllowList, origin_of
-from toolturn.computer.screen import Direction, check_point, offsets
+from toolturn.computer.device import Device, ToolOptions, checked_size, require_module
+from toolturn.computer.inputs import Direction, check_point, offsets
 from toolturn.computer.secrets import Secrets
 from toolturn.errors import ToolError, UsageError
-from toolturn.tools.context import Context
-from toolturn.tools.tool import Tool, ToolOptions, tool
 
 if TYPE_CHECKING:
     from toolturn.computer.actions import Actions, Step
@@ -43,7 +42,7 @@ class Browser(Device["Actions"]):
         executable: Chromium's path. By default `TOOLTURN_CHROMIUM`, then PATH.
         size: The width and height of the page, and so of a screenshot.
         headless: False shows the window on your display.
-        timeout: Seconds that a page may take to load.
+        timeout: Seconds that a page may take to load, or an approved request to be answered.
     """
 
     def __init__(
@@ -63,8 +62,11 @@ class Browser(Device["Actions"]):
         check_number("timeout", timeout, 0.1)
         self._allowed = AllowList(allow)
         self._secrets = Secrets(secrets, self._allowed)
-        self._approval, self._executable, self._headless = approval, executable, headless
-        self._size, self._timeout = checked_size("size", size), timeout
+        self._approval = approval
+        self._executable = executable
+        self._headless = headless
+        self._size = checked_size("size", size)
+        self._timeout = timeout
 
     def _make_tools(self) -> Sequence[Tool]:
         require_module("playwright", "Browser")
@@ -83,10 +85,9 @@ class Browser(Device["Actions"]):
         tools = []
         for name in (*reads, *writes):
             made = tool(getattr(self, f"_{name}"), name=f"browser_{name}", **shared)
-            text = made.description + remarks.get(name, "")
-            tools.append(
-                made.replace(description=text, effect="read" if name in reads else "write")
-            )
+            description = made.description + remarks.get(name, "")
+            effect: Literal["read", "write"] = "read" if name in reads else "write"
+            tools.append(made.replace(description=description, effect=effect))
         return tools
 
     async def _start(self, cleanup: contextlib.AsyncExitStack) -> "Actions":
@@ -107,7 +108,7 @@ class Browser(Device["Actions"]):
     ) -> str:
         return await self._use(lambda actions: actions.act(step, ctx, arguments, snapshot=snapshot))
 
-    async def _whole(self, url: str) -> str:
+    async def _absolute_url(self, url: str) -> str:
         """The URL, resolved against the current page if it is relative."""
         begins_with_host = any(
             origin_of(f"{s}://{url}") in self._allowed for s in ("http", "https")
@@ -125,7 +126,7 @@ class Browser(Device["Actions"]):
 
     async def _navigate(self, url: str) -> Any:
         """Open an http or https URL, or a link as the snapshot gives it, and get a snapshot."""
-        url = await self._whole(url)
+        url = await self._absolute_url(url)
         origin = origin_of(url)
         if origin not in self._allowed:
             problem = "is not allowed" if origin else "is not a whole http or https URL"

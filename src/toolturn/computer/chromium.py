@@ -8,9 +8,8 @@ import tempfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from toolturn.computer.device import plain_environment
-from toolturn.computer.origins import AllowList
-from toolturn.computer.proxy import confining_proxy
+from toolturn.computer.allowlist import AllowList, confining_proxy
+from toolturn.computer.device import minimal_environment
 from toolturn.errors import UsageError
 
 if TYPE_CHECKING:
@@ -31,36 +30,38 @@ _FLAGS = (
     "--no-pings",
 )
 
-_lifelines: set[Any] = set()
+_driver_pipes: set[Any] = set()
 """The transport of each driver's stdin. A forked child that kept one would keep its browser."""
 
 
-def _cut_lifelines() -> None:
-    for stdin in _lifelines:
+def _close_driver_pipes() -> None:
+    for stdin in _driver_pipes:
         if not stdin.is_closing():
             pipe = stdin.get_extra_info("pipe") or stdin.get_extra_info("socket")  # as on uvloop
             with open(os.devnull, "wb") as nothing:
                 os.dup2(nothing.fileno(), pipe.fileno(), inheritable=False)
-    _lifelines.clear()
+    _driver_pipes.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_cut_lifelines)
+    os.register_at_fork(after_in_child=_close_driver_pipes)
 
 
 @contextlib.contextmanager
-def _noting_lifelines() -> Iterator[None]:
+def _tracking_driver_pipes() -> Iterator[None]:
     """Playwright does not give out its driver's process, but starts it on this browser's loop."""
     loop: Any = asyncio.get_running_loop()
     start = loop.subprocess_exec
 
-    async def start_and_note(*arguments: Any, **options: Any) -> Any:
+    async def start_and_track(*arguments: Any, **options: Any) -> Any:
         process, protocol = await start(*arguments, **options)
-        _lifelines.difference_update([stdin for stdin in list(_lifelines) if stdin.is_closing()])
-        _lifelines.add(process.get_pipe_transport(0))
+        _driver_pipes.difference_update(
+            [stdin for stdin in list(_driver_pipes) if stdin.is_closing()]
+        )
+        _driver_pipes.add(process.get_pipe_transport(0))
         return process, protocol
 
-    loop.subprocess_exec = start_and_note
+    loop.subprocess_exec = start_and_track
     try:
         yield
     finally:
@@ -68,6 +69,7 @@ def _noting_lifelines() -> Iterator[None]:
 
 
 def find_chromium(named: str | os.PathLike[str] | None) -> str:
+    """The path of the named program, `TOOLTURN_CHROMIUM`, or a Chromium on PATH."""
     named = named or os.environ.get("TOOLTURN_CHROMIUM")
     for name in [os.fspath(named)] if named else _PROGRAMS:
         if path := shutil.which(name):
@@ -88,18 +90,20 @@ async def launch(
     # Not a TemporaryDirectory, which a forked child would delete as it exits.
     folder = tempfile.mkdtemp(prefix="toolturn-browser-")
     cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-    elsewhere = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_CACHE_HOME"), folder)
+    xdg_folders = dict.fromkeys(("XDG_CONFIG_HOME", "XDG_CACHE_HOME"), folder)
     proxy = await cleanup.enter_async_context(confining_proxy(allowed))
-    with _noting_lifelines():
+    with _tracking_driver_pipes():
         playwright = await cleanup.enter_async_context(async_playwright())
+    display_variables = () if headless else _DISPLAY_VARIABLES
+    is_root = hasattr(os, "geteuid") and os.geteuid() == 0
     try:
         return await playwright.chromium.launch(
             executable_path=executable,
             headless=headless,
             args=[f"--proxy-server={proxy}", *_FLAGS],
-            env={**plain_environment(*() if headless else _DISPLAY_VARIABLES), **elsewhere},
-            chromium_sandbox=not (hasattr(os, "geteuid") and os.geteuid() == 0),
-            handle_sigint=False,  # Ctrl-C is the application's, which may go on afterwards
+            env={**minimal_environment(*display_variables), **xdg_folders},
+            chromium_sandbox=not is_root,
+            handle_sigint=False,  # Ctrl-C is the application's, which may continue afterwards
         )
     except Error as error:
         if "sandboxing failed" in error.message or "No usable sandbox" in error.message:

@@ -10,13 +10,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from toolturn.computer.device import Device, checked_size, require_module
+from toolturn import Tool, tool
+from toolturn.computer.device import Device, ToolOptions, checked_size, require_module
 from toolturn.computer.display import start_display
-from toolturn.computer.keys import chord
+from toolturn.computer.inputs import Direction, chord, offsets
 from toolturn.computer.native import NATIVE_TOOLS
-from toolturn.computer.screen import LONGEST_TEXT, Direction, Screen, offsets
+from toolturn.computer.screen import MAX_TEXT_LENGTH, Screen
 from toolturn.errors import UsageError
-from toolturn.tools.tool import Tool, ToolOptions, tool
 
 Command = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 
@@ -58,7 +58,7 @@ class Desktop(Device[Screen]):
         listed = [programs] if isinstance(programs, str | os.PathLike) else programs
         self._programs = [_arguments(command) for command in listed]
         self._size = checked_size("size", size)
-        self._largest = checked_size("screenshot_size", screenshot_size)
+        self._max_size = checked_size("screenshot_size", screenshot_size)
         self._native, self._approval, self._display = native, approval, display
 
     def _make_tools(self) -> Sequence[Tool]:
@@ -86,7 +86,7 @@ class Desktop(Device[Screen]):
 
     async def _start(self, cleanup: contextlib.AsyncExitStack) -> Screen:
         display = await start_display(cleanup, self._programs, self._size, self._display, self._env)
-        return Screen(display, self._largest)
+        return Screen(display, self._max_size)
 
     async def _then_look(self, action: Callable[[Screen], Awaitable[None]]) -> Any:
         async def work(screen: Screen) -> Any:
@@ -117,8 +117,8 @@ class Desktop(Device[Screen]):
             count: 2 for a double click.
             hold: Keys to hold meanwhile, such as shift.
         """
-        held = chord(hold) if hold else ()
-        return await self._then_look(lambda screen: screen.click((x, y), button, count, held))
+        modifiers = chord(hold) if hold else ()
+        return await self._then_look(lambda screen: screen.click((x, y), button, count, modifiers))
 
     async def _move(self, x: int, y: int) -> Any:
         """Move the pointer to a point of the screenshot."""
@@ -128,7 +128,7 @@ class Desktop(Device[Screen]):
         """Drag from one point of the screenshot to another."""
         return await self._then_look(lambda screen: screen.drag([(x, y), (to_x, to_y)]))
 
-    async def _type(self, text: Annotated[str, Field(max_length=LONGEST_TEXT)]) -> Any:
+    async def _type(self, text: Annotated[str, Field(max_length=MAX_TEXT_LENGTH)]) -> Any:
         """Type text into whatever has the focus."""
         return await self._then_look(lambda screen: screen.type(text))
 

@@ -3,23 +3,28 @@
 import asyncio
 import contextlib
 import importlib.util
+import logging
 import os
 import threading
 from abc import abstractmethod
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
+from toolturn import Tool
 from toolturn._util.concurrency import BackgroundLoop, Closing, run_on
 from toolturn._util.text import describe
 from toolturn.errors import ToolError, UsageError, missing_extra
-from toolturn.runtime.config import log
-from toolturn.tools.tool import Tool
+from toolturn.tools.tool import ToolOptions as ToolOptions  # this package's one import of it
+
+log = logging.getLogger("toolturn")
 
 _HARMLESS_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
 _WINDOWS_VARIABLES = ("SYSTEMROOT", "TEMP", "TMP", "LOCALAPPDATA")
 
 
 class Session(Protocol):
+    """A running browser or desktop."""
+
     @property
     def alive(self) -> bool: ...
 
@@ -45,6 +50,7 @@ class Device(Closing, Generic[S]):
     async def _start(self, cleanup: contextlib.AsyncExitStack) -> S: ...
 
     async def list_tools(self) -> Sequence[Tool]:
+        """The tools. Listing them starts nothing."""
         self._tools = self._tools or self._make_tools()
         return self._tools
 
@@ -77,7 +83,8 @@ class _Host(Generic[S]):
     async def _end(self) -> None:
         for user in self._users:
             user.cancel()
-        await asyncio.gather(*self._users, *filter(None, [self._starting]), return_exceptions=True)
+        starting = [self._starting] if self._starting else []
+        await asyncio.gather(*self._users, *starting, return_exceptions=True)
         try:
             await self._cleanup.aclose()
         except Exception as error:
@@ -122,7 +129,7 @@ def require_module(name: str, feature: str) -> None:
         raise missing_extra("computer", feature)
 
 
-def plain_environment(*more: str) -> dict[str, str]:
+def minimal_environment(*more: str) -> dict[str, str]:
     """Enough for a program to run, without the user's keys, display or session bus."""
     names = (*_HARMLESS_VARIABLES, *_WINDOWS_VARIABLES, *more)
     return {k: v for k, v in os.environ.items() if k in names or k.startswith("LC_")}

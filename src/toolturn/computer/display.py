@@ -12,28 +12,31 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from toolturn.computer.device import plain_environment
+from toolturn.computer.device import minimal_environment
 from toolturn.errors import UsageError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_WINDOW_WITHIN = 20.0
-_STILL_FOR, _STILL_WITHIN = 0.1, 1.5
-_KEEPER = Path(__file__).with_name("display_supervisor.py")
+_WINDOW_TIMEOUT = 20.0
+_STABLE_SECONDS = 0.1
+_STABLE_TIMEOUT = 1.5
+_SUPERVISOR = Path(__file__).with_name("display_supervisor.py")
 # By path, since importing this package is slow. toolturn may be on only this process's sys.path.
-_RUN_KEEPER = (
+_RUN_SUPERVISOR = (
     "import runpy, sys; sys.path.append(sys.argv[1]); runpy.run_path(sys.argv[2], None, '__main__')"
 )
 
 
 class Display:
-    def __init__(self, keeper: Process, env: dict[str, str], frame: str | None) -> None:
-        self._keeper, self._env, self._frame = keeper, env, frame
+    """A running X display, which a supervisor process owns."""
+
+    def __init__(self, supervisor: Process, env: dict[str, str], frame: str | None) -> None:
+        self._supervisor, self._env, self._frame = supervisor, env, frame
 
     @property
     def alive(self) -> bool:
-        return self._keeper.returncode is None
+        return self._supervisor.returncode is None
 
     async def xdotool(self, *arguments: object, text: str = "", check: bool = True) -> str:
         process = await asyncio.create_subprocess_exec(
@@ -62,14 +65,17 @@ class Display:
         # Xvfb keeps its screen in an XWD file. ImageGrab would need the cookie in os.environ.
         data = Path(self._frame).read_bytes()
         header = struct.unpack_from(">20I", data)
-        size, stride, pixels = header[4:6], header[12], header[0] + 12 * header[19]
-        return Image.frombytes("RGB", size, data[pixels:], "raw", "BGRX", stride)
+        size = header[4:6]
+        stride = header[12]
+        pixels_start = header[0] + 12 * header[19]  # after the header and the colour map
+        return Image.frombytes("RGB", size, data[pixels_start:], "raw", "BGRX", stride)
 
-    async def still(self) -> "Image":
-        """The screen once it stops changing, or as it is if it goes on."""
-        deadline, image = time.monotonic() + _STILL_WITHIN, self.grab()
+    async def stable_frame(self) -> "Image":
+        """The screen once it stops changing, or as it is if it keeps changing."""
+        deadline = time.monotonic() + _STABLE_TIMEOUT
+        image = self.grab()
         while time.monotonic() < deadline:
-            await asyncio.sleep(_STILL_FOR)
+            await asyncio.sleep(_STABLE_SECONDS)
             before, image = image, self.grab()
             if image == before:
                 break
@@ -83,44 +89,47 @@ async def start_display(
     existing: str | None,
     extra: Mapping[str, str],
 ) -> Display:
-    keeper = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-P", "-c", _RUN_KEEPER, _KEEPER.parents[2], _KEEPER),
+    """Start the display and its programs, and wait for a window."""
+    supervisor = await asyncio.create_subprocess_exec(
+        *(sys.executable, "-P", "-c", _RUN_SUPERVISOR, _SUPERVISOR.parents[2], _SUPERVISOR),
         stdin=PIPE,
         stdout=PIPE,
-        env=plain_environment("PYTHONHOME"),
+        env=minimal_environment("PYTHONHOME"),
         start_new_session=True,
     )
-    assert keeper.stdin
-    cleanup.push_async_callback(_end, keeper)
-    env = plain_environment()
+    assert supervisor.stdin
+    cleanup.push_async_callback(_end, supervisor)
+    env = minimal_environment()
     if existing:
-        env = plain_environment("XAUTHORITY") | {"DISPLAY": existing}
+        env = minimal_environment("XAUTHORITY") | {"DISPLAY": existing}
     plan = {"parent": os.getpid(), "programs": programs, "size": size, "env": env, "extra": extra}
-    keeper.stdin.write(json.dumps(plan).encode() + b"\n")
-    display = Display(keeper, **await _heard(keeper))
+    supervisor.stdin.write(json.dumps(plan).encode() + b"\n")
+    display = Display(supervisor, **await _read_message(supervisor))
     await display.xdotool("getdisplaygeometry")
-    deadline = time.monotonic() + _WINDOW_WITHIN
+    deadline = time.monotonic() + _WINDOW_TIMEOUT
     while programs and time.monotonic() < deadline:
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(_heard(keeper), 0.05)
+            await asyncio.wait_for(_read_message(supervisor), 0.05)
         search = ("search", "--onlyvisible", "--maxdepth", 1, "--name", "")
-        if len((await display.xdotool(*search, check=False)).split()) > 1:  # one is the root
-            await display.still()
+        windows = (await display.xdotool(*search, check=False)).split()
+        if len(windows) > 1:  # one is the root
+            await display.stable_frame()
             break
     return display
 
 
-async def _end(keeper: Process) -> None:
-    assert keeper.stdin
-    keeper.stdin.close()
+async def _end(supervisor: Process) -> None:
+    assert supervisor.stdin
+    supervisor.stdin.close()
     with contextlib.suppress(ProcessLookupError):
-        keeper.terminate()  # a fork of this process may hold the pipe open
-    await keeper.wait()
+        supervisor.terminate()  # a fork of this process may hold the pipe open
+    await supervisor.wait()
 
 
-async def _heard(keeper: Process) -> dict[str, Any]:
-    assert keeper.stdout
-    message: dict[str, Any] = json.loads(await keeper.stdout.readline() or '{"error": "it ended"}')
+async def _read_message(supervisor: Process) -> dict[str, Any]:
+    assert supervisor.stdout
+    line = await supervisor.stdout.readline()
+    message: dict[str, Any] = json.loads(line) if line else {"error": "it ended"}
     if "error" in message:
         raise UsageError(message["error"])
     return message

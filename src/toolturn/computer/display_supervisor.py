@@ -17,7 +17,7 @@ from typing import Any
 from toolturn._util.supervisor import Supervisor
 
 
-def _say(**message: Any) -> None:
+def _write_message(**message: Any) -> None:
     print(json.dumps(message), flush=True)
 
 
@@ -53,7 +53,7 @@ def _start_display(folder: Path, size: list[int]) -> tuple[subprocess.Popen[byte
     return server, {"DISPLAY": f":{number}", "XAUTHORITY": str(authority)}
 
 
-def _keep(supervisor: Supervisor, plan: dict[str, Any], folder: Path) -> None:
+def _supervise(supervisor: Supervisor, plan: dict[str, Any], folder: Path) -> None:
     env = plan["env"]
     server = None
     if "DISPLAY" not in env:
@@ -64,12 +64,12 @@ def _keep(supervisor: Supervisor, plan: dict[str, Any], folder: Path) -> None:
     for number, command in enumerate(plan["programs"]):
         log = folder / f"{number}.log"
         running[_start(command, log, env=env | plan["extra"])] = command[0], log
-    _say(env=env, frame=server and str(folder / "Xvfb_screen0"))
+    _write_message(env=env, frame=server and str(folder / "Xvfb_screen0"))
     while supervisor.wait() and not (server and server.pid in supervisor.statuses):
         for program in [program for program in running if program.pid in supervisor.statuses]:
             name, log = running.pop(program)
             if status := supervisor.statuses[program.pid]:
-                _say(error=f"{name} exited with status {status}. {_last_line(log)}")
+                _write_message(error=f"{name} exited with status {status}. {_last_line(log)}")
 
 
 def main() -> None:
@@ -77,9 +77,9 @@ def main() -> None:
     supervisor = Supervisor(plan["parent"])
     folder = Path(tempfile.mkdtemp(prefix="toolturn-desktop-"))
     try:
-        _keep(supervisor, plan, folder)
+        _supervise(supervisor, plan, folder)
     except OSError as error:
-        _say(error=str(error))
+        _write_message(error=str(error))
     finally:
         supervisor.end_all(afterwards=lambda: shutil.rmtree(folder, ignore_errors=True))
 

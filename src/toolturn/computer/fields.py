@@ -56,6 +56,8 @@ def _loaded_frames(page: Page) -> list[Frame]:
 
 
 class Fields:
+    """Fills in fields, and tracks those that hold a secret."""
+
     def __init__(self, secrets: Secrets) -> None:
         self._secrets = secrets
         self._filled: list[tuple[ElementHandle, str]] = []
@@ -84,11 +86,11 @@ class Fields:
         return text
 
     async def learn_rewrites(self) -> None:
-        for entry in list(self._filled):
+        for handle, placeholder in list(self._filled):
             try:
-                self._secrets.learn(await entry[0].evaluate(_VALUE), entry[1])
+                self._secrets.learn(await handle.evaluate(_VALUE), placeholder)
             except Error:  # its page is gone
-                self._filled.remove(entry)
+                self._filled.remove((handle, placeholder))
 
     async def focused(self, page: Page) -> Locator | None:
         for frame in reversed(_loaded_frames(page)):

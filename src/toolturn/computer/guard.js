@@ -1,13 +1,13 @@
 // Runs in every frame before the page's own scripts. It stops forms and WebSocket messages, tells
 // Python through the bindings that start with `name`, and sends them once they are approved.
 //
-// A form is held at two points. The model's click or Enter is held before any handler sees it, and
-// replayed; that approval is good for one write. Any other form is copied as it is about to leave,
-// and the copy is what an approval sends.
-({ name, key, hold, blockClipboard }) => {
+// A form is intercepted at two points. The model's click or Enter is stopped before any handler
+// sees it, and replayed; that approval is good for one write. Any other form is copied as it is
+// about to leave, and the copy is what an approval sends.
+({ name, key, intercept, blockClipboard }) => {
   const INPUT_EVENTS = ["pointerdown", "pointerup", "click", "keydown", "input"];
   const REACTION_MS = 1000;
-  const MOST_ROUTINE = 200;
+  const MAX_ROUTINE = 200;
   const HANDLER_MICROTASKS = 1000;
   const listen = EventTarget.prototype.addEventListener;
   const stop = (event) => {
@@ -17,14 +17,14 @@
   if (blockClipboard) {
     for (const type of ["copy", "cut", "paste"]) listen.call(window, type, stop, true);
   }
-  if (!hold) return;
+  if (!intercept) return;
 
   // Through the prototype, since a field named "action" or "submit" hides the form's own.
   const forms = HTMLFormElement.prototype;
   const { submit, requestSubmit } = forms;
   const { attachShadow, matches } = Element.prototype;
   const own = (form, property) => Reflect.get(forms, property, form);
-  let held = null;
+  let pending = null;
   let approved = null; // the click or Enter that was approved, until it has led to a write
   let handling = false; // whether its handlers are running
   let unapproved = false; // whether the handlers of any other submission are
@@ -56,9 +56,9 @@
   const isApproved = (form, button) =>
     form === approved?.form && same(describe(form, button), approved.shown);
   const report = (description, proceed) => {
-    held = { described: JSON.stringify(description), proceed };
+    pending = { described: JSON.stringify(description), proceed };
     approved = null;
-    window[`${name}_form`](held.described);
+    window[`${name}_form`](pending.described);
   };
 
   const copyOf = (form, button) => {
@@ -259,13 +259,13 @@
   Navigator.prototype.sendBeacon = (url, data) =>
     sendBeacon.call(navigator, marked(url, "POST"), data);
 
-  // Only a reaction to input is held: a socket closes if its heartbeat stops.
+  // Only a reaction to input is intercepted: a socket closes if its heartbeat stops.
   const { send } = WebSocket.prototype;
   const routine = new Set();
   const denied = new Set();
   WebSocket.prototype.send = function (data) {
     const reacting = performance.now() - lastInput < REACTION_MS;
-    if (!reacting && typeof data === "string" && routine.size < MOST_ROUTINE) routine.add(data);
+    if (!reacting && typeof data === "string" && routine.size < MAX_ROUTINE) routine.add(data);
     const passes = !denied.has(data) && (!reacting || routine.has(data) || spendApproval());
     if (passes || this.readyState !== WebSocket.OPEN) return send.call(this, data);
     const copy = new Blob([data]); // the page may reuse its buffer
@@ -282,15 +282,15 @@
   const release = async (given, described, ticket) => {
     if (given !== key) return false;
     approved = null;
-    if (!held || held.described !== described) return false;
-    const { proceed } = held;
-    held = null;
+    if (!pending || pending.described !== described) return false;
+    const { proceed } = pending;
+    pending = null;
     onInput();
     unapproved = false;
     handling = true;
     try {
       if (!proceed(ticket)) return false;
-      // Async handlers go on in microtasks, between which no timer or response can run.
+      // Async handlers continue in microtasks, between which no timer or response can run.
       for (let turn = 0; turn < HANDLER_MICROTASKS; turn++) await null;
     } finally {
       handling = false;

@@ -4,26 +4,20 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, NamedTuple, get_args
 
+from toolturn import Tool
 from toolturn._util.schemas import Schema
-from toolturn.computer.keys import Key, chord
-from toolturn.computer.screen import (
-    BUTTONS,
-    LONGEST_TEXT,
-    Direction,
-    Point,
-    Screen,
-    check_point,
-    notches,
-    offsets,
-)
+from toolturn.computer.device import ToolOptions
+from toolturn.computer.inputs import Direction, Key, Point, check_point, chord, notches, offsets
+from toolturn.computer.screen import BUTTONS, MAX_TEXT_LENGTH, Screen
 from toolturn.errors import ToolError
-from toolturn.tools.tool import Tool, ToolOptions
 
 Arguments = dict[str, Any]
 Use = Callable[[Callable[[Screen], Awaitable[Any]]], Awaitable[Any]]
 
 
 class Action(NamedTuple):
+    """One action of a provider's tool: how to run it, and its parameters."""
+
     run: Callable[[Screen, Arguments], Awaitable[Any]]
     required: Schema = {}  # noqa: RUF012
     optional: Schema = {}  # noqa: RUF012
@@ -40,18 +34,19 @@ class Action(NamedTuple):
         }
 
 
-def _integer(least: int, most: int) -> Schema:
-    return {"type": "integer", "minimum": least, "maximum": most}
+def _integer(minimum: int, maximum: int) -> Schema:
+    return {"type": "integer", "minimum": minimum, "maximum": maximum}
 
 
-def _array(items: Schema, least: int, most: int) -> Schema:
-    return {"type": "array", "items": items, "minItems": least, "maxItems": most}
+def _array(items: Schema, minimum: int, maximum: int) -> Schema:
+    return {"type": "array", "items": items, "minItems": minimum, "maxItems": maximum}
 
 
-_TEXT: Schema = {"type": "string", "maxLength": LONGEST_TEXT}
+_TEXT: Schema = {"type": "string", "maxLength": MAX_TEXT_LENGTH}
 _SECONDS: Schema = {"type": "number", "minimum": 0, "maximum": 100}
 _DIRECTION: Schema = {"type": "string", "enum": list(get_args(Direction))}
-_PIXEL, _KEYS = _integer(0, 8192), _array(_TEXT, 0, 8)
+_PIXEL = _integer(0, 8192)
+_KEYS = _array(_TEXT, 0, 8)
 _CLICKS = {
     "right_click": ("right", 1),
     "middle_click": ("middle", 1),
@@ -60,7 +55,7 @@ _CLICKS = {
 }
 
 
-def _held(keys: str | Sequence[str] | None) -> list[Key]:
+def _modifiers(keys: str | Sequence[str] | None) -> list[Key]:
     return chord(keys) if keys else []
 
 
@@ -74,7 +69,7 @@ def _anthropic_actions() -> dict[str, Action]:
 
     def click(button: str, count: int) -> Action:
         return Action(
-            lambda s, a: s.click(a.get("coordinate"), button, count, _held(a.get("text"))),
+            lambda s, a: s.click(a.get("coordinate"), button, count, _modifiers(a.get("text"))),
             optional=where,
         )
 
@@ -97,7 +92,9 @@ def _anthropic_actions() -> dict[str, Action]:
         "left_mouse_down": Action(lambda s, _: s.button_state(None, down=True)),
         "left_mouse_up": Action(lambda s, _: s.button_state(None, down=False)),
         "left_click_drag": Action(
-            lambda s, a: s.drag([a["start_coordinate"], a["coordinate"]], _held(a.get("text"))),
+            lambda s, a: s.drag(
+                [a["start_coordinate"], a["coordinate"]], _modifiers(a.get("text"))
+            ),
             {"start_coordinate": point, "coordinate": point},
             {"text": _TEXT},
         ),
@@ -105,7 +102,7 @@ def _anthropic_actions() -> dict[str, Action]:
             lambda s, a: s.scroll(
                 a.get("coordinate"),
                 *offsets(a["scroll_direction"], a["scroll_amount"]),
-                _held(a.get("text")),
+                _modifiers(a.get("text")),
             ),
             {"scroll_direction": _DIRECTION, "scroll_amount": _integer(0, 100)},
             where,
@@ -145,28 +142,32 @@ def _xy(arguments: Arguments) -> Point:
 
 
 def _openai_actions() -> dict[str, Action]:
-    xy, keys, distance = {"x": _PIXEL, "y": _PIXEL}, {"keys": _KEYS}, _integer(-10_000, 10_000)
+    xy = {"x": _PIXEL, "y": _PIXEL}
+    keys = {"keys": _KEYS}
+    distance = _integer(-10_000, 10_000)
     path = _array({"type": "object", "properties": xy, "required": list(xy)}, 2, 200)
     return {
         "click": Action(
-            lambda s, a: s.click(_xy(a), a.get("button") or "left", 1, _held(a.get("keys"))),
+            lambda s, a: s.click(_xy(a), a.get("button") or "left", 1, _modifiers(a.get("keys"))),
             xy,
             {"button": {"type": "string", "enum": list(BUTTONS)}, **keys},
         ),
         "double_click": Action(
-            lambda s, a: s.click(_xy(a), "left", 2, _held(a.get("keys"))), xy, keys
+            lambda s, a: s.click(_xy(a), "left", 2, _modifiers(a.get("keys"))), xy, keys
         ),
         "drag": Action(
-            lambda s, a: s.drag([*map(_xy, a["path"])], _held(a.get("keys"))), {"path": path}, keys
+            lambda s, a: s.drag([*map(_xy, a["path"])], _modifiers(a.get("keys"))),
+            {"path": path},
+            keys,
         ),
         "keypress": Action(
             lambda s, a: s.press(chord([k.lower() for k in a["keys"]])),
             {"keys": _array(_TEXT, 1, 8)},
         ),
-        "move": Action(lambda s, a: s.move(_xy(a), _held(a.get("keys"))), xy, keys),
+        "move": Action(lambda s, a: s.move(_xy(a), _modifiers(a.get("keys"))), xy, keys),
         "scroll": Action(
             lambda s, a: s.scroll(
-                _xy(a), notches(a["scroll_x"]), notches(a["scroll_y"]), _held(a.get("keys"))
+                _xy(a), notches(a["scroll_x"]), notches(a["scroll_y"]), _modifiers(a.get("keys"))
             ),
             {**xy, "scroll_x": distance, "scroll_y": distance},
             keys,
@@ -188,7 +189,7 @@ def _openai_tools(use: Use, approval: bool, shared: ToolOptions) -> list[Tool]:
     async def run(actions: list[Arguments], **_: Any) -> Any:
         async def work(screen: Screen) -> Any:
             for step in actions:  # first, so that a refusal means that nothing was done
-                _held(step.get("keys"))
+                _modifiers(step.get("keys"))
                 for point in points(step):
                     check_point(point, screen.size)
             for step in actions:

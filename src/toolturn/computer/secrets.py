@@ -3,14 +3,14 @@
 import re
 from collections.abc import Mapping
 
-from toolturn.computer.origins import AllowList, Origin, origin_of, read_rule
+from toolturn.computer.allowlist import AllowList, Origin, origin_of, read_rule
 from toolturn.errors import ToolError, UsageError
 
 _PLACEHOLDER = re.compile(r"\{\{\s*([\w.-]+)\s*\}\}")
-_SHORTEST_REWRITE = 4
+MIN_REWRITE_LENGTH = 4
 
 
-def spellings(text: str) -> str:
+def encodings_pattern(text: str) -> str:
     """A pattern for the text as a URL, a form body, JSON or a snapshot may spell it."""
     return r"(?:\s|\+|%(?:25)?(?:20|09|0a|0d)|\\[nrt])+".join(
         "".join(map(_character, word)) for word in text.split()
@@ -27,6 +27,8 @@ def _character(character: str) -> str:
 
 
 class Secrets:
+    """Secrets by origin and name, and the mask that puts placeholders in their place."""
+
     def __init__(self, given: Mapping[str, Mapping[str, str]] | None, allowed: AllowList) -> None:
         self._values: dict[tuple[Origin, str], str] = {}
         self._masks: dict[str, str] = {}
@@ -77,13 +79,13 @@ class Secrets:
 
     def learn(self, rewritten: str, placeholder: str) -> None:
         """Also hide what a page made of a secret, such as a card number with spaces put in."""
-        if len(rewritten.strip()) >= _SHORTEST_REWRITE and not self.occur_in(rewritten):
+        if len(rewritten.strip()) >= MIN_REWRITE_LENGTH and not self.occur_in(rewritten):
             self._hide(rewritten, placeholder)
 
     def _hide(self, value: str, placeholder: str) -> None:
         self._masks[value] = placeholder
         self._masks = dict(sorted(self._masks.items(), key=lambda item: -len(item[0])))
-        self._pattern = re.compile("|".join(f"({spellings(v)})" for v in self._masks), re.I)
+        self._pattern = re.compile("|".join(f"({encodings_pattern(v)})" for v in self._masks), re.I)
 
     def occur_in(self, text: str) -> bool:
         return bool(self._pattern and self._pattern.search(text))

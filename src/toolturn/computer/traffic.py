@@ -10,20 +10,22 @@ from typing import Any, Literal
 import msgspec
 from playwright.async_api import CDPSession, Error
 
-from toolturn.computer.origins import AllowList, origin_of
-from toolturn.computer.secrets import spellings
-from toolturn.computer.submissions import Held, Submissions
+from toolturn.computer.allowlist import AllowList, origin_of
+from toolturn.computer.secrets import encodings_pattern
+from toolturn.computer.submissions import PendingRequest, Submissions
 
 Approval = Literal["forms", "requests", False]
 
 _READING = ("GET", "HEAD", "OPTIONS")
 _SENT_BY_SCRIPTS = ("XHR", "Fetch", "Ping")
-_TELLING_PART = 40
-_MOST_ROUTINE = 200
+_TYPED_PREFIX_LENGTH = 40
+MAX_ROUTINE = 200
 _GRAPHQL_QUERY = re.compile(r"\s*+(?:(?:query|fragment)\b[^{]*+)?\{.*\}\s*", re.S)
 
 
 class Traffic:
+    """Intercepts requests, and blocks each, sends it or adds it to `Submissions`."""
+
     def __init__(
         self,
         approval: Approval,
@@ -36,7 +38,7 @@ class Traffic:
         self._typed: set[str] = set()
         self._untouched: set[str] = set()
         """Frames whose document came after the model's last action."""
-        self._routine: collections.deque[int] = collections.deque(maxlen=_MOST_ROUTINE)
+        self._routine: collections.deque[int] = collections.deque(maxlen=MAX_ROUTINE)
         """Hashes of the requests that pages have sent by themselves."""
         self.going_back = False
         """Chromium then reads the answer to a POST from its cache, and never sends it again."""
@@ -56,7 +58,7 @@ class Traffic:
 
     def typed(self, text: str) -> None:
         """A script that sends this text is submitting a form, even from a later page."""
-        if pattern := spellings(text.strip()[:_TELLING_PART]):
+        if pattern := encodings_pattern(text.strip()[:_TYPED_PREFIX_LENGTH]):
             self._typed.add(pattern if len(text) > 3 else rf"(?<!\w){pattern}(?!\w)")
 
     def forget_typed(self) -> None:
@@ -80,7 +82,7 @@ class Traffic:
         answer = functools.partial(self._answer, event["requestId"])
         origin = origin_of(request["url"])
         target = f"{request['method']} {request['url']}"
-        from_form = self._submissions.holds_script(request.get("urlFragment"))
+        from_form = self._submissions.is_from_unapproved_form(request.get("urlFragment"))
         reads = request["method"] in _READING and not from_form
         if origin not in self._allowed:
             # The proxy would refuse it too, but an error page would then replace the current one.
@@ -90,7 +92,7 @@ class Traffic:
             await answer(True)
         elif kind != "Document":
             await self._on_write(event, target, answer)
-        elif self._submissions.clears_page(target):
+        elif self._submissions.approves_page(target):
             self._submissions.sent.append(target)
             await answer(True)
         else:
@@ -102,32 +104,32 @@ class Traffic:
     async def _on_write(
         self, event: dict[str, Any], target: str, answer: Callable[[bool], Awaitable[bool]]
     ) -> None:
-        request, body = event["request"], _body(event["request"])
+        request = event["request"]
+        body = _body(request)
         fragment = request.get("urlFragment")
-        submits = self._submissions.holds_script(fragment) or self._carries_typed(
-            request["url"], body
-        )
+        from_form = self._submissions.is_from_unapproved_form(fragment)
+        submits = from_form or self._carries_typed(request["url"], body)
         shown = "(a body that cannot be shown)" if body is None else body
         # A page never waits for a beacon, so the model need not either.
-        due = submits or event["resourceType"] != "Ping"
-        held = Held("request", target, shown, answer, event["frameId"], due)
-        if self._submissions.was_denied(held):
-            await self._submissions.hold(held)
-        elif self._submissions.clears_script(fragment):
+        should_pause = submits or event["resourceType"] != "Ping"
+        pending = PendingRequest("request", target, shown, answer, event["frameId"], should_pause)
+        if self._submissions.was_denied(pending):
+            await self._submissions.add(pending)
+        elif self._submissions.approves_script(fragment):
             self._submissions.sent.append(target)
             await answer(True)
-        elif self._approval == "forms" and not submits and self._is_routine(held, body):
+        elif self._approval == "forms" and not submits and self._is_routine(pending, body):
             await answer(True)
         else:
-            await self._submissions.hold(held)
+            await self._submissions.add(pending)
 
-    def _is_routine(self, held: Held, body: str | None) -> bool:
-        if body is not None and held.fingerprint in self._routine:
+    def _is_routine(self, pending: PendingRequest, body: str | None) -> bool:
+        if body is not None and pending.fingerprint in self._routine:
             return True
-        if held.frame_id in self._untouched:
-            self._routine.append(held.fingerprint)
+        if pending.frame_id in self._untouched:
+            self._routine.append(pending.fingerprint)
             return True
-        return held.target.startswith("POST ") and _is_graphql_query(body or "")
+        return pending.target.startswith("POST ") and _is_graphql_query(body or "")
 
     def _carries_typed(self, url: str, body: str | None) -> bool:
         text = f"{url.partition('?')[2]} {body}"

@@ -1,16 +1,45 @@
-"""Key names as models write them, in the spellings of X and of the DOM."""
+"""Input as models write it: points, scrolling, and key names for X and the DOM."""
 
+import math
 import re
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from toolturn._util.text import truncate
 from toolturn.errors import ToolError
 
-_MOST_KEYS = 8
+Point = tuple[int, int]
+Direction = Literal["up", "down", "left", "right"]
+
+MAX_KEYS = 8
+_PIXELS_PER_NOTCH = 100
+
+
+def offsets(direction: Direction, amount: int) -> Point:
+    """The distances across and down for a scroll."""
+    across, down = {"up": (0, -1), "down": (0, 1), "left": (-1, 0), "right": (1, 0)}[direction]
+    return across * amount, down * amount
+
+
+def notches(pixels: int) -> int:
+    """Turns of the wheel for a distance. A short one still moves."""
+    return int(math.copysign(math.ceil(abs(pixels) / _PIXELS_PER_NOTCH), pixels))
+
+
+def check_point(point: Sequence[int], size: Point) -> Point:
+    """The point, or a `ToolError` if it is outside the screenshot."""
+    x, y = point
+    if not (0 <= x < size[0] and 0 <= y < size[1]):
+        raise ToolError(
+            f"({x}, {y}) is outside the screenshot, which is {size[0]} by {size[1]} pixels.",
+            kind="validation",
+        )
+    return x, y
 
 
 class Key(NamedTuple):
+    """One key, as X and the DOM name it."""
+
     x11: str
     dom: str
 
@@ -34,14 +63,15 @@ _TABLE = r"""
     underscore|_  asterisk|*  question|?  exclam|!  at|@  numbersign|#  less|<  greater|>
 """
 _ROWS = [entry.split("|") for entry in _TABLE.split()]
-_ROWS += [[f"F{n}"] * 2 for n in range(1, 25)] + [[f"KP_{n}", f"Numpad{n}"] for n in range(10)]
+_ROWS += [[f"F{n}", f"F{n}"] for n in range(1, 25)]
+_ROWS += [[f"KP_{n}", f"Numpad{n}"] for n in range(10)]
 
 
 def _folded(name: str) -> str:
     return re.sub(r"[\s_-]", "", name).lower()
 
 
-_NAMED = {_folded(n): Key(*names[:2]) for names in _ROWS for n in names if n[1:]}
+_NAMED = {_folded(name): Key(*row[:2]) for row in _ROWS for name in row if len(name) > 1}
 
 
 def chord(keys: str | Sequence[str]) -> list[Key]:
@@ -50,8 +80,8 @@ def chord(keys: str | Sequence[str]) -> list[Key]:
     Only known names pass, because xdotool reads other words as further commands.
     """
     names = re.split(r"(?<=[^+])\+", keys) if isinstance(keys, str) else keys
-    if not 0 < len(names) <= _MOST_KEYS:
-        raise ToolError(f"Give from 1 to {_MOST_KEYS} keys.", kind="validation")
+    if not 0 < len(names) <= MAX_KEYS:
+        raise ToolError(f"Give from 1 to {MAX_KEYS} keys.", kind="validation")
     # In a combination, a capital is only a way of writing the key: CTRL+A does not hold Shift.
     return [_key(name.lower() if len(names) > 1 else name) for name in names]
 
