@@ -79,7 +79,7 @@ def test_a_name_on_two_servers_is_an_error_that_names_both(fake):
 
 
 @slow
-def test_names_are_mapped_to_the_wire_and_back_and_arguments_are_mended(fake):
+def test_names_are_mapped_to_the_wire_and_back_and_arguments_are_coerced(fake):
     schema = {
         "type": "object",
         "properties": {"ids": {"type": "array"}, "limit": {"type": "number"}},
@@ -195,7 +195,7 @@ def test_only_old_images_of_a_screenshot_tool_leave_the_history(fake, name, opti
 
 
 @pytest.mark.parametrize(
-    ("name", "said", "doubted"),
+    ("name", "said", "unknown"),
     [
         ("write", "The bank's API timed out.", True),
         ("write", "Error executing tool write", True),
@@ -203,12 +203,12 @@ def test_only_old_images_of_a_screenshot_tool_leave_the_history(fake, name, opti
         ("say", "The bank's API timed out.", False),
     ],
 )
-def test_a_writes_error_that_leaves_its_outcome_open_is_doubted(shared, kit, name, said, doubted):
+def test_a_writes_error_may_mean_an_unknown_outcome(shared, kit, name, said, unknown):
     failed = kit.call(shared, name, result={"content": [text(said)], "isError": True})
-    assert (told(failed)["details"], bool(failed.result.unsettled)) == (said, doubted)
+    assert (told(failed)["details"], bool(failed.result.unsettled)) == (said, unknown)
 
 
-def test_only_a_failure_of_the_server_itself_leaves_a_write_in_doubt(shared, kit):
+def test_only_a_failure_of_the_server_itself_makes_an_outcome_unknown(shared, kit):
     failed = kit.call(shared, "say", result={"content": [text("No such file")], "isError": True})
     assert (told(failed)["details"], failed.result.unsettled) == ("No such file", None)
     refused = kit.call(shared, "write", error={"code": -32602, "message": "Bad", "data": ["x"]})

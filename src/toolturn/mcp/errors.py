@@ -8,7 +8,7 @@ class ServerError(ToolturnError):
 
 
 class NotRun(ServerError):
-    """The request never reached the server, or the server turned it away."""
+    """The request never reached the server, or the server rejected it."""
 
     def __init__(self, message: str, kind: str = "failed") -> None:
         super().__init__(message)

@@ -19,12 +19,14 @@ _STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
 _REFERENCE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]{0,2000}))?\}")
+# Values are literal. python-dotenv would read the backslashes of "C:\new" as escapes.
+_ENV_LINE = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|([^\r\n]*))""")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
 _TYPES = ("stdio", "local", "http", "streamablehttp", "remote", "sse")
 _FOR_COMMANDS = ("env", "cwd")
 _FOR_URLS = ("headers", "call_headers", "auth")
-_ADDED_UP = ("deny", "secrets")  # a file may not undo what the caller forbids
-_OWN_KEYS = (
+_CUMULATIVE = ("deny", "secrets")  # a file may not undo what the caller forbids
+_TOOLTURN_KEYS = (
     "prefix",
     "approval",
     "effect",
@@ -44,16 +46,24 @@ class _Object(dict[str, Any]):
 
 
 def load(path: str | os.PathLike[str], *, prefix: bool = False, **options: Any) -> list[Connection]:
-    """A toolset for each enabled server in a file. See docs/mcp.md.
+    """A toolset for each enabled server in an `mcpServers` file.
 
-    `prefix` puts each server's name before its tools' names. `options` go to `connect`, and what
-    the file says of a server comes first, except that `deny` and `secrets` add up.
+    The file names commands to run, so load only one that you trust.
+
+    Args:
+        path: The JSON file. It may have comments and trailing commas.
+        prefix: Put each server's name before its tools' names.
+        **options: Passed to `connect`. What the file says of a server comes first, except that
+            `deny` and `secrets` add to the file's.
+
+    Raises:
+        UsageError: The file is invalid. The message gives the line and the cause.
     """
     need_sdk()
     file = Path(path).expanduser()
     text = _strict_json(file)
     key, servers = _servers(_parsed(text, file), file)
-    for option in _ADDED_UP:
+    for option in _CUMULATIVE:
         given = options.get(option) or ()
         options[option] = [given] if isinstance(given, str) else list(given)
     connections = []
@@ -63,10 +73,11 @@ def load(path: str | os.PathLike[str], *, prefix: bool = False, **options: Any) 
                 raise UsageError("two servers have this name.")
             if not isinstance(entry, dict):
                 raise UsageError('expected an object with a "command" or a "url".')
-            if not _field(entry, "disabled", bool) and _field(entry, "enabled", bool) is not False:
-                target, own = _Entry(entry, file).arguments()
-                named = {"name": name, "prefix": f"{name}_" if prefix else ""}
-                connections.append(connect(target, **_merged(target, options | named, own)))
+            if _field(entry, "disabled", bool) or _field(entry, "enabled", bool) is False:
+                continue
+            target, from_file = _Entry(entry, file).arguments()
+            from_caller = options | {"name": name, "prefix": f"{name}_" if prefix else ""}
+            connections.append(connect(target, **_merged(target, from_caller, from_file)))
         except UsageError as error:
             line = _line_of(text, key, name)
             raise bad_line(file, line, f"server {name!r}: {error}") from None
@@ -103,7 +114,7 @@ def _merged(target: str | list[str], given: dict[str, Any], own: dict[str, Any])
     """The caller's options that suit this kind of server, under the file's own."""
     unsuited = _FOR_COMMANDS if isinstance(target, str) else _FOR_URLS
     merged = {option: value for option, value in given.items() if option not in unsuited} | own
-    for option in _ADDED_UP:
+    for option in _CUMULATIVE:
         merged[option] = [*given[option], *own.get(option, ())]
     return merged
 
@@ -158,7 +169,7 @@ class _Entry:
     def arguments(self) -> tuple[str | list[str], dict[str, Any]]:
         """What to give `connect`."""
         entry = self._entry
-        own = {key: entry[key] for key in _OWN_KEYS if entry.get(key) is not None}
+        own = {key: entry[key] for key in _TOOLTURN_KEYS if entry.get(key) is not None}
         for option, keys in (
             ("allow", ("allow", "includeTools")),
             ("deny", ("deny", "excludeTools", "disabledTools")),
@@ -168,7 +179,8 @@ class _Entry:
         kind = _field(entry, "type", str) or str(entry.get("transport") or "stdio")
         if re.sub("[-_]", "", kind.lower()) not in _TYPES:
             raise UsageError(f"its type is {kind!r}, not stdio, http or sse.")
-        url = next(filter(None, (_field(entry, key, str) for key in _URL_KEYS)), None)
+        urls = (_field(entry, key, str) for key in _URL_KEYS)
+        url = next(filter(None, urls), None)
         if bool(url) == bool(entry.get("command")):
             raise UsageError('give it either a "command" or a "url".')
         target: str | list[str]
@@ -206,10 +218,9 @@ class _Entry:
     def _env_file(self) -> dict[str, str]:
         name = _field(self._entry, "envFile", str)
         text = read_text(self._path(name)) if name else ""
-        line = r"""(?m)^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|([^\r\n]*))"""
         return {
             key: double or single or bare.partition(" #")[0].strip()
-            for key, double, single, bare in re.findall(line, text)
+            for key, double, single, bare in _ENV_LINE.findall(text)
         }
 
     def _mapping(self, key: str) -> dict[str, str]:

@@ -6,34 +6,30 @@ import weakref
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
+from toolturn import Context, Tool, tool
 from toolturn._util.concurrency import Closing, block
 from toolturn._util.options import check_limit
 from toolturn._util.text import describe
-from toolturn.core.masking import Masker
-from toolturn.core.messages import Media, Message
 from toolturn.errors import ToolDefinitionError, ToolError, UsageError
 from toolturn.mcp.client import content
 from toolturn.mcp.client.listing import Kind, ToolList, list_all
 from toolturn.mcp.client.reconnector import Reconnector
-from toolturn.mcp.client.requester import current_requester
 from toolturn.mcp.client.rules import SCREENSHOT_TOOLS, ToolRules
 from toolturn.mcp.client.target import (
     Elicitation,
     Protocol,
     Target,
+    call_callback,
     checked_env,
     checked_headers,
+    current_request,
     default_name,
     locate,
-    secrets_in,
-    secrets_in_url,
+    make_masker,
 )
 from toolturn.mcp.errors import NotRun
 from toolturn.mcp.shared import log, need_sdk
-from toolturn.runtime.invoke import invoke
-from toolturn.tools.callbacks import is_async
-from toolturn.tools.context import Context
-from toolturn.tools.tool import Tool, tool
+from toolturn.messages import Media, Message
 from toolturn.tools.validation import SchemaValidator
 
 T = TypeVar("T")
@@ -62,10 +58,35 @@ def connect(
     secrets: Iterable[str] = (),
     **options: Any,
 ) -> "Connection":
-    """A toolset for an MCP server, which starts on first use. See docs/mcp.md.
+    """A toolset for an MCP server, which starts on first use.
 
-    `options` are those of `tool`, such as `approval` and `effect`. Each takes one value for the
-    whole server, or a dict of values by tool name or pattern.
+    A tool needs approval unless the server marks it with `readOnlyHint`. For a server that you do
+    not trust, pass `approval=True`.
+
+    Args:
+        command_or_url: A command as a list, spoken to over stdio, or an http or https URL.
+        name: What errors and logs call the server.
+        env: For a command: its environment, besides the SDK's minimum, such as `PATH`.
+        cwd: For a command: its working folder.
+        headers: For a URL: a dict, or a function that is called for each call or listing.
+        call_headers: For a URL: a function of the call's `Context`, for headers that vary by user.
+        auth: For a URL: an `httpx2.Auth`, such as those in `mcp.client.oauth`.
+        allow: Names or patterns of the tools to mount. By default, all.
+        deny: Names or patterns of the tools to leave out. It wins over `allow`.
+        prefix: Put before each tool's name: `"fs"` makes `read` into `fs_read`.
+        screenshots: Names or patterns of the tools whose old images are dropped from the history.
+        resources: Add the tools `list_resources` and `read_resource`.
+        elicit: Answers a server's `Elicitation`: a dict fills in the form, True accepts, False
+            declines and None cancels.
+        protocol: `"auto"`; `"handshake"`, which skips the probe for the stateless revision; or
+            `"sse"`, the deprecated HTTP+SSE transport.
+        start_timeout: Seconds for starting, and for a listing, a resource or a prompt.
+        secrets: More values to mask in errors and logs.
+        **options: Those of `tool`, such as `approval` and `effect`. Each takes one value for the
+            whole server, or a dict of values by tool name or pattern.
+
+    Raises:
+        UsageError: An option is invalid, or the `mcp` extra is not installed.
     """
     need_sdk()
     command, url = locate(command_or_url)
@@ -81,7 +102,7 @@ def connect(
         raise UsageError("auth takes an httpx2.Auth, such as mcp.client.oauth.BearerAuth(token).")
     check_limit("start_timeout", start_timeout or 0, 0.001)
     env = checked_env(env or {})
-    masker = Masker([*secrets_in(env), *secrets_in_url(url)], [Masker(secrets)])
+    masker = make_masker(env, url, secrets)
     target = Target(
         name=name or masker.error(default_name(command, url)),
         command=command,
@@ -100,7 +121,10 @@ def connect(
 
 
 class Connection(Closing):
-    """An MCP server's tools, resources and prompts. Any thread and any loop may use it."""
+    """An MCP server's tools, resources and prompts. Any thread and any loop may use it.
+
+    Make one with `connect` or `load`.
+    """
 
     def __init__(
         self,
@@ -111,6 +135,7 @@ class Connection(Closing):
         resources: bool,
     ) -> None:
         self.name = target.name
+        """What errors and logs call the server."""
         self._rules = rules
         self._headers, self._call_headers = headers, call_headers
         self._listed = ToolList()
@@ -124,6 +149,7 @@ class Connection(Closing):
         return str(self._server.target)
 
     async def list_tools(self) -> Sequence[Tool]:
+        """The mounted tools. Starts the server if needed, and raises `ServerError` if it fails."""
         listed = self._listed.if_fresh(self._server)
         if listed is None:
             listed = await self._run(lambda: self._listed.fetch(self._server))
@@ -134,10 +160,11 @@ class Connection(Closing):
         return tools
 
     def tools(self) -> Sequence[Tool]:
+        """The mounted tools. The blocking form of `list_tools`."""
         return block(self.list_tools)
 
     def _mount(self, listed: list[Any]) -> Sequence[Tool]:
-        made = (self._tool(item) for item in listed if self._rules.admits(item.name))
+        made = (self._tool(item) for item in listed if self._rules.allows(item.name))
         tools = [tool for tool in made if tool]
         names = [item.name for item in listed]
         names += [own.function.__name__ for own in self._resource_tools]
@@ -166,29 +193,27 @@ class Connection(Closing):
     async def _run(self, work: Callable[[], Awaitable[T]], context: Context | None = None) -> T:
         """Headers are computed here, where the caller's loop and context variables are."""
         general = self._headers
-        headers = await self._computed(general) if callable(general) else general
+        headers = await self._compute_headers(general) if callable(general) else general
         own = {}
         if context and self._call_headers:
-            own = await self._computed(functools.partial(self._call_headers, context))
+            own = await self._compute_headers(functools.partial(self._call_headers, context))
         return await self._server.run(work, headers, own)
 
-    async def _computed(self, function: Callable[[], Headers]) -> dict[str, str]:
+    async def _compute_headers(self, function: Callable[[], Headers]) -> dict[str, str]:
         target = self._server.target
-        headers, error = await invoke(
-            function, is_async=is_async(function), timeout=target.start_timeout
-        )
+        headers, error = await call_callback(function, timeout=target.start_timeout)
         try:
             if error is None:
                 return checked_headers(headers)
-        except UsageError as unfit:
-            error = unfit
+        except UsageError as invalid:
+            error = invalid
         why = target.masker.error(describe(error))
         raise NotRun(f"The headers for {target} cannot be computed: {why}")
 
     async def _call(self, name: str, arguments: dict[str, Any], context: Context | None) -> Any:
         async def report(progress: float, total: float | None, message: str | None) -> None:
             if context:
-                shown = current_requester.get().mask(message or "")
+                shown = current_request.get().mask(message or "")
                 context.progress(shown, done=progress, total=total)
 
         async def call() -> Any:
@@ -197,25 +222,27 @@ class Connection(Closing):
             )
             value = content.result_value(result)
             if result.is_error:
-                requester = current_requester.get()
-                why = requester.mask(content.as_text(value))
-                raise content.result_error(result, why, write=requester.must_finish)
+                caller = current_request.get()
+                why = caller.mask(content.as_text(value))
+                raise content.result_error(result, why, write=caller.must_finish)
             return content.as_screenshots(value) if self._rules.takes_screenshots(name) else value
 
-        return await self._for_model(self._run(call, context))
+        return await self._with_tool_errors(self._run(call, context))
 
     @staticmethod
-    async def _for_model(request: Awaitable[T]) -> T:
+    async def _with_tool_errors(request: Awaitable[T]) -> T:
         try:
             return await request
         except NotRun as refusal:
             raise ToolError(str(refusal), kind=refusal.kind) from None
 
-    async def _ask(self, send: Callable[[Any], Awaitable[T]], context: Context | None = None) -> T:
+    async def _request(
+        self, send: Callable[[Any], Awaitable[T]], context: Context | None = None
+    ) -> T:
         return await self._run(lambda: self._server.timed_request(send), context)
 
     async def _list(self, kind: Kind, context: Context | None = None) -> list[dict[str, Any]]:
-        items, _ = await self._ask(lambda client: list_all(client, kind), context)
+        items, _ = await self._request(lambda client: list_all(client, kind), context)
         return [content.as_data(item) for item in items]
 
     async def aresources(self, context: Context | None = None) -> list[dict[str, Any]]:
@@ -224,35 +251,40 @@ class Connection(Closing):
         return fixed + await self._list("resource_templates", context)
 
     def resources(self) -> list[dict[str, Any]]:
+        """The resources and then the templates. The blocking form of `aresources`."""
         return block(self.aresources)
 
     async def aread(self, uri: str, context: Context | None = None) -> list[str | Media]:
         """A resource's contents."""
-        found = await self._ask(lambda client: client.read_resource(uri), context)
+        found = await self._request(lambda client: client.read_resource(uri), context)
         return [content.resource_piece(item) for item in found.contents]
 
     def read(self, uri: str) -> list[str | Media]:
+        """A resource's contents, as text and `Media`. The blocking form of `aread`."""
         return block(lambda: self.aread(uri))
 
     async def aprompts(self) -> list[dict[str, Any]]:
+        """The prompts, as dicts with a `name` and `arguments`."""
         return await self._list("prompts")
 
     def prompts(self) -> list[dict[str, Any]]:
+        """The prompts. The blocking form of `aprompts`."""
         return block(self.aprompts)
 
     async def aprompt(self, name: str, /, **arguments: object) -> list[Message]:
         """A prompt's messages, which suit `history=`."""
         texts = {key: str(value) for key, value in arguments.items()}
-        found = await self._ask(lambda client: client.get_prompt(name, texts))
+        found = await self._request(lambda client: client.get_prompt(name, texts))
         return content.prompt_messages(found)
 
     def prompt(self, name: str, /, **arguments: object) -> list[Message]:
+        """A prompt's messages, which suit `history=`. The blocking form of `aprompt`."""
         return block(lambda: self.aprompt(name, **arguments))
 
     def _make_resource_tools(self) -> list[Tool]:
         async def list_resources(ctx: Context) -> Any:
             """List the documents and data that can be read by URI, and templates for more URIs."""
-            return await self._for_model(self.aresources(ctx))
+            return await self._with_tool_errors(self.aresources(ctx))
 
         async def read_resource(ctx: Context, uri: str) -> Any:
             """Read a document or other data by its URI.
@@ -260,17 +292,18 @@ class Connection(Closing):
             Args:
                 uri: A URI from the list of resources, or one made from a template.
             """
-            return content.joined(await self._for_model(self.aread(uri, ctx)))
+            return content.joined(await self._with_tool_errors(self.aread(uri, ctx)))
 
         rules = self._rules
         functions: list[Callable[..., Any]] = [list_resources, read_resource]
         return [
             tool(f, name=rules.prefix + name, **rules.options(name, read_only=True))
             for f in functions
-            if rules.admits(name := f.__name__)
+            if rules.allows(name := f.__name__)
         ]
 
     async def aclose(self) -> None:
+        """Wait for the writes in flight, then disconnect. A later use starts the server again."""
         await self._server.aclose()
 
 

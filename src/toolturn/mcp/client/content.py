@@ -9,15 +9,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolturn._util.text import encode
-from toolturn.core.messages import Assistant, Media, Message, Text, User
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.mcp.shared import OUTCOME
+from toolturn.messages import Assistant, Media, Message, Text, User
 from toolturn.tools.serialization import returned_error
 
 Piece = str | Media
 
 # The last is all that the Python SDK says of an exception that a tool did not mean to raise.
-_LEAVES_IT_OPEN = re.compile(
+_SUGGESTS_UNKNOWN_OUTCOME = re.compile(
     r"timed out|timeout ?error|gateway time-?out|ETIMEDOUT|deadline exceeded|ECONNRESET"
     r"|socket hang up|connection (was )?(reset|closed|lost|aborted)"
     r"|\AError executing tool \S+\Z",
@@ -34,9 +34,11 @@ def as_data(model: Any) -> dict[str, Any]:
 
 def _media(encoded: str, media_type: str | None, name: str | None = None) -> Piece:
     # Strictly, since the lenient decoder skips what it does not know and returns other bytes.
-    digits = "".join(re.sub(r"\Adata:[^,]*;base64,", "", encoded).split()).rstrip("=")
+    payload = re.sub(r"\Adata:[^,]*;base64,", "", encoded)
+    digits = "".join(payload.split()).rstrip("=")
+    padding = "=" * (-len(digits) % 4)
     try:
-        data = base64.b64decode(digits + "=" * (-len(digits) % 4), altchars="-_", validate=True)
+        data = base64.b64decode(digits + padding, altchars="-_", validate=True)
     except ValueError:
         return f"[{media_type or 'content'} that is not valid base64]"
     if not data:  # a provider would refuse it, in this request and every later one
@@ -80,8 +82,8 @@ def _repeats(structured: dict[str, Any], blocks: list[Any]) -> bool:
         return False
     texts = [block.text for block in blocks if block.type == "text"]
     parsed = [_parsed(text) for text in texts]
-    spellings = (*texts, *parsed, texts, parsed, [as_data(block) for block in blocks])
-    return bool(blocks) and value in spellings
+    forms = (*texts, *parsed, texts, parsed, [as_data(block) for block in blocks])
+    return bool(blocks) and value in forms
 
 
 def result_value(result: Any) -> Any:
@@ -98,11 +100,12 @@ def result_value(result: Any) -> Any:
 def result_error(result: Any, text: str, *, write: bool) -> ToolError:
     """A toolturn server says whether the outcome is known. Of any other, its words must tell."""
     outcome = (result.meta or {}).get(OUTCOME)
-    said = returned_error(_parsed(text)) if outcome else None
-    said = said or ToolError(text or "The server gave no reason.")
-    if outcome == "unknown" or (outcome is None and write and _LEAVES_IT_OPEN.search(text)):
-        return OutcomeUnknown(said.details, kind=said.kind, hint=said.hint)
-    return said
+    error = returned_error(_parsed(text)) if outcome else None
+    error = error or ToolError(text or "The server gave no reason.")
+    suspected = outcome is None and write and _SUGGESTS_UNKNOWN_OUTCOME.search(text)
+    if outcome == "unknown" or suspected:
+        return OutcomeUnknown(error.details, kind=error.kind, hint=error.hint)
+    return error
 
 
 def joined(found: Iterable[Piece]) -> str | list[Piece]:

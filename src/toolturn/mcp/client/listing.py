@@ -21,9 +21,9 @@ _KEYS = {
     "resource_templates": "uri_template",
     "prompts": "name",
 }
-_MOST_PAGES = 1000
+MAX_PAGES = 1000
 _RETRY_SECONDS = 30
-_SHORTEST_TTL = 1.0  # most servers say 0, which would double the requests of a burst of calls
+MIN_TTL = 1.0  # most servers say 0, which would double the requests of a burst of calls
 
 
 async def _pages(client: "Client", kind: Kind) -> AsyncIterator[Any]:
@@ -34,8 +34,8 @@ async def _pages(client: "Client", kind: Kind) -> AsyncIterator[Any]:
     seen: set[str | None] = set()
     while cursor not in seen:
         seen.add(cursor)
-        if len(seen) > _MOST_PAGES:
-            raise OverflowError(f"its list of {kind} has over {_MOST_PAGES} pages")
+        if len(seen) > MAX_PAGES:
+            raise OverflowError(f"its list of {kind} has over {MAX_PAGES} pages")
         try:
             page = await getattr(client, f"list_{kind}")(cursor=cursor)
         except MCPError as error:
@@ -48,7 +48,7 @@ async def _pages(client: "Client", kind: Kind) -> AsyncIterator[Any]:
 
 
 async def list_all(client: "Client", kind: Kind) -> tuple[list[Any], float]:
-    """The items, each once, and the seconds for which the list holds."""
+    """The items, each once, and the seconds for which the list is valid."""
     found: dict[str, Any] = {}
     ttl = 0.0
     async for page in _pages(client, kind):
@@ -103,7 +103,7 @@ class ToolList:
             except ServerError as error:
                 if self._tools is None:
                     raise
-                # A run goes on without this server: its calls report what is wrong.
+                # A run continues without this server: its calls report what is wrong.
                 log.warning("The last list of tools stays in use. %s", error)
                 self._stale = True
                 self._retry_at = time.monotonic() + _RETRY_SECONDS
@@ -118,5 +118,5 @@ class ToolList:
     async def _list(self, client: "Client") -> list[Any]:
         self._stale = False  # before asking, so that a change meanwhile is not missed
         listed, ttl = await list_all(client, "tools")
-        self._expires = time.monotonic() + max(ttl, _SHORTEST_TTL)
+        self._expires = time.monotonic() + max(ttl, MIN_TTL)
         return listed

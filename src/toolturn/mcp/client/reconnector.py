@@ -5,8 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from toolturn._util.concurrency import BackgroundLoop, ShieldedTask, run_on
-from toolturn.mcp.client.requester import Requester, current_requester
-from toolturn.mcp.client.target import Target
+from toolturn.mcp.client.target import RequestContext, Target, current_request
 from toolturn.mcp.errors import SessionExpired
 
 if TYPE_CHECKING:
@@ -38,45 +37,55 @@ _background = BackgroundLoop("toolturn-mcp", lambda: _end(_open))
 
 
 class Reconnector:
+    """Keeps a session open to one server, and opens another when it ends."""
+
     def __init__(
         self, target: Target, on_change: Callable[[], None], on_close: Callable[[], None]
     ) -> None:
         """Both run on the background loop, `on_change` when the tools may have changed."""
         self.target, self._on_change, self._on_close = target, on_change, on_close
         self._sessions: list[Session] = []
-        self._nobody: Requester | None = None
+        self._own_context: RequestContext | None = None
         """For the messages that no caller asked for, such as the handshake."""
 
     @property
     def may_change_silently(self) -> bool:
         """Whether a session is open whose server has not promised to announce changes."""
-        return any(not (session.watching or session.retired) for session in self._sessions[-1:])
+        sessions = self._sessions  # read once, since the background loop may replace it
+        if not sessions:
+            return False
+        latest = sessions[-1]
+        return not (latest.watching or latest.retired)
 
     async def run(
-        self, work: Callable[[], Awaitable[T]], headers: dict[str, str], own: dict[str, str]
+        self, work: Callable[[], Awaitable[T]], headers: dict[str, str], extra: dict[str, str]
     ) -> T:
-        """Do work that uses `request`. The headers in `own` are for this work alone."""
+        """Do work that uses `request`. The headers in `extra` are for this work alone."""
         must_finish = isinstance(asyncio.current_task(), ShieldedTask)
-        requester = Requester(self.target, headers | own, asyncio.get_running_loop(), must_finish)
+        caller = RequestContext(
+            self.target, headers | extra, asyncio.get_running_loop(), must_finish
+        )
         loop = _background.loop or _background.start()
 
         async def in_background() -> T:
-            if not (self._nobody and self._nobody.loop is loop):  # the first use in this process
+            # The first use in this process.
+            if self._own_context is None or self._own_context.loop is not loop:
                 self._sessions = []
-                self._nobody = Requester(self.target, headers, loop)
-            self._nobody.headers = headers
-            current_requester.set(requester)
+                self._own_context = RequestContext(self.target, headers, loop)
+            self._own_context.headers = headers
+            current_request.set(caller)
             return await work()
 
         return await run_on(loop, in_background())
 
     async def request(self, send: Callable[["Client"], Awaitable[T]]) -> T:
-        requester = current_requester.get()
+        """Send a request, and send it once more if the session had expired."""
+        caller = current_request.get()
         try:
-            return await self._session().request(send, requester)
+            return await self._session().request(send, caller)
         except SessionExpired:
-            requester.status = 0
-        return await self._session().request(send, requester)
+            caller.status = 0
+        return await self._session().request(send, caller)
 
     async def timed_request(self, send: Callable[["Client"], Awaitable[T]]) -> T:
         """For what is no tool call, and so has no time limit from the executor."""
@@ -91,9 +100,9 @@ class Reconnector:
         if not self._sessions or self._sessions[-1].retired:
             from toolturn.mcp.client.session import Session
 
-            assert self._nobody
-            self._nobody.status = 0
-            session = Session(self._nobody, self._on_change)
+            assert self._own_context
+            self._own_context.status = 0
+            session = Session(self._own_context, self._on_change)
             _open.add(session)
             session.task.add_done_callback(lambda _: _open.remove(session))
             self._sessions = [*(old for old in self._sessions if old in _open), session]

@@ -5,8 +5,9 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
+from toolturn import Tool
 from toolturn.errors import ToolDefinitionError, UsageError
-from toolturn.tools.tool import Tool, ToolOptions
+from toolturn.tools.tool import ToolOptions
 
 SCREENSHOT_TOOLS = ("screenshot", "browser_screenshot", "*take?screenshot")
 """Names that promise a picture of the present. `get_screenshot` may fetch a stored one."""
@@ -27,6 +28,8 @@ def _matches(name: str, *patterns: str) -> bool:
 
 
 class ToolRules:
+    """The options of `connect` that apply to tools by name or pattern."""
+
     def __init__(
         self,
         allow: Iterable[str] | None,
@@ -50,7 +53,7 @@ class ToolRules:
             for value in values.values():
                 _check(option, value)
 
-    def admits(self, name: str) -> bool:
+    def allows(self, name: str) -> bool:
         return _matches(name, *self._allow) and not _matches(name, *self._deny)
 
     def takes_screenshots(self, name: str) -> bool:
@@ -71,13 +74,15 @@ class ToolRules:
         chosen: dict[str, Any] = {}
         for option, values in self._options.items():
             if fitting := [pattern for pattern in values if _matches(name, pattern)]:
-                chosen[option] = values[name if name in values else max(fitting, key=len)]
+                best = name if name in values else max(fitting, key=len)
+                chosen[option] = values[best]
         if chosen.get("effect") == "hints":
             changing = "idempotent" if idempotent else "write"
             chosen["effect"] = "read" if read_only else changing
         effect = chosen.setdefault("effect", None if read_only else "write")
         if chosen.get("approval") is None:
-            chosen["approval"] = not (effect == "read" or (read_only and effect is None))
+            only_reads = effect == "read" or (read_only and effect is None)
+            chosen["approval"] = not only_reads
         return chosen
 
 

@@ -1,41 +1,50 @@
-"""One life of a connection, from start to end, owned by one task on the background loop."""
+"""One life of a connection, owned by one task on the background loop, and what its errors mean."""
 
 import asyncio
 import contextlib
 import contextvars
-import functools
 import importlib.metadata
 import math
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 import anyio
+import httpx2
 from mcp import Client, types
 from mcp.client import NotificationFilter
-from mcp.shared.exceptions import ConnectionClosedError
+from mcp.client.oauth import OAuthError
+from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
+from pydantic import ValidationError
 
 from toolturn._util.concurrency import run_on, unwrap
-from toolturn._util.text import describe
-from toolturn.mcp.client.failures import request_failure, start_failure
-from toolturn.mcp.client.repairs import repair
-from toolturn.mcp.client.requester import Requester, current_requester
-from toolturn.mcp.client.target import Elicitation
-from toolturn.mcp.client.transports import Child, http_transport
+from toolturn._util.text import describe, encode, truncate
+from toolturn.mcp.client.target import Elicitation, RequestContext, call_callback, current_request
+from toolturn.mcp.client.transports import Child, http_transport, repair
 from toolturn.mcp.errors import ConnectionLost, NotRun, ServerError, SessionExpired
 from toolturn.mcp.shared import log
-from toolturn.runtime.invoke import invoke
-from toolturn.tools.callbacks import is_async
 
 T = TypeVar("T")
 
 _CLOSING_SECONDS = 3
 
 
+_REJECTION_KINDS = {
+    types.INVALID_PARAMS: "validation",
+    types.METHOD_NOT_FOUND: "failed",
+    types.URL_ELICITATION_REQUIRED: "permission",
+    **dict.fromkeys((-32020, -32021, -32022), "failed"),  # headers, capabilities, version
+}
+_STATUS_KINDS = {401: "permission", 403: "permission", 429: "transient"}
+_NEVER_SENT = (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError)
+
+
 class Session:
-    def __init__(self, nobody: Requester, on_change: Callable[[], None]) -> None:
-        """`nobody` is the requester of messages that no caller asked for, such as the handshake."""
-        self._nobody, self._on_change = nobody, on_change
-        self._target = nobody.target
+    """One open connection. A retired session is replaced, never reopened."""
+
+    def __init__(self, own_context: RequestContext, on_change: Callable[[], None]) -> None:
+        """`own_context` is for the messages that no caller asked for, such as the handshake."""
+        self._own_context, self._on_change = own_context, on_change
+        self._target = own_context.target
         self.watching = False
         """Whether the server has promised to announce changes to its tools."""
         self.retired = False
@@ -44,11 +53,11 @@ class Session:
         self._client: Client | None = None
         self._child: Child | None = None
         self._start_failure: NotRun | None = None
-        self._requesters: list[Requester] = []
-        self._settled, self._ending = asyncio.Event(), asyncio.Event()
+        self._requests: list[RequestContext] = []
+        self._start_finished, self._ending = asyncio.Event(), asyncio.Event()
         context = contextvars.Context()  # not the first caller's, which later ones would share
-        context.run(current_requester.set, nobody)
-        self.task = asyncio.create_task(self._live(), context=context)
+        context.run(current_request.set, own_context)
+        self.task = asyncio.create_task(self._run(), context=context)
 
     def end(self) -> None:
         self.retired = True
@@ -56,13 +65,13 @@ class Session:
 
     def end_after_writes(self) -> None:
         self.retired = self._closing = True
-        if not any(requester.must_finish for requester in self._requesters):
+        if not any(caller.must_finish for caller in self._requests):
             self.end()
 
-    async def request(self, send: Callable[[Client], Awaitable[T]], requester: Requester) -> T:
-        self._requesters.append(requester)
+    async def request(self, send: Callable[[Client], Awaitable[T]], caller: RequestContext) -> T:
+        self._requests.append(caller)
         try:
-            await self._settled.wait()
+            await self._start_finished.wait()
             if self._start_failure:  # a copy, since several callers may be waiting
                 raise NotRun(str(self._start_failure), self._start_failure.kind)
             if self._client is None or self._ending.is_set():
@@ -70,27 +79,28 @@ class Session:
             try:
                 return await send(self._client)
             except Exception as error:
-                failure = await self._failed(error, requester)
+                failure = await self._failed(error, caller)
             raise failure  # outside the handler, so that the unmasked error is not attached
         finally:
-            self._requesters.remove(requester)
-            if self._closing or (self.retired and not self._requesters):
+            self._requests.remove(caller)
+            if self._closing or (self.retired and not self._requests):
                 self.end_after_writes()
 
-    async def _failed(self, error: Exception, requester: Requester) -> ServerError:
+    async def _failed(self, error: Exception, caller: RequestContext) -> ServerError:
         """Explain the error, and retire this session if no later request could work either."""
         stderr = ""
         if self._child and isinstance(error, ConnectionClosedError):
             self.retired = True
-            stderr = await self._child.last_words()
-        failure = request_failure(error, requester, stderr)
+            stderr = await self._child.stderr_tail()
+        failure = request_failure(error, caller, stderr)
         stream_lost = isinstance(failure, ConnectionLost) and self._target.protocol == "sse"
         # After a restart, many servers answer an old session with 400 instead of 404.
-        forgotten = requester.status == 400 and self.watching
-        self.retired |= stream_lost or forgotten or isinstance(failure, SessionExpired)
+        forgotten = caller.status == 400 and self.watching
+        if stream_lost or forgotten or isinstance(failure, SessionExpired):
+            self.retired = True
         return failure
 
-    async def _live(self) -> None:
+    async def _run(self) -> None:
         probing = self._target.protocol == "auto"
         try:
             error = await self._attempt("auto" if probing else "legacy")
@@ -99,11 +109,11 @@ class Session:
                 error = await self._attempt("legacy")
             if error:
                 self.retired = True
-                stderr = await self._child.last_words() if self._child else ""
-                self._start_failure = start_failure(error, self._nobody, stderr)
+                stderr = await self._child.stderr_tail() if self._child else ""
+                self._start_failure = start_failure(error, self._own_context, stderr)
         finally:
             self.end()
-            self._settled.set()
+            self._start_finished.set()
 
     async def _attempt(self, mode: str) -> Exception | None:
         """Connect and stay connected. Returns what kept the connection from opening."""
@@ -118,7 +128,7 @@ class Session:
             ),
             elicitation_callback=self._elicit if target.elicit else None,
             middleware=[NotificationFilter(self._notice), repair],
-            validate_tool_results=False,  # the call has run, so what it said must be passed on
+            validate_tool_results=False,  # the call has run, so what it error must be passed on
         )
 
         async def limit_closing() -> None:
@@ -135,7 +145,7 @@ class Session:
                     if not self._ending.is_set():
                         scope.deadline = math.inf
                         self._client = client
-                        self._settled.set()
+                        self._start_finished.set()
                         self._on_change()
                     await self._ending.wait()
                     tasks.cancel_scope.cancel()
@@ -180,14 +190,15 @@ class Session:
         schema = getattr(params, "requested_schema", None)
         assert target.elicit
         question = Elicitation(target.name, params.message, schema, getattr(params, "url", None))
-        requester = current_requester.get()
-        if requester not in self._requesters:  # over stdio, a question does not name its call
-            requester = self._requesters[-1] if self._requesters else self._nobody
-        ask = invoke(functools.partial(target.elicit, question), is_async=is_async(target.elicit))
+        caller = current_request.get()
+        if caller not in self._requests:  # over stdio, a question does not name its call
+            caller = self._requests[-1] if self._requests else self._own_context
+        ask = call_callback(target.elicit, question)
         try:
-            return _elicit_result(unwrap(await run_on(requester.loop, ask)), schema)
+            answer = unwrap(await run_on(caller.loop, ask))
+            return _elicit_result(answer, schema)
         except Exception as error:
-            log.warning("%s: elicit= failed: %s", target, requester.mask(describe(error)))
+            log.warning("%s: elicit= failed: %s", target, caller.mask(describe(error)))
             return types.ElicitResult(action="cancel")
 
 
@@ -200,3 +211,48 @@ def _elicit_result(answer: Any, schema: dict[str, Any] | None) -> types.ElicitRe
     defaults = {name: field["default"] for name, field in fields if "default" in field}
     content = defaults if answer is True else defaults | answer
     return types.ElicitResult(action="accept", content=content)
+
+
+def start_failure(error: Exception, caller: RequestContext, stderr: str) -> NotRun:
+    """The error for a connection that did not open."""
+    target = caller.target
+    why = _reason(error, caller) + stderr
+    if isinstance(error.__cause__ or error, _NEVER_SENT):
+        return NotRun(f"{target} cannot be reached: {why}", "transient")
+    return NotRun(f"{target} did not start: {why}", _STATUS_KINDS.get(caller.status, "failed"))
+
+
+def request_failure(error: Exception, caller: RequestContext, stderr: str) -> ServerError:
+    """Our error for one of the SDK's. Its type says whether the request may have taken effect."""
+    if isinstance(error.__cause__ or error, _NEVER_SENT):
+        return start_failure(error, caller, stderr)
+    target, status = caller.target, caller.status
+    why = _reason(error, caller) + stderr
+    if isinstance(error, ConnectionClosedError) or status >= 500 or status == 408:
+        return ConnectionLost(f"{target} gave no answer: {why}")
+    refused = f"{target} refused the request: {why}"
+    if isinstance(error, SessionNotFoundError):
+        return SessionExpired(refused)
+    if isinstance(error, OAuthError):
+        return NotRun(refused, "permission")
+    if isinstance(error, MCPError) and error.code in _REJECTION_KINDS:
+        return NotRun(refused, _STATUS_KINDS.get(status, _REJECTION_KINDS[error.code]))
+    if status >= 400:
+        return NotRun(refused, _STATUS_KINDS.get(status, "failed"))
+    return ServerError(f"{target} failed: {why}")
+
+
+def _reason(error: Exception, caller: RequestContext) -> str:
+    if isinstance(error, ConnectionClosedError):
+        why = describe(error.__cause__) if error.__cause__ else "the connection closed"
+    elif isinstance(error, MCPError):
+        data = "" if error.data in (None, "") else f" {encode(error.data).decode()}"
+        code = f"HTTP {caller.status}" if caller.status >= 300 else error.code
+        why = f"{error.message}{data} ({code})"
+    elif isinstance(error, ValidationError):  # its text quotes parts of the reply
+        why = "its reply is not valid MCP"
+    elif isinstance(error, TimeoutError):
+        why = f"no answer within {caller.target.start_timeout:g} s (start_timeout)"
+    else:
+        why = describe(error)
+    return truncate(caller.mask(why), 100_000).rstrip(".") + "."

@@ -1,21 +1,40 @@
-"""Which server to talk to, and what must be kept out of errors and logs."""
+"""Which server to talk to, whom a request is for, and what is masked in errors and logs."""
 
+import asyncio
+import contextvars
 import dataclasses
+import functools
+import logging
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
 from toolturn.core.masking import Masker
 from toolturn.errors import UsageError
+from toolturn.runtime.invoke import invoke
+from toolturn.tools.callbacks import is_async
 
 Protocol = Literal["auto", "handshake", "sse"]
 
 _SECRET_NAME = re.compile("(?i)key|token|secret|pass|auth|credential|cookie")
-_SHORTEST_SECRET = 8  # under any other name, shorter values are settings such as "1" and "debug"
+MIN_SECRET_LENGTH = 8  # under any other name, shorter values are settings such as "debug"
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
+
+
+_SDK_LOGGERS = (
+    "client",
+    "mcp.client.stdio",
+    "mcp.client.streamable_http",
+    "mcp.client.sse",
+    "mcp.shared.jsonrpc_dispatcher",
+    "httpx2",
+    "httpcore2.http11",
+)
+# A banner on stdout and a session that has already gone are routine.
+_ROUTINE_MESSAGES = ("Failed to parse JSONRPC message", "Session termination")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -23,13 +42,19 @@ class Elicitation:
     """A server's question for the user: a form to fill in, or a page to visit."""
 
     server: str
+    """The name of the server that asks."""
     message: str
+    """The question, in the server's words."""
     schema: dict[str, Any] | None = None
+    """The form's JSON Schema, if it is a form."""
     url: str | None = None
+    """The page to visit, if it is not a form."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True, repr=False)
 class Target:
+    """A server, and the options of `connect` that say how to talk to it."""
+
     name: str
     command: tuple[str, ...]
     url: str
@@ -43,6 +68,19 @@ class Target:
 
     def __str__(self) -> str:
         return f"MCP server {self.name!r}"
+
+
+async def call_callback(
+    function: Callable[..., Any], *arguments: Any, timeout: float | None = None
+) -> tuple[Any, BaseException | None]:
+    """Call a function of the user's, blocking or async. Returns its value and its error."""
+    call = functools.partial(function, *arguments)
+    return await invoke(call, is_async=is_async(function), timeout=timeout)
+
+
+def make_masker(env: Mapping[str, str], url: str, secrets: Iterable[str]) -> Masker:
+    """Masks the credentials in a server's environment and URL, and the given secrets."""
+    return Masker([*secrets_in(env), *secrets_in_url(url)], [Masker(secrets)])
 
 
 def locate(command_or_url: Any) -> tuple[tuple[str, ...], str]:
@@ -69,7 +107,8 @@ def default_name(command: Sequence[str], url: str) -> str:
     if url:
         return urlsplit(url).netloc.rpartition("@")[2]
     script = [word for word in command[1:3] if word not in ("-y", "-m", "-u")][:1]
-    shown = [command[0], *(word for word in script if re.fullmatch(r"[\w@./][\w@./-]*", word))]
+    paths = [word for word in script if re.fullmatch(r"[\w@./][\w@./-]*", word)]
+    shown = [command[0], *paths]
     return " ".join(map(os.path.basename, shown))
 
 
@@ -96,13 +135,54 @@ def checked_headers(headers: Any) -> dict[str, str]:
 
 
 def secrets_in(values: Mapping[str, str]) -> Iterator[str]:
+    """The values that may be credentials, judged by name and length."""
     for name, value in values.items():
-        shortest = 4 if _SECRET_NAME.search(name) else _SHORTEST_SECRET
+        min_length = 4 if _SECRET_NAME.search(name) else MIN_SECRET_LENGTH
         token = re.sub(r"(?i)^(bearer|basic|token) +", "", value)
-        if len(token) >= shortest:
+        if len(token) >= min_length:
             yield token
 
 
 def secrets_in_url(url: str) -> Iterator[str]:
     parts = urlsplit(url)
     return secrets_in({**dict(parse_qsl(parts.query)), "password": parts.password or ""})
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class RequestContext:
+    """Whom a request is for. It follows the request through the SDK's tasks, and masks logs."""
+
+    target: Target
+    headers: dict[str, str]
+    loop: asyncio.AbstractEventLoop
+    """Where a question for the user is asked."""
+    must_finish: bool = False
+    """It is a write, which closing waits for."""
+    status: int = 0
+    """Of the latest HTTP response."""
+
+    def mask(self, text: str) -> str:
+        return Masker(secrets_in(self.headers), [self.target.masker]).error(text)
+
+
+current_request: contextvars.ContextVar[RequestContext] = contextvars.ContextVar("toolturn_mcp")
+
+
+def _mask_record(record: logging.LogRecord) -> bool:
+    caller = current_request.get(None)
+    if caller is None:  # somebody else's use of the SDK
+        return True
+    text = record.getMessage()
+    if record.exc_info and record.exc_info[0]:  # its message quotes parts of what the server sent
+        text += f" ({record.exc_info[0].__name__})"
+    record.msg = caller.mask(text)
+    record.args = ()
+    record.exc_info = None
+    if text.startswith(_ROUTINE_MESSAGES):
+        record.levelno = logging.DEBUG
+        record.levelname = "DEBUG"
+    return logging.getLogger(record.name).isEnabledFor(record.levelno)
+
+
+for _name in _SDK_LOGGERS:
+    logging.getLogger(_name).addFilter(_mask_record)

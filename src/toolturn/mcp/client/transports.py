@@ -1,4 +1,4 @@
-"""The SDK's transports, with a supervisor for a child and each request's own headers for a URL."""
+"""The SDK's transports, and repairs to replies that the SDK would refuse whole for one flaw."""
 
 import asyncio
 import contextlib
@@ -10,19 +10,26 @@ from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 import httpx2
+from anyio.abc import ObjectReceiveStream
 from mcp.client.sse import sse_client
 from mcp.client.stdio import StdioServerParameters, get_default_environment, stdio_client
 from mcp.client.streamable_http import streamable_http_client
+from mcp.shared.message import SessionMessage
+from mcp.types import PARSE_ERROR, ContentBlock, ErrorData, JSONRPCError
+from mcp.types.methods import validate_server_result
+from pydantic import TypeAdapter, ValidationError
 
 from toolturn._util.limits import MAX_REPLY_BYTES
 from toolturn._util.supervisor import EXIT_NOTICE, supervised
-from toolturn.mcp.client.repairs import BadRepliesAsErrors
-from toolturn.mcp.client.requester import current_requester
-from toolturn.mcp.client.target import Target
+from toolturn._util.text import encode, preview
+from toolturn.mcp.client.target import Target, current_request
 from toolturn.mcp.shared import is_loopback, log
 
-_KEPT_BYTES = 64 << 10
-_SHOWN_CHARACTERS = 1500
+MAX_STDERR_BYTES = 64 << 10
+MAX_STDERR_SHOWN = 1500
+
+
+_block: TypeAdapter[Any] = TypeAdapter(ContentBlock)
 
 
 class Child:
@@ -55,9 +62,9 @@ class Child:
 
     def _drain(self, descriptor: int) -> None:
         with open(descriptor, "rb") as stderr:
-            while line := stderr.readline(_KEPT_BYTES):
+            while line := stderr.readline(MAX_STDERR_BYTES):
                 self._stderr += line
-                del self._stderr[:-_KEPT_BYTES]
+                del self._stderr[:-MAX_STDERR_BYTES]
                 if line.startswith(EXIT_NOTICE.encode()):
                     self._loop.call_soon_threadsafe(self._on_exit)
                 if log.isEnabledFor(logging.DEBUG) and line.strip():
@@ -68,16 +75,17 @@ class Child:
     def _readable(self, output: bytes) -> str:
         return self._target.masker.error(output.decode(errors="replace")).strip()
 
-    async def last_words(self) -> str:
+    async def stderr_tail(self) -> str:
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._drained.wait(), 0.5)
         # Masked before it is cut, so that no part of a secret is left at the edge.
-        tail = self._readable(bytes(self._stderr))[-_SHOWN_CHARACTERS:]
+        tail = self._readable(bytes(self._stderr))[-MAX_STDERR_SHOWN:]
         return f" The end of its stderr:\n{tail}" if tail else ""
 
 
 @contextlib.asynccontextmanager
 async def http_transport(target: Target) -> AsyncIterator[Any]:
+    """Streamable HTTP or SSE, with each request's own headers."""
     url = httpx2.URL(target.url)
 
     def is_ours(request: httpx2.Request) -> bool:
@@ -86,13 +94,13 @@ async def http_transport(target: Target) -> AsyncIterator[Any]:
 
     async def add_headers(request: httpx2.Request) -> None:
         if is_ours(request):
-            request.headers.update(current_requester.get().headers)
+            request.headers.update(current_request.get().headers)
             if target.auth and (token := request.headers.get("authorization")):
                 target.masker.add_credential(token.rpartition(" ")[2])
 
     async def note_status(response: httpx2.Response) -> None:
         if is_ours(response.request) and response.request.method == "POST":
-            current_requester.get().status = response.status_code
+            current_request.get().status = response.status_code
 
     def make_client(*args: Any, **options: Any) -> httpx2.AsyncClient:
         return httpx2.AsyncClient(
@@ -117,3 +125,81 @@ async def http_transport(target: Target) -> AsyncIterator[Any]:
         ) as streams,
     ):
         yield streams
+
+
+class BadRepliesAsErrors(ObjectReceiveStream[Any]):
+    """Over stdio the SDK skips a malformed reply, and its request would wait until its timeout."""
+
+    def __init__(self, messages: Any) -> None:
+        self._messages = messages
+
+    async def receive(self) -> Any:
+        message = await self._messages.receive()
+        for problem in message.errors() if isinstance(message, ValidationError) else ():
+            match problem:
+                case {"loc": (_, "method"), "type": "missing", "input": {"jsonrpc": _, "id": key}}:
+                    if type(key) in (int, str):
+                        error = ErrorData(code=PARSE_ERROR, message="its reply is not valid MCP")
+                        return SessionMessage(JSONRPCError(jsonrpc="2.0", id=key, error=error))
+        return message
+
+    async def aclose(self) -> None:
+        await self._messages.aclose()
+
+
+async def repair(message: Any, send: Any) -> Any:
+    """Middleware that drops a malformed tool, and turns a malformed content block into text."""
+    result = await send(message)
+    if message.method == "tools/list" and isinstance(result.get("tools"), list):
+        version = message.context.protocol_version
+        result = {"resultType": "complete", "ttlMs": 0, "cacheScope": "private", **result}
+        tools = (_tool(declared, result, version) for declared in result["tools"])
+        return {**result, "tools": [tool for tool in tools if tool]}
+    if message.method == "tools/call" and result.get("resultType", "complete") == "complete":
+        return _call_result(result)
+    return result
+
+
+def _tool(declared: Any, page: dict[str, Any], version: str) -> dict[str, Any] | None:
+    """Only what is used, so that a flaw elsewhere does no harm."""
+    name = declared.get("name") if isinstance(declared, dict) else declared
+    try:
+        hints = declared.get("annotations")
+        hints = hints if isinstance(hints, dict) else {}
+        schema = {k: v for k, v in (declared.get("inputSchema") or {}).items() if v is not None}
+        tool = {
+            "name": name,
+            "description": declared.get("description") or declared.get("title") or "",
+            "inputSchema": {"type": "object", **(schema or {"properties": {}})},
+            "annotations": {k: hints.get(k) is True for k in ("readOnlyHint", "idempotentHint")},
+        }
+        validate_server_result("tools/list", version, {**page, "tools": [tool]})
+    except (AttributeError, ValidationError):
+        caller = current_request.get()
+        shown = caller.mask(preview(name))
+        log.warning("%s: the tool %s is malformed, and is left out.", caller.target, shown)
+        return None
+    return tool
+
+
+def _call_result(result: dict[str, Any]) -> dict[str, Any]:
+    content = result.get("content") or []
+    blocks = [
+        _block_or_text(block) for block in (content if isinstance(content, list) else [content])
+    ]
+    repaired = {**result, "content": blocks, "isError": bool(result.get("isError"))}
+    repaired["resultType"] = "complete"
+    # The handshake era allows only an object here.
+    if not isinstance(structured := result.get("structuredContent"), dict | None):
+        repaired["structuredContent"] = {"result": structured}
+    return repaired
+
+
+def _block_or_text(block: Any) -> Any:
+    try:
+        _block.validate_python(block, by_name=False)
+        if "type" in block:
+            return block
+    except ValidationError:
+        pass
+    return {"type": "text", "text": block if isinstance(block, str) else encode(block).decode()}
