@@ -3,7 +3,8 @@ import json
 import pytest
 
 from toolturn import UsageError
-from toolturn.quality import load_cases
+from toolturn.quality import evaluate, load_cases
+from toolturn.testing import Scripted
 
 CLEAN = [
     {"input": "Weather in Taipei, please", "expect": "get_weather"},
@@ -48,7 +49,8 @@ SAVED = {
     "padded.csv": table(" , "),
     "python-on-windows.csv": table().replace("\n", "\r\r\n"),
     "numbered.csv": table(header=("", "input", "expect"), rows=[*(["1", *r] for r in ROWS), "5"]),
-    "markdown.txt": table("|", rows=[["---", ":---"], *ROWS]),
+    "bars.txt": table("|"),
+    "arrows.csv": table().replace(">", "->"),
     "empty-cell.csv": table().replace("none", ""),
     "plain.yaml": YAML,
     "windows.yml": "\ufeff" + YAML.replace("\n", "\r\n").replace("Expect: no", "expect: null"),
@@ -109,6 +111,9 @@ BOMB = "- a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for
         ),
         ("a.yaml", "- input: {{city}}\n  expect: b\n", "line 1: a key is text"),
         ("a.csv", "a,b\nc,d\n", "no header row"),
+        ("a.txt", "| input | expect |\n|---|---|\n| a | b |\n", "line 2: .*delete the row"),
+        ("a.csv", "input,expect\nThanks,-\n", "line 2: .*write none"),
+        ("a.jsonl", GOOD + "// " + GOOD, "line 2: this is not JSON"),
         ("a.csv", "input,expect\n", "holds no cases"),
         ("a.csv", "input,expect\ncafé,b\n".encode("latin-1"), "line 2: this is not UTF-8"),
         ("a.yaml", "- input: a\n  expect: b\n- input: c: d\n", "line 3: this is not YAML"),
@@ -121,6 +126,14 @@ BOMB = "- a0: &a0 [x]\n" + "".join(f"  a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for
 def test_a_bad_file_gets_its_line_and_cause(tmp_path, name, content, said):
     with pytest.raises(UsageError, match=said):
         load(tmp_path, name, content)
+
+
+@pytest.mark.parametrize("spelling", ["(none)", "nothing", "no tool"])
+def test_another_word_for_no_call_is_refused_and_none_is_suggested(spelling):
+    def get_weather(city: str): ...
+
+    with pytest.raises(UsageError, match=r"not one of the tools.*none"):
+        evaluate({"input": "Thanks", "expect": spelling}, Scripted(), [get_weather])
 
 
 def test_a_turn_in_yaml_is_text(tmp_path):

@@ -12,7 +12,7 @@ from typer.testing import CliRunner
 from toolturn import Group, Tool, Toolbox, UsageError, tool
 from toolturn.cli.lint import app
 from toolturn.quality import lint
-from toolturn.quality.linting.shapes import SHAPES
+from toolturn.quality.declarations import SHAPES
 
 FINE = "Look up a city's weather. Use when asked about rain or heat."
 CITY = {"type": "string", "description": "The city's name."}

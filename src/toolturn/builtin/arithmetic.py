@@ -19,7 +19,7 @@ _SHOWN_DIGITS = 30
 _FLOAT_DIGITS = 15
 _SOUND_DIGITS = {_SHOWN_DIGITS: 55, _FLOAT_DIGITS: 15}
 """For each precision that is shown, the digits after which rounding error may begin."""
-_LARGEST_ANGLE = 10**40
+MAX_ANGLE = 10**40
 _PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494")
 _E = Fraction("2.71828182845904523536028747135266249775724709369995957496697")
 
@@ -36,8 +36,9 @@ class Number(NamedTuple):
         return Fraction(decimal.Context(_SOUND_DIGITS[self.digits]).plus(_decimal(self.value)))
 
     def __str__(self) -> str:
-        ends = pow(10, _MAX_BITS, self.value.denominator) == 0
-        digits = 2 * _MAX_BITS if ends and not self.digits else self.digits or _SHOWN_DIGITS
+        terminates = pow(10, _MAX_BITS, self.value.denominator) == 0
+        exact_digits = 2 * _MAX_BITS if terminates else _SHOWN_DIGITS
+        digits = self.digits or exact_digits
         with decimal.localcontext(prec=digits):
             result = _decimal(self.value).normalize()
         return format(result, "f" if abs(result.adjusted()) < digits else "e")
@@ -129,10 +130,10 @@ def power(base: Number, exponent: Number) -> Number:
     return number(base.value ** int(times), base, exponent)
 
 
-def _whole(value: Fraction, most: float = math.inf) -> int:
+def _whole(value: Fraction, limit: float = math.inf) -> int:
     if value.denominator != 1:
         raise ValueError("a whole number is needed")
-    if abs(value) > most:
+    if abs(value) > limit:
         raise OverflowError
     return int(value)
 
@@ -159,7 +160,7 @@ def _log(value: Decimal, base: Decimal | None = None) -> Decimal:
 
 def _sin(angle: Fraction) -> float:
     """Reduced as a fraction, since a float holds neither pi nor a large angle exactly."""
-    if abs(angle) > _LARGEST_ANGLE:
+    if abs(angle) > MAX_ANGLE:
         raise ValueError("the angle is too large")
     half_turns = round(angle / _PI)
     sine = math.sin(angle - half_turns * _PI)

@@ -4,11 +4,11 @@ import ast
 import decimal
 import re
 
+from toolturn import tool
 from toolturn._util.text import truncate
 from toolturn.builtin import arithmetic
 from toolturn.builtin.arithmetic import CONSTANTS, FUNCTIONS, MAX_DIGITS, Number
 from toolturn.errors import ToolError
-from toolturn.tools.tool import tool
 
 MAX_LENGTH = 2000
 _SPELLINGS = str.maketrans({"^": "**", "×": "*", "÷": "/", "−": "-", "π": "pi"})

@@ -11,12 +11,12 @@ from typing import Annotated, NamedTuple
 
 from pydantic import Field
 
+from toolturn import Tool, tool
 from toolturn.builtin.root import Root, lines
 from toolturn.errors import ToolError
 from toolturn.tools.search.embeddings import Embeddings, require_extra
 from toolturn.tools.search.ranking import Ranker
 from toolturn.tools.search.terms import spaced
-from toolturn.tools.tool import Tool, tool
 
 SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 _PASSAGE_BYTES = 800
@@ -42,7 +42,12 @@ def search_documents(
 ) -> Tool:
     """A tool that finds passages in the text files under `folder`, and says where each is from.
 
-    `about` tells the model what the documents cover, and so when to search them.
+    Args:
+        folder: Where the documents are. Hidden files and links are skipped.
+        about: What the documents cover, so that the model knows when to search them.
+        name: The tool's name. A second folder needs another.
+        suffixes: The files to read, as UTF-8.
+        embeddings: Also rank by meaning, as in tool search.
     """
     if embeddings:
         require_extra()
@@ -137,9 +142,8 @@ def _pieces(text: str) -> Iterator[str]:
     """Cut between paragraphs where possible, else between lines, sentences or words."""
     start = 0
     while start < len(text):
-        piece = (
-            text[start : start + _PASSAGE_BYTES].encode()[:_PASSAGE_BYTES].decode(errors="ignore")
-        )
+        encoded = text[start : start + _PASSAGE_BYTES].encode()
+        piece = encoded[:_PASSAGE_BYTES].decode(errors="ignore")
         if start + len(piece) < len(text):
             piece = _up_to_a_break(piece)
         start += len(piece)

@@ -12,18 +12,26 @@ from typing import Annotated
 
 from pydantic import Field
 
+from toolturn import Tool, tool
 from toolturn._util.text import preview, truncate
-from toolturn.builtin.root import MAX_FILE_BYTES, Root, explained, lines
+from toolturn.builtin.root import MAX_FILE_BYTES, Root, as_tool_errors, lines
 from toolturn.errors import ToolError
-from toolturn.tools.tool import Tool, tool
 
-_MOST_ENTRIES, _MOST_HITS = 1000, 50
-_LONGEST_DIFF_INPUT = 2000
-"""In lines. Comparing takes quadratic time."""
+MAX_ENTRIES = 1000
+MAX_HITS = 50
+MAX_DIFF_LINES = 2000
+"""Past this, a diff shows both texts whole, since comparing takes quadratic time."""
 
 
 def file_tools(root: str | os.PathLike[str], *, read_only: bool = False) -> list[Tool]:
-    """Tools for the files under `root`. Each write needs approval, and shows a diff."""
+    """Tools for the files under `root`. Each write needs approval, and shows a diff.
+
+    They are `list_files`, `read_file`, `search_files`, `write_file` and `edit_file`.
+
+    Args:
+        root: The folder. A path that leads out of it, even by a link, is refused.
+        read_only: Leave out the two tools that write.
+    """
     files = _Files(Root(root))
     tools: list[Tool] = [
         tool(function, effect="read")
@@ -38,7 +46,7 @@ def file_tools(root: str | os.PathLike[str], *, read_only: bool = False) -> list
 class _Files:
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._shown: dict[tuple[Path, int], int] = {}
+        self._previewed: dict[tuple[Path, int], int] = {}
         """For each write that awaits approval, a hash of what its diff said it would replace."""
 
     def list_files(self, path: str = ".") -> list[str]:
@@ -50,12 +58,12 @@ class _Files:
             path: The folder, relative to the top, such as "notes/2026".
         """
         folder = self._root.locate(path)
-        with explained(path), os.scandir(folder) as entries:
+        with as_tool_errors(path), os.scandir(folder) as entries:
             listed = sorted(
                 self._root.name(Path(entry.path)) + "/" * entry.is_dir(follow_symlinks=False)
                 for entry in entries
             )
-        return _at_most(_MOST_ENTRIES, listed, "[There are more. Use search_files.]")
+        return _at_most(MAX_ENTRIES, listed, "[There are more. Use search_files.]")
 
     def read_file(
         self,
@@ -87,10 +95,10 @@ class _Files:
             path: The folder or file to search, relative to the top, such as "notes".
         """
         start = self._root.locate(path)
-        with explained(path):
+        with as_tool_errors(path):
             start.stat()
         hits = self._hits(self._root.files(start) if start.is_dir() else [start], text.casefold())
-        return _at_most(_MOST_HITS, hits, "[There are more. Narrow the text or the path.]")
+        return _at_most(MAX_HITS, hits, "[There are more. Narrow the text or the path.]")
 
     def _hits(self, files: Iterable[Path], wanted: str) -> Iterator[str]:
         for file in files:
@@ -109,19 +117,19 @@ class _Files:
             content: The whole text of the file.
         """
         file = self._root.locate(path)
-        shown = self._shown.pop((file, hash(content)), None)
-        if shown is not None and shown != hash(self._present(file)):
+        previewed = self._previewed.pop((file, hash(content)), None)
+        if previewed is not None and previewed != hash(self._current_text(file)):
             details = f"{preview(path)} changed while approval was awaited, so it was not written."
             raise ToolError(details, hint="Read it again before you replace it.")
         return self._save(file, content)
 
     def preview_write(self, path: str, content: str) -> str:
         file = self._root.locate(path)
-        before = self._present(file)
-        self._shown[file, hash(content)] = hash(before)
+        before = self._current_text(file)
+        self._previewed[file, hash(content)] = hash(before)
         return _diff(self._root.name(file), before, content)
 
-    def _present(self, file: Path) -> str | None:
+    def _current_text(self, file: Path) -> str | None:
         return self._root.read(file).decode(errors="replace") if os.path.lexists(file) else None
 
     def edit_file(self, path: str, old: Annotated[str, Field(min_length=1)], new: str) -> str:
@@ -160,39 +168,41 @@ class _Files:
         name, data = self._root.name(file), content.encode(errors="replace")
         if len(data) > MAX_FILE_BYTES:
             raise ToolError(f"The text is over {MAX_FILE_BYTES >> 20} MB.", kind="validation")
-        with explained(name):
-            if (existed := os.path.lexists(file)) and not file.is_file():
+        with as_tool_errors(name):
+            existed = os.path.lexists(file)
+            if existed and not file.is_file():
                 raise ToolError(f"{preview(name)} is not a file.", kind="validation")
             if existed and _is_read_only(file):
                 raise ToolError(f"{preview(name)} is read-only.", kind="permission")
             file.parent.mkdir(parents=True, exist_ok=True)
-            draft = file.with_name(f".toolturn-{os.urandom(8).hex()}")
+            temporary = file.with_name(f".toolturn-{os.urandom(8).hex()}")
             try:
-                with draft.open("xb") as stream:
+                with temporary.open("xb") as stream:
                     if existed:
-                        _copy_access(file, draft)
+                        _copy_access(file, temporary)
                     stream.write(data)
-                draft.replace(file)
+                temporary.replace(file)
             finally:
-                draft.unlink(missing_ok=True)
+                temporary.unlink(missing_ok=True)
         return f"Wrote {len(data)} bytes to {name}."
 
 
 def _is_read_only(file: Path) -> bool:
     """Renaming asks only the folder, and root may write to anything, so both would replace it."""
-    as_it_runs = os.access in os.supports_effective_ids
-    return not (file.stat().st_mode & 0o222 and os.access(file, os.W_OK, effective_ids=as_it_runs))
+    effective = os.access in os.supports_effective_ids
+    has_write_bit = file.stat().st_mode & 0o222
+    return not (has_write_bit and os.access(file, os.W_OK, effective_ids=effective))
 
 
-def _copy_access(file: Path, draft: Path) -> None:
+def _copy_access(file: Path, temporary: Path) -> None:
     """Raises `PermissionError` where the file would otherwise change hands."""
-    old, new = file.stat(), draft.stat()
+    old, new = file.stat(), temporary.stat()
     if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
         try:
-            os.chown(draft, old.st_uid, old.st_gid)
+            os.chown(temporary, old.st_uid, old.st_gid)
         except PermissionError as error:
             raise PermissionError(error.errno, "Its owner and group cannot be kept") from None
-    shutil.copymode(file, draft)  # afterwards, since a change of owner clears some bits
+    shutil.copymode(file, temporary)  # afterwards, since a change of owner clears some bits
 
 
 def _excerpt(line: str, folded_at: int) -> str:
@@ -201,18 +211,18 @@ def _excerpt(line: str, folded_at: int) -> str:
     return truncate(line[max(at - 100, 0) :].strip(), 200)
 
 
-def _at_most(most: int, items: Iterable[str], notice: str) -> list[str]:
-    kept = list(itertools.islice(items, most + 1))
-    return kept if len(kept) <= most else [*kept[:most], notice]
+def _at_most(limit: int, items: Iterable[str], notice: str) -> list[str]:
+    kept = list(itertools.islice(items, limit + 1))
+    return kept if len(kept) <= limit else [*kept[:limit], notice]
 
 
 def _diff(name: str, before: str | None, after: str) -> str:
     """Whole, since whatever it left out would be approved unseen."""
     old, new = lines(before or ""), lines(after)
-    head = max(_alike(old, new) - 3, 0)
-    tail = max(_alike(old[head:][::-1], new[head:][::-1]) - 3, 0)
+    head = max(_common_prefix(old, new) - 3, 0)
+    tail = max(_common_prefix(old[head:][::-1], new[head:][::-1]) - 3, 0)
     old, new = old[head : len(old) - tail], new[head : len(new) - tail]
-    if len(old) + len(new) > _LONGEST_DIFF_INPUT:
+    if len(old) + len(new) > MAX_DIFF_LINES:
         changes = [*(f"-{line}" for line in old), *(f"+{line}" for line in new)]
     else:
         hunks = list(difflib.unified_diff(old, new))[2:]
@@ -221,5 +231,5 @@ def _diff(name: str, before: str | None, after: str) -> str:
     return "\n".join([title, *(line.rstrip("\r\n") for line in changes)])
 
 
-def _alike(old: list[str], new: list[str]) -> int:
+def _common_prefix(old: list[str], new: list[str]) -> int:
     return sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, old, new)))

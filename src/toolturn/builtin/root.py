@@ -13,6 +13,8 @@ MAX_FILE_BYTES = 10 << 20
 
 
 class Root:
+    """Resolves, lists and reads paths, and refuses any that leads out of its folder."""
+
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         self.path = Path(folder).expanduser().resolve()
         if not self.path.is_dir():
@@ -20,7 +22,7 @@ class Root:
 
     def locate(self, path: str) -> Path:
         """Where a path really leads, with every link followed."""
-        with explained(path):
+        with as_tool_errors(path):
             real = Path(os.path.realpath(self.path / path))
             # At a loop of links, realpath stops following and only tidies the rest.
             if not real.is_relative_to(self.path) or os.path.realpath(real) != str(real):
@@ -36,7 +38,7 @@ class Root:
         return os.fsencode(path.relative_to(self.path).as_posix()).decode(errors="replace")
 
     def files(self, folder: Path) -> Iterator[Path]:
-        """The regular files below a folder, in order. Hidden ones and links are passed over."""
+        """The regular files below a folder, in order. Hidden ones and links are skipped."""
         for parent, folders, names in os.walk(folder):
             folders[:] = sorted(name for name in folders if not name.startswith("."))
             for name in sorted(names):
@@ -45,14 +47,14 @@ class Root:
                     yield path
 
     def read(self, path: Path) -> bytes:
-        shown = self.name(path)
-        with explained(shown):
+        name = self.name(path)
+        with as_tool_errors(name):
             found = path.stat()
             if not stat.S_ISREG(found.st_mode):  # reading a pipe would never return
                 hint = "List it to see its files." if stat.S_ISDIR(found.st_mode) else None
-                raise ToolError(f"{preview(shown)} is not a file.", kind="validation", hint=hint)
+                raise ToolError(f"{preview(name)} is not a file.", kind="validation", hint=hint)
             if found.st_size > MAX_FILE_BYTES:
-                raise ToolError(f"{preview(shown)} is over {MAX_FILE_BYTES >> 20} MB.")
+                raise ToolError(f"{preview(name)} is over {MAX_FILE_BYTES >> 20} MB.")
             return path.read_bytes()
 
     def text(self, path: Path, encoding: str = "utf-8-sig") -> str:
@@ -63,7 +65,7 @@ class Root:
 
 
 @contextlib.contextmanager
-def explained(path: str) -> Iterator[None]:
+def as_tool_errors(path: str) -> Iterator[None]:
     """The system's errors as a `ToolError`, without the absolute path that they quote."""
     try:
         yield

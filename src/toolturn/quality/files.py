@@ -10,12 +10,12 @@ import msgspec
 
 from toolturn._util.textfile import at_line, bad_line, read_text
 from toolturn.errors import UsageError
-from toolturn.tools.serialization import to_jsonable
+from toolturn.quality._internal import to_jsonable
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 
 _SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]++|(?:#|//)[^\n]*+)*+")
+_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
 
 
 class Record(NamedTuple):

@@ -8,40 +8,57 @@ from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
+from toolturn import Agent, Model, Tool
 from toolturn._util.concurrency import block
 from toolturn.errors import UsageError
+from toolturn.quality._internal import ToolRegistry, Tools
 from toolturn.quality.evaluating.cases import Case, Cases, check_count, load_cases
 from toolturn.quality.evaluating.report import CaseResult, Report, Trial, summarise
 from toolturn.quality.evaluating.trial import HOOKS, Attempt, stub
 from toolturn.quality.spelling import suggestion
-from toolturn.runtime.agent import Agent
-from toolturn.runtime.model import Model
-from toolturn.tools.registry import ToolRegistry, Tools
-from toolturn.tools.tool import Tool
 
 
 class EvalOptions(TypedDict, total=False):
-    """See docs/eval.md for what each option does."""
+    """The options of `evaluate` and `aevaluate`."""
 
     instructions: str
+    """The system prompt."""
     repeats: int
+    """Trials for each case. The default is 1."""
     concurrency: int | None
+    """Requests at once. The default is 4, or 1 for the embedded model."""
     baseline: Report | str | os.PathLike[str] | None
+    """An earlier report, or its file, to compare with."""
     run_tools: bool
+    """Run real tools between the steps of a case."""
     tool_search: bool | None
+    """As for `Agent`. A call to `search_tools` is not judged."""
     progress: Callable[[int, int], object] | None
+    """Called with the trials done and their total."""
 
 
 def evaluate(
     cases: Cases, model: str | Model, tools: Tools = (), **options: Unpack[EvalOptions]
 ) -> Report:
-    """Put each case to the model, and judge its calls. No tool runs unless `run_tools` is set."""
+    """Put each case to the model, and judge its calls. No tool runs unless `run_tools` is set.
+
+    Args:
+        cases: Case files, dicts, or what `load_cases` returned.
+        model: A `Model`, or a name such as `"local:"`.
+        tools: The tools to offer, as for `Agent`. A case may bring its own.
+        **options: `instructions`, `repeats`, `concurrency`, `baseline`, `run_tools`,
+            `tool_search` and `progress`. `EvalOptions` describes each.
+
+    Raises:
+        UsageError: Before any request, for a bad case, file or option.
+    """
     return block(lambda: aevaluate(cases, model, tools, **options))
 
 
 async def aevaluate(
     cases: Cases, model: str | Model, tools: Tools = (), **options: Unpack[EvalOptions]
 ) -> Report:
+    """The async form of `evaluate`, with the same arguments."""
     for name in options.keys() - EvalOptions.__annotations__.keys():
         hint = suggestion(name, EvalOptions.__annotations__, "options")
         raise UsageError(f"evaluate has no option {name!r}. {hint}")
@@ -49,14 +66,14 @@ async def aevaluate(
     check_count("concurrency", options.get("concurrency"))
     loaded = load_cases(cases)
     baseline = _baseline(options.get("baseline"), loaded)
-    catalog = ToolRegistry(tools or ())
-    asked = model if isinstance(model, Model) else Model(model)
+    registry = ToolRegistry(tools or ())
+    opened = model if isinstance(model, Model) else Model(model)
     try:
-        await catalog.refresh()
-        report = await _Evaluation(asked, catalog.every(), options).run(loaded)
+        await registry.refresh()
+        report = await _Evaluation(opened, registry.every(), options).run(loaded)
     finally:
-        if asked is not model:
-            await asked.aclose()
+        if opened is not model:
+            await opened.aclose()
     return replace(report, baseline=report.compare(baseline)) if baseline else report
 
 
@@ -71,6 +88,8 @@ def _baseline(given: Any, cases: Sequence[Case]) -> Report | None:
 
 
 class _Evaluation:
+    """Runs every trial of every case, a few at a time."""
+
     def __init__(self, model: Model, tools: Sequence[Tool], options: EvalOptions) -> None:
         self._model, self._options = model, options
         self._tools = {tool.name: tool for tool in tools}
@@ -78,8 +97,8 @@ class _Evaluation:
         self._agents: dict[frozenset[str], Agent[str]] = {}
         """By the tools that are stubs."""
         self._pairs: Counter[tuple[str, str]] = Counter()
-        self._reached = False
-        self._hopeless = ""
+        self._has_replied = False
+        self._fatal_error = ""
         """Why no more requests are sent, if the model has never been reached."""
 
     def _tools_of(self, case: Case) -> Mapping[str, Tool]:
@@ -121,15 +140,16 @@ class _Evaluation:
         )
 
     async def _try(self, case: Case) -> Trial:
-        if self._hopeless:
-            return Trial(outcome="error", why=f"not tried, after: {self._hopeless}")
-        attempt = Attempt(case, self._tools_of(case), self._run_tools and case.tools is None)
+        if self._fatal_error:
+            return Trial(outcome="error", why=f"not tried, after: {self._fatal_error}")
+        run_tools = self._run_tools and case.tools is None
+        attempt = Attempt(case, self._tools_of(case), run_tools)
         trial = await attempt.run(self._agent(case), self._model.spec)
         self._pairs.update(attempt.verdict.pairs)
         if attempt.failure is None:
-            self._reached = True
-        elif attempt.failure.kind in ("auth", "quota", "connection") and not self._reached:
-            self._hopeless = trial.why
+            self._has_replied = True
+        elif attempt.failure.kind in ("auth", "quota", "connection") and not self._has_replied:
+            self._fatal_error = trial.why
         return trial
 
     async def run(self, cases: Sequence[Case]) -> Report:
@@ -150,15 +170,16 @@ class _Evaluation:
                     progress(done, total)
 
         # The embedded model answers one request at a time, and a queue would count as latency.
-        usual = 1 if self._model.spec.startswith(("local", "scripted")) else 4
-        count = min(self._options.get("concurrency") or usual, total)
+        default = 1 if self._model.spec.startswith(("local", "scripted")) else 4
+        count = min(self._options.get("concurrency") or default, total)
         try:
             async with asyncio.TaskGroup() as group:
                 for _ in range(count):
                     group.create_task(work())
         except ExceptionGroup as errors:
             raise errors.exceptions[0] from None
-        return summarise(self._model.spec, list(map(_result, cases, trials)), self._pairs)
+        results = list(map(_result, cases, trials))
+        return summarise(self._model.spec, results, self._pairs)
 
 
 def _result(case: Case, trials: list[Trial]) -> CaseResult:

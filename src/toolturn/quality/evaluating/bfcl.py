@@ -7,13 +7,13 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
+from toolturn import Tool
 from toolturn._util.schemas import Schema, transform
 from toolturn._util.text import BadJSON, parse_arguments, preview
-from toolturn.core.messages import ToolCall
 from toolturn.errors import UsageError
+from toolturn.messages import ToolCall
 from toolturn.quality.evaluating.expectations import Expected
 from toolturn.quality.files import Record, read_json
-from toolturn.tools.tool import Tool
 
 _TYPES = {"dict": "object", "float": "number", "tuple": "array"}
 _UNSCORED = re.compile("java|multi_turn|memory|web_search|live_relevance")
@@ -99,7 +99,9 @@ def bfcl_records(path: Path, records: list[Record]) -> list[Record]:
                     "or their live_ forms."
                 )
             truth = record.get("ground_truth", [] if "irrelevance" in category else None)
-            if truth is None and (truth := answers().get(record["id"])) is None:
+            if truth is None:
+                truth = answers().get(record["id"])
+            if truth is None:
                 raise UsageError(f"{source}: possible_answer has no such id.")
             cases.append(Record(source, _case(record, category, truth)))
         except (LookupError, TypeError, AttributeError) as error:

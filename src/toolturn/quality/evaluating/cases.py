@@ -9,19 +9,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from toolturn._util.options import as_list
+from toolturn import Tool
 from toolturn._util.text import encode, fix_surrogates
-from toolturn._util.textfile import read_text
-from toolturn.core.history import load_history
-from toolturn.core.messages import Message
 from toolturn.errors import ToolDefinitionError, UsageError
+from toolturn.messages import Message
+from toolturn.quality._internal import load_history
 from toolturn.quality.evaluating.bfcl import bfcl_records, is_bfcl
+from toolturn.quality.evaluating.case_files import Unquoted, as_data, case_keys, read_records, typed
 from toolturn.quality.evaluating.expectations import Steps, from_cell, read_expectation
-from toolturn.quality.evaluating.keys import case_keys, wrapper_key
-from toolturn.quality.evaluating.tables import table_records
-from toolturn.quality.evaluating.yaml_files import Bare, as_data, typed, yaml_records
-from toolturn.quality.files import JSON_SUFFIXES, Record, json_records
-from toolturn.tools.tool import Tool
+from toolturn.quality.files import Record
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -29,16 +25,23 @@ class Case:
     """A prompt and the calls that it should draw. Make one with `load_cases`."""
 
     id: str
+    """The case's own id, or else a hash of its input, history and instructions."""
     input: str
+    """The prompt."""
     expect: Steps
+    """Steps in order, each of calls in any order. Empty where no call is expected."""
     results: Mapping[str, Any]
-    """By tool, what the model is told when the case goes on after a call."""
+    """By tool, what the model is told after a call that does not end the case."""
     history: tuple[Message, ...]
+    """The turns before the prompt."""
     instructions: str
+    """Added to the eval's system prompt."""
     tools: tuple[Tool, ...] | None
     """Offered in place of the eval's tools."""
     tag: str
+    """A group that the report scores apart."""
     source: str
+    """Its file and line, for error messages."""
 
 
 Source = str | os.PathLike[str] | Mapping[str, Any] | Case
@@ -48,7 +51,13 @@ Cases = Source | Iterable[Source]
 def load_cases(cases: Cases, *, sample: int | None = None, seed: int = 0) -> list[Case]:
     """Cases from files (YAML, JSON Lines, CSV or BFCL's) or dicts.
 
-    `sample` takes that many from each file, and from the dicts, the same ones for the same `seed`.
+    Args:
+        cases: A path, a dict or a `Case`, or a list of them.
+        sample: Take only this many from each file, and from the dicts.
+        seed: The same seed takes the same sample.
+
+    Raises:
+        UsageError: For a bad file or case, with its line and cause.
     """
     check_count("sample", sample)
     given: list[Case] = []
@@ -75,7 +84,8 @@ def check_count(name: str, value: object) -> None:
 def _sampled(cases: list[Case], count: int | None, seed: int) -> list[Case]:
     if count is None or count >= len(cases):
         return cases
-    return [cases[i] for i in sorted(random.Random(seed).sample(range(len(cases)), count))]
+    chosen = random.Random(seed).sample(range(len(cases)), count)
+    return [cases[index] for index in sorted(chosen)]
 
 
 def _with_unique_ids(cases: list[Case]) -> list[Case]:
@@ -91,28 +101,12 @@ def _with_unique_ids(cases: list[Case]) -> list[Case]:
 
 
 def _from_file(path: Path) -> list[Case]:
-    text, suffix = read_text(path), path.suffix.lower()
-    opens_like_json = suffix not in (".csv", ".tsv") and text.lstrip().startswith(("{", "["))
-    if suffix in (".yaml", ".yml"):
-        records = yaml_records(path, text)
-    elif suffix in JSON_SUFFIXES or opens_like_json:
-        records = _unwrapped(path, json_records(path, text))
-    else:
-        records = table_records(path, text)
+    records = read_records(path)
     if not records:
         raise UsageError(f"{path} holds no cases.")
     if is_bfcl(records[0].value):
         records = bfcl_records(path, records)
     return [_case(record) for record in records]
-
-
-def _unwrapped(path: Path, records: list[Record]) -> list[Record]:
-    """The items of a lone `{"cases": [...]}`."""
-    match records:
-        case [Record(value=dict(whole))] if key := wrapper_key(whole):
-            items = enumerate(as_list(whole[key]), 1)
-            return [Record(f"{path}, case {number}", item) for number, item in items]
-    return records
 
 
 def _case(record: Record) -> Case:
@@ -122,7 +116,8 @@ def _case(record: Record) -> Case:
         fields = dict(zip(case_keys(given), given.values(), strict=True))
         if not (prompt := _text(fields, "input")):
             raise ValueError("the input is empty.")
-        history = tuple(load_history(map(_turn, _structure(fields, "history", list) or ())))
+        turns = _structure(fields, "history", list) or ()
+        history = tuple(load_history(map(_turn, turns)))
         instructions = _optional_text(fields, "instructions")
         digest = hashlib.sha256(encode([prompt, history]) + instructions.encode()).hexdigest()
         return Case(
@@ -175,7 +170,7 @@ def _turn(given: Any) -> Any:
     """In YAML, `content: 42` is text."""
     turn = as_data(given)
     content = given.get("content") if isinstance(given, dict) else None
-    if isinstance(content, Bare) and typed(content) is not None:
+    if isinstance(content, Unquoted) and typed(content) is not None:
         turn["content"] = str(content)
     return turn
 

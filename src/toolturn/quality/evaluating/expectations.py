@@ -5,19 +5,25 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from toolturn import Tool
 from toolturn._util.text import parse_arguments, preview
-from toolturn.core.messages import ToolCall
 from toolturn.errors import ToolError
-from toolturn.quality.evaluating.arguments import ABSENT, ANY_FIELD, Argument, Field
-from toolturn.quality.evaluating.matchers import check_keys, matches, shown
-from toolturn.quality.evaluating.yaml_files import typed
+from toolturn.messages import ToolCall
+from toolturn.quality._internal import coerce, to_jsonable
+from toolturn.quality.evaluating.case_files import typed
+from toolturn.quality.evaluating.matchers import (
+    ABSENT,
+    ANY_FIELD,
+    Argument,
+    Field,
+    check_keys,
+    matcher_json,
+    matches,
+)
 from toolturn.quality.files import JSON_DECODER
 from toolturn.quality.spelling import key_name, suggestion
-from toolturn.tools.coercion import coerce
-from toolturn.tools.serialization import to_jsonable
-from toolturn.tools.tool import Tool
 
-_NOTHING = {"", "none", "null", "~", "no", "false", "nothing", "no_tool", "no_call", "(none)", "_"}
+_NO_CALL_WORDS = {"", "none", "null", "~", "no", "false"}
 _CALL_KEYS = {"tool": "tool", "name": "tool", "arguments": "arguments", "args": "arguments"}
 _THEN = re.compile(r"[-=]?>|→")
 _AND = re.compile(r"[,;+|\n，、]")
@@ -31,7 +37,7 @@ class Expected:
     arguments: Mapping[str, Any] = dataclasses.field(default_factory=dict)
 
     def problem(self, call: ToolCall, tool: Tool) -> str | None:
-        """Why the arguments of a call to the right tool will not do."""
+        """Why the arguments of a call to the right tool are wrong."""
         try:
             received = to_jsonable(tool.validator.validate(call.arguments))
         except ToolError as error:
@@ -46,13 +52,13 @@ class Expected:
                 return f"{name}: its matcher raised {error!r}"
             if not fits:
                 got = "nothing" if given.sent is ABSENT else preview(given.sent)
-                return f"{name}: expected {preview(shown(wanted))}, got {got}"
+                return f"{name}: expected {preview(matcher_json(wanted))}, got {got}"
         return None
 
     def check(self, tools: Mapping[str, Tool]) -> None:
         """Raises `ValueError` where the verdict could not depend on the call."""
         if self.tool not in tools:
-            hint = suggestion(self.tool, tools, "tools")
+            hint = suggestion(self.tool, [*tools, "none"], "choices")
             raise ValueError(f"it expects {self.tool!r}, which is not one of the tools. {hint}")
         schema = tools[self.tool].schema
         check_keys(self.arguments, Field(schema, schema), self.tool)
@@ -66,7 +72,7 @@ class Expected:
         return Expected(self.tool, {**self.arguments, **arguments})
 
     def as_json(self) -> dict[str, Any]:
-        return {"tool": self.tool, "arguments": shown(self.arguments)}
+        return {"tool": self.tool, "arguments": matcher_json(self.arguments)}
 
 
 Steps = tuple[tuple[Expected, ...], ...]
@@ -97,10 +103,16 @@ def _from_text(text: str) -> Any:
     """A table's cell: JSON, `a, b` for any order, or `a > b` for a sequence."""
     if text.startswith(("{", "[")):
         return from_cell(text, "expect")
-    if key_name(text) in _NOTHING:
+    if key_name(text) in _NO_CALL_WORDS:
         return None
-    steps = [[name for name in _AND.split(step) if name.strip()] for step in _THEN.split(text)]
+    if not any(character.isalnum() for character in text):  # a dash, or a ruled line
+        raise ValueError(f"expect is {text!r}. Name a tool, write none, or delete the row.")
+    steps = [_names_in(step) for step in _THEN.split(text)]
     return {"sequence": steps} if len(steps) > 1 else steps[0]
+
+
+def _names_in(step: str) -> list[str]:
+    return [name for name in _AND.split(step) if name.strip()]
 
 
 def _step(given: Any) -> tuple[Expected, ...]:
@@ -131,4 +143,5 @@ def _call(given: Any) -> Expected:
             raise ValueError(f"unknown key {key!r} in expect. {hint}")
     if "tool" not in fields:
         raise ValueError("a call in expect has no tool.")
-    return _call(fields["tool"]).with_arguments(typed(fields.get("arguments")) or {})
+    arguments = typed(fields.get("arguments")) or {}
+    return _call(fields["tool"]).with_arguments(arguments)

@@ -4,9 +4,9 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from toolturn.core.messages import ToolCall
+from toolturn import Tool
+from toolturn.messages import ToolCall
 from toolturn.quality.evaluating.expectations import Expected, Steps
-from toolturn.tools.tool import Tool
 
 Outcome = Literal["right", "wrong_tool", "missed_call", "needless_call", "bad_arguments", "error"]
 NO_CALL = "(none)"

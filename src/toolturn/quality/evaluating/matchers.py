@@ -1,19 +1,157 @@
-"""Matching an argument against what a case expects of it, and refusing a matcher that cannot."""
+"""Matching an argument against what a case expects of it, and checking a matcher beforehand."""
 
+import contextlib
+import dataclasses
+import datetime
+import functools
 import inspect
 import json
 import re
 from collections.abc import Callable, Mapping
 from decimal import Decimal
+from ipaddress import IPv6Address
 from typing import Any
+from uuid import UUID
 
+from toolturn._util.schemas import Schema, closes_itself
 from toolturn._util.text import preview
-from toolturn.quality.evaluating.arguments import ABSENT, ANY_FIELD, Argument, Field
-from toolturn.quality.evaluating.yaml_files import Bare, as_data, typed
+from toolturn.quality._internal import to_jsonable
+from toolturn.quality.evaluating.case_files import Unquoted, as_data, typed
+from toolturn.quality.schemas import COMBINERS, parts_of, types_of
 from toolturn.quality.spelling import suggestion
-from toolturn.tools.serialization import to_jsonable
+
+ABSENT: Any = object()
+"""The value of an argument that was left out."""
 
 _NUMBERS = ("integer", "number")
+_FORMATS: dict[str, type] = {
+    "date-time": datetime.datetime,
+    "date": datetime.date,
+    "time": datetime.time,
+    "duration": datetime.timedelta,
+    "ipv6": IPv6Address,
+    **dict.fromkeys(("uuid", *(f"uuid{version}" for version in range(1, 9))), UUID),
+}
+
+
+@functools.cache
+def _reader(kind: type) -> Any:
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind).validate_python
+
+
+class Field:
+    """One place in a tool's schema. Where the schema is unclear, anything is allowed."""
+
+    def __init__(self, node: Any, root: Schema) -> None:
+        self._root = root
+        self._parts = parts_of(node, root)
+        # A valid value fits at least one of these.
+        self._branches = [p for p in self._parts if p.keys().isdisjoint((*COMBINERS, "$ref"))]
+        self.types = types_of(self._parts)
+
+    def allows(self, *types: str) -> bool:
+        return any(_may_be(branch, *types) for branch in self._branches)
+
+    def same_text(self, one: str, other: str) -> bool:
+        """A time, say, has several spellings."""
+        for part in self._parts:
+            if kind := _FORMATS.get(str(part.get("format"))):
+                with contextlib.suppress(ValueError):
+                    if _reader(kind)(str(one)) == _reader(kind)(other):
+                        return True
+        return one == other
+
+    @property
+    def default(self) -> Any:
+        return next((part["default"] for part in self._parts if "default" in part), ABSENT)
+
+    @property
+    def options(self) -> list[Any] | None:
+        """Every value that it can have, where they are listed."""
+        found = []
+        for branch in self._branches:
+            if "const" in branch:
+                found.append(branch["const"])
+            elif "enum" in branch:
+                found += branch["enum"]
+            elif branch.get("type") != "null":
+                return None
+        return found
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for part in self._parts for key in part.get("properties", ())]
+
+    def at(self, key: str) -> "Field | None":
+        """None where an object here cannot have that key."""
+        found = [p["properties"][key] for p in self._parts if key in p.get("properties", ())]
+        for branch in self._branches:
+            if _may_be(branch, "object") and key not in branch.get("properties", ()):
+                found += self._unlisted(branch)
+        return Field({"anyOf": found}, self._root) if found else None
+
+    def _unlisted(self, branch: Schema) -> list[Any]:
+        """The schemas that an unlisted key may fall under."""
+        if branch is self._root and closes_itself(branch):
+            return []
+        others = branch.get("additionalProperties", True)
+        patterned = list(branch.get("patternProperties", {}).values())
+        return patterned if others is False else [*patterned, others]
+
+    @property
+    def item(self) -> "Field":
+        arrays = (branch for branch in self._branches if _may_be(branch, "array"))
+        items = [True if "prefixItems" in array else array.get("items") for array in arrays]
+        return Field({"anyOf": items}, self._root)
+
+
+ANY_FIELD = Field({}, {})
+
+
+def _may_be(branch: Schema, *types: str) -> bool:
+    return "type" not in branch or not types_of([branch]).isdisjoint(types)
+
+
+@dataclasses.dataclass(frozen=True)
+class Argument:
+    """A call's arguments, or any part of them."""
+
+    field: Field
+    sent: Any
+    received: Any
+    """What the tool's own validation made of it. Absent too where an alias renames it."""
+
+    @functools.cached_property
+    def value(self) -> Any:
+        """What the tool would be given."""
+        candidates = self.received, self.sent, self.field.default
+        return next((value for value in candidates if value is not ABSENT), ABSENT)
+
+    @property
+    def forms(self) -> list[Any]:
+        """A date, say, may be expected as it was sent or as the tool gets it."""
+        forms = [form for form in (self.value, self.sent) if form is not ABSENT]
+        if "number" in self.field.types and isinstance(self.value, str):  # as a Decimal travels
+            if isinstance(number := typed(Unquoted(self.value)), Decimal):
+                forms.append(number)
+        return forms
+
+    def at(self, key: str) -> "Argument":
+        def inside(value: Any) -> Any:
+            return value.get(key, ABSENT) if isinstance(value, dict) else ABSENT
+
+        return Argument(self.field.at(key) or ANY_FIELD, inside(self.sent), inside(self.value))
+
+    @property
+    def items(self) -> "list[Argument] | None":
+        if not isinstance(self.value, list):
+            return None
+        is_aligned = isinstance(self.sent, list) and len(self.sent) == len(self.value)
+        pairs = zip(self.sent if is_aligned else self.value, self.value, strict=True)
+        field = self.field.item
+        return [Argument(field, sent, received) for sent, received in pairs]
 
 
 def matches(expected: Any, given: Argument) -> bool:
@@ -31,13 +169,14 @@ def matches(expected: Any, given: Argument) -> bool:
     return _is(expected, given)
 
 
-def shown(expected: Any) -> Any:
+def matcher_json(expected: Any) -> Any:
     """A matcher as JSON data."""
 
     def name(value: Any) -> str:
         return f"<{getattr(value, '__name__', value)}>"
 
-    return to_jsonable(json.loads(json.dumps(as_data(expected), default=name, skipkeys=True)))
+    text = json.dumps(as_data(expected), default=name, skipkeys=True)
+    return to_jsonable(json.loads(text))
 
 
 def _is_operator(expected: Any) -> bool:
@@ -85,7 +224,7 @@ def _number(value: Any) -> Decimal | None:
 
 def _expected_number(expected: Any) -> Decimal | None:
     """A number may be expected in quotes too."""
-    return _number(typed(Bare(expected)) if isinstance(expected, str) else expected)
+    return _number(typed(Unquoted(expected)) if isinstance(expected, str) else expected)
 
 
 def _numbers(given: Argument) -> list[Decimal]:
@@ -103,7 +242,13 @@ def _contains(part: Any, given: Argument) -> bool:
 
 
 def _like(wanted: Any, given: Argument) -> bool:
-    return any(str(wanted).casefold().split() == t.casefold().split() for t in _texts(given))
+    words = str(wanted).casefold().split()
+    return any(text.casefold().split() == words for text in _texts(given))
+
+
+def _absent(wanted: Any, given: Argument) -> bool:
+    is_absent = given.sent is ABSENT or given.sent is None
+    return is_absent is typed(wanted)
 
 
 def _pattern(operand: Any) -> re.Pattern[str]:
@@ -118,7 +263,7 @@ _OPERATORS: dict[str, Callable[[Any, Argument], bool]] = {
     "$one_of": lambda options, given: any(matches(option, given) for option in options),
     "$min": lambda least, given: any(n >= Decimal(str(least)) for n in _numbers(given)),
     "$max": lambda most, given: any(n <= Decimal(str(most)) for n in _numbers(given)),
-    "$absent": lambda wanted, given: (given.sent is ABSENT or given.sent is None) == typed(wanted),
+    "$absent": _absent,
     "$not": lambda inner, given: not matches(inner, given),
 }
 
@@ -126,7 +271,7 @@ _OPERATORS: dict[str, Callable[[Any, Argument], bool]] = {
 def check_matcher(expected: Any, field: Field, name: str) -> None:
     """Raises `ValueError` for a matcher that no value could fit, or that every value would.
 
-    One that can never fit is no less a fault under `$not`, where it would always pass.
+    One that can never fit is no less a mistake under `$not`, where it would always pass.
     """
     if callable(expected):
         if inspect.iscoroutinefunction(expected):
@@ -155,8 +300,8 @@ def check_keys(expected: Mapping[str, Any], field: Field, name: str) -> None:
 
 
 def _check_operator(operator: str, operand: Any, field: Field, name: str) -> None:
-    def require(holds: object, what: str) -> None:
-        if not holds:
+    def require(is_valid: object, what: str) -> None:
+        if not is_valid:
             raise ValueError(f"{operator} takes {what}, not {operand!r}.")
 
     def applies_to(*types: str) -> None:
@@ -195,25 +340,32 @@ def _check_operator(operator: str, operand: Any, field: Field, name: str) -> Non
 
 
 def _check_value(expected: Any, field: Field, name: str) -> None:
-    if not _could_be(expected, field):
-        never = preview(shown(expected))
-        raise ValueError(f"{name} can never be {never}: it takes {_takes(field)}.")
-
-
-def _could_be(expected: Any, field: Field) -> bool:
+    """A literal must be among the field's listed values, or else of one of its types."""
     if typed(expected) is None:
-        return True
-    if (options := field.options) is not None:
-        return any(_equals(expected, option, field) for option in options)
-    if isinstance(expected, list | tuple):
-        return field.allows("array")
-    if not isinstance(expected, str | int | float | Decimal):
-        return True
-    return (
-        (isinstance(expected, str) and field.allows("string"))
-        or (isinstance(typed(expected), bool) and field.allows("boolean"))
-        or (_expected_number(expected) is not None and field.allows(*_NUMBERS))
-    )
+        return
+    if field.options is not None:
+        fits = any(_equals(expected, option, field) for option in field.options)
+    elif isinstance(expected, list | tuple):
+        fits = field.allows("array")
+    elif isinstance(expected, str | int | float | Decimal):
+        fits = any(map(field.allows, _scalar_types(expected)))
+    else:  # a date, say, whose JSON type is not known
+        fits = True
+    if not fits:
+        value = preview(matcher_json(expected))
+        raise ValueError(f"{name} can never be {value}: it takes {_takes(field)}.")
+
+
+def _scalar_types(expected: Any) -> list[str]:
+    """The JSON types that a scalar may stand for. An unquoted YAML value may have several."""
+    types = []
+    if isinstance(expected, str):
+        types.append("string")
+    if isinstance(typed(expected), bool):
+        types.append("boolean")
+    if _expected_number(expected) is not None:
+        types += _NUMBERS
+    return types
 
 
 def _takes(field: Field) -> str:

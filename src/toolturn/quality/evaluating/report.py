@@ -26,6 +26,8 @@ Change = Literal["regression", "improvement", "noise", "same"]
 
 
 class MadeCall(Struct, frozen=True):
+    """A call that the model made in a trial."""
+
     tool: str
     arguments: str
     """JSON text as the model wrote it."""
@@ -35,32 +37,40 @@ class Trial(Struct, frozen=True, kw_only=True):
     """One try at a case."""
 
     outcome: Outcome
+    """`right`, `wrong_tool`, `needless_call`, `bad_arguments`, `missed_call` or `error`."""
     why: str = ""
+    """The reason for any outcome but `right`."""
     calls: list[MadeCall] = msgspec.field(default_factory=list)
     text: str = ""
+    """The text of the model's last reply."""
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
+    """US dollars, where the model's price is known."""
     seconds: float = 0
 
 
 class CaseResult(Struct, frozen=True, kw_only=True):
+    """A case and its trials."""
+
     id: str
     input: str
     tag: str
     expect: list[list[dict[str, Any]]]
     """Steps in order, each of calls in any order. Empty where no call is expected."""
     accuracy: float
+    """The share of its trials that were right."""
     trials: list[Trial]
 
     @property
     def tally(self) -> Tally:
+        """Its right trials, and those that did not end in an error."""
         outcomes = [trial.outcome for trial in self.trials]
         return Tally(outcomes.count("right"), len(outcomes) - outcomes.count("error"))
 
     @property
     def first_fault(self) -> Trial:
-        """Of a case that is among a report's `failures`."""
+        """The first trial that was not right, of a case among a report's `failures`."""
         return next(trial for trial in self.trials if trial.outcome != "right")
 
 
@@ -68,15 +78,21 @@ class Comparison(Struct, frozen=True, kw_only=True):
     """Two reports, on the cases that the model answered in both."""
 
     verdict: Change
+    """`same`, `noise`, `improvement` or `regression`."""
     p_value: float
     """One-sided: the chance of a change this large in this direction, if nothing had changed."""
     before: float
+    """The baseline's accuracy on the paired cases."""
     after: float
+    """This report's accuracy on them."""
     paired: int
+    """How many cases were compared."""
     unpaired: int
+    """How many of this report's cases were not."""
     worse: list[str]
+    """The ids of the cases that got worse."""
     better: list[str]
-    """Case ids."""
+    """The ids of the cases that got better."""
 
     def __str__(self) -> str:
         said = {
@@ -92,46 +108,61 @@ class Comparison(Struct, frozen=True, kw_only=True):
 
 
 class Report(Struct, frozen=True, kw_only=True):
+    """What `evaluate` measured. `require` turns it into a test, and `save` into a baseline."""
+
     kind: Literal["toolturn.eval"] = "toolturn.eval"
     version: Literal[1] = 1
     created: float
+    """When, in seconds since the epoch."""
     model: str
+    """The model's name."""
     accuracy: float
     """The share of all trials that were right. An error is not right."""
     interval: tuple[float, float]
     """95%, by Wilson. It counts cases, not trials, since repeats are not independent."""
     repeats: int
+    """Trials for each case."""
     outcomes: dict[str, int]
+    """Trials by outcome."""
     tags: dict[str, dict[str, float]]
+    """By tag, the number of `cases` and their `accuracy`."""
     confusion: dict[str, dict[str, int]]
     """By expected tool, then by the tool that was called."""
     tokens: dict[str, int]
+    """Totals of `input` and `output`."""
     cost: float | None
+    """US dollars, where the model's price is known."""
     latency: dict[str, float]
-    """Seconds for a trial."""
+    """The `mean`, `p50` and `p95` of a trial, in seconds."""
     baseline: Comparison | None = None
+    """The comparison with the baseline, if one was given."""
     cases: list[CaseResult]
+    """Each case with its trials."""
 
     @property
     def errors(self) -> int:
+        """How many trials ended in an error."""
         return self.outcomes["error"]
 
     @property
     def failures(self) -> list[CaseResult]:
+        """The cases with a trial that was not right."""
         return [case for case in self.cases if case.accuracy < 1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the report as JSON."""
         write_json(path, self)
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        """Read a report that `save` wrote."""
         try:
             return msgspec.json.decode(read_text(Path(path)), type=cls)
         except (msgspec.DecodeError, RecursionError) as error:
             raise UsageError(f"{os.fspath(path)} is not an eval report: {error}.") from None
 
     def compare(self, baseline: "Report") -> Comparison | None:
-        """None where the model answered no case in both."""
+        """Compare with an earlier report. None where the model answered no case in both."""
         earlier = {(case.id, case.input): case.tally for case in baseline.cases}
         paired: dict[str, tuple[Tally, Tally]] = {}
         for case in self.cases:
@@ -142,15 +173,15 @@ class Report(Struct, frozen=True, kw_only=True):
             return None
         worse = [id for id, (before, now) in paired.items() if now.share < before.share]
         better = [id for id, (before, now) in paired.items() if now.share > before.share]
-        so_few, so_many = paired_chances(paired.values())
+        p_worse, p_better = paired_chances(paired.values())
         verdict: Change = "noise" if worse or better else "same"
-        if so_few <= _SIGNIFICANCE:
+        if p_worse <= _SIGNIFICANCE:
             verdict = "regression"
-        elif so_many <= _SIGNIFICANCE:
+        elif p_better <= _SIGNIFICANCE:
             verdict = "improvement"
         return Comparison(
             verdict=verdict,
-            p_value=min(so_few, so_many),
+            p_value=min(p_worse, p_better),
             before=fmean(before.share for before, _ in paired.values()),
             after=fmean(now.share for _, now in paired.values()),
             paired=len(paired),
@@ -165,7 +196,8 @@ class Report(Struct, frozen=True, kw_only=True):
             raise UsageError(f"min_accuracy is from 0 to 1, not {min_accuracy}.")
         found = []
         if self.errors:
-            first = next(t.why for c in self.cases for t in c.trials if t.outcome == "error")
+            trials = (trial for case in self.cases for trial in case.trials)
+            first = next(trial.why for trial in trials if trial.outcome == "error")
             found.append(f"{self.errors} trials ended in an error. The first: {first}")
         if self.accuracy < min_accuracy:
             found.append(f"Accuracy is {self.accuracy:.1%}, under {min_accuracy:.1%}.")
@@ -177,7 +209,14 @@ class Report(Struct, frozen=True, kw_only=True):
         return found
 
     def require(self, min_accuracy: float = 1, *, no_worse: bool = False) -> None:
-        """For a test: raises `AssertionError`, listing the cases that failed."""
+        """For a test: raises `AssertionError`, listing the cases that failed.
+
+        An error in any trial, or a regression against the baseline, always fails.
+
+        Args:
+            min_accuracy: The lowest accuracy that passes, from 0 to 1.
+            no_worse: Also fail if any case got worse than in the baseline.
+        """
         __tracebackhide__ = True
         if found := self.shortfalls(min_accuracy, no_worse=no_worse):
             for case in self.failures[:50]:

@@ -8,13 +8,9 @@ import msgspec
 
 from toolturn._util.schemas import Schema
 from toolturn._util.text import parse_arguments
-from toolturn.core.messages import Assistant, Media, ToolCall, ToolsAdded, User
-from toolturn.core.state import FINAL_ANSWER, PAGER, RunState
+from toolturn.messages import Assistant, Media, ToolCall, ToolsAdded, User
+from toolturn.quality._internal import INTERNAL_TOOLS, RunState, coerce
 from toolturn.store import StoreLocation, open_store
-from toolturn.tools.coercion import coerce
-from toolturn.tools.registry import OPEN, SEARCH
-
-_NOT_THE_USERS = (FINAL_ANSWER, PAGER, SEARCH, OPEN)
 
 
 def cases_from_runs(
@@ -23,10 +19,18 @@ def cases_from_runs(
     """A case for each run, expecting what the model did. By default, the latest completed runs.
 
     Calls that were invalid are left out, and so are runs whose prompt is not plain text.
+
+    Args:
+        store: A store, the path of its file, or a `postgresql://` URL.
+        run_ids: The runs to take, in place of the latest.
+        limit: How many of the latest runs to take.
     """
     opened = open_store(store)
     try:
-        ids = list(run_ids) or [r.id for r in opened.runs(status="completed", limit=limit)][::-1]
+        ids = list(run_ids)
+        if not ids:
+            newest_first = opened.runs(status="completed", limit=limit)
+            ids = [run.id for run in reversed(newest_first)]
         cases = (_case(RunState.replay(opened.read(run_id))) for run_id in ids)
         return [case for case in cases if case]
     finally:
@@ -42,7 +46,7 @@ def _case(state: RunState) -> dict[str, Any] | None:
     valid = {
         id(call.request): call
         for call in state.calls
-        if call.error not in ("validation", "unknown_tool") and call.name not in _NOT_THE_USERS
+        if call.error not in ("validation", "unknown_tool") and call.name not in INTERNAL_TOOLS
     }
     schemas = {tool.name: tool.schema for tool in (*start.tools, *state.added.values())}
     steps: list[list[dict[str, Any]]] = []

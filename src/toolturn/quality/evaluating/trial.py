@@ -6,33 +6,21 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.messages import (
-    Assistant,
-    Reply,
-    Request,
-    System,
-    Text,
-    ToolCall,
-    ToolsAdded,
-    Usage,
-)
-from toolturn.core.steps import refusal
+from toolturn import Agent, Hooks, Reply, Request, Tool, Usage
 from toolturn.errors import LimitExceeded, ProviderError
-from toolturn.providers.prices import cost
+from toolturn.messages import Assistant, System, Text, ToolCall, ToolsAdded
+from toolturn.quality._internal import cost, refusal
 from toolturn.quality.evaluating.cases import Case
 from toolturn.quality.evaluating.judge import Outcome, Verdict, judge
 from toolturn.quality.evaluating.report import MadeCall, Trial
-from toolturn.runtime.agent import Agent
-from toolturn.runtime.config import Hooks
-from toolturn.tools.tool import Tool
 
 _DEFAULT_RESULT = {"ok": True}
-_THE_END = Reply(Assistant((Text("The case is over."),)))
+_FINAL_REPLY = Reply(Assistant((Text("The case is over."),)))
 _PAUSED = Verdict("error", "a tool needs approval or an outside result: give it a stub")
 
 _current: contextvars.ContextVar["Attempt"] = contextvars.ContextVar("toolturn_attempt")
 HOOKS = Hooks(
-    before_request=lambda request: _current.get().note_offer(request),
+    before_request=lambda request: _current.get().record_tools(request),
     after_reply=lambda reply: _current.get().observe(reply),
 )
 
@@ -58,6 +46,8 @@ def stub(tool: Tool) -> Tool:
 
 
 class Attempt:
+    """Watches one run through its hooks, and judges its calls as they come."""
+
     def __init__(self, case: Case, tools: Mapping[str, Tool], run_tools: bool) -> None:
         self._case, self._tools, self._run_tools = case, tools, run_tools
         self._calls: list[ToolCall] = []
@@ -71,22 +61,24 @@ class Attempt:
 
     def result_of(self, name: str) -> Any:
         result = self._case.results.get(name, _DEFAULT_RESULT)
-        if isinstance(result, dict) and isinstance(each := result.get("$each"), list) and each:
-            self._answered[name] += 1
-            return each[min(self._answered[name], len(each)) - 1]
-        return result
+        each = result.get("$each") if isinstance(result, dict) else None
+        if not (isinstance(each, list) and each):
+            return result
+        index = min(self._answered[name], len(each) - 1)  # the last one repeats
+        self._answered[name] += 1
+        return each[index]
 
-    def note_offer(self, request: Request) -> None:
+    def record_tools(self, request: Request) -> None:
         added = (tool for m in request.messages if isinstance(m, ToolsAdded) for tool in m.tools)
         self._unjudged = {tool.name for tool in (*request.tools, *added)} - self._tools.keys()
 
     def observe(self, reply: Reply) -> Reply | None:
-        """Lets the loop go on only after right calls, so a wrong call never runs."""
+        """Lets the loop continue only after right calls, so a wrong call never runs."""
         self._usage += reply.usage
         self._text = reply.text
         if reply.discarded:
             self._failed(refusal(reply))
-            return _THE_END
+            return _FINAL_REPLY
         if reply.ending == "length" and not (reply.calls or reply.text.strip()):
             return None  # the loop reports it
         calls = [call for call in reply.calls if call.name not in self._unjudged]
@@ -98,10 +90,10 @@ class Attempt:
         if verdict.outcome == "missed_call" and calls and has_results:
             return None
         self.verdict = verdict
-        return _THE_END
+        return _FINAL_REPLY
 
     def _failed(self, error: ProviderError) -> None:
-        if error.kind == "malformed_call":  # the model's fault, whoever noticed it
+        if error.kind == "malformed_call":  # the model's mistake, whoever noticed it
             outcome: Outcome = "bad_arguments" if self._case.expect else "needless_call"
             self.verdict = Verdict(outcome, "made a call that could not be read")
         else:

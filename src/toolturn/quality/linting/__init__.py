@@ -9,12 +9,11 @@ from typing import Any
 from toolturn._util.concurrency import block
 from toolturn._util.options import as_list
 from toolturn.errors import UsageError
-from toolturn.quality.declarations import declarations_in, is_json_file, read_declarations
+from toolturn.quality._internal import ToolRegistry, upfront_names
+from toolturn.quality.declarations import SHAPES, declarations_in, is_json_file, read_declarations
 from toolturn.quality.linting import neighbours, parameters, purpose, validity
 from toolturn.quality.linting.findings import RULES, Finding, Subject
-from toolturn.quality.linting.shapes import SHAPES, read_subjects
 from toolturn.quality.spelling import suggestion
-from toolturn.tools.registry import ToolRegistry
 
 __all__ = ["Finding", "alint", "lint"]
 
@@ -22,7 +21,10 @@ __all__ = ["Finding", "alint", "lint"]
 def lint(tools: Any, *, ignore: Iterable[str] = (), dialect: str | None = None) -> list[Finding]:
     """Lint tools, functions, toolsets, declarations or JSON files of them, as one set.
 
+    Returns the findings by tool, with each tool's errors and warnings before its notes.
+
     Args:
+        tools: One of those, or a list of them.
         ignore: Rules to silence, each `RULE` or `RULE:TOOL`, where `*` matches anything.
         dialect: The dialect that the declarations are meant to be in.
     """
@@ -32,35 +34,39 @@ def lint(tools: Any, *, ignore: Iterable[str] = (), dialect: str | None = None) 
 async def alint(
     tools: Any, *, ignore: Iterable[str] = (), dialect: str | None = None
 ) -> list[Finding]:
-    silenced = _silenced(ignore)
+    """The async form of `lint`, with the same arguments."""
+    ignored = _parse_ignore(ignore)
     if dialect is not None and dialect not in SHAPES:
         raise UsageError(f"Unknown dialect {dialect!r}. The dialects: {', '.join(SHAPES)}.")
     subjects: list[Subject] = []
     findings: list[Finding] = []
-    declared, live = _sorted_out(tools)
+    declared, live = _split_sources(tools)
     for declarations in declared:
-        read, misshapen = read_subjects(declarations, dialect)
+        read, misshapen = validity.read_subjects(declarations, dialect)
         subjects += read
         findings += misshapen
     subjects += await _live_subjects(live)
     if not (subjects or findings):
         raise UsageError("There are no tools to lint.")
     for subject in subjects:
-        faults = list(validity.check(subject))
-        findings += [*faults, *purpose.check(subject)]
-        if not any(fault.rule == "invalid-schema" for fault in faults):
+        errors = list(validity.check(subject))
+        findings += [*errors, *purpose.check(subject)]
+        if not any(error.rule == "invalid-schema" for error in errors):
             findings += [*parameters.check(subject), purpose.token_cost(subject)]
     findings += neighbours.check(subjects)
     order = {subject.name: position for position, subject in enumerate(subjects)}
-    kept = (
-        found
-        for found in dict.fromkeys(findings)
-        if not any(found.rule == rule and fnmatchcase(found.tool, name) for rule, name in silenced)
-    )
-    return sorted(kept, key=lambda found: (order.get(found.tool, len(order)), not found.fails))
+
+    def is_ignored(found: Finding) -> bool:
+        return any(found.rule == rule and fnmatchcase(found.tool, name) for rule, name in ignored)
+
+    def rank(found: Finding) -> tuple[int, bool]:
+        return order.get(found.tool, len(order)), not found.fails
+
+    unique = dict.fromkeys(findings)
+    return sorted((found for found in unique if not is_ignored(found)), key=rank)
 
 
-def _silenced(ignore: Iterable[str]) -> list[tuple[str, str]]:
+def _parse_ignore(ignore: Iterable[str]) -> list[tuple[str, str]]:
     entries = ",".join([ignore] if isinstance(ignore, str) else ignore).split(",")
     found = []
     for entry in filter(str.strip, entries):
@@ -71,7 +77,7 @@ def _silenced(ignore: Iterable[str]) -> list[tuple[str, str]]:
     return found
 
 
-def _sorted_out(given: Any) -> tuple[list[list[Any]], list[Any]]:
+def _split_sources(given: Any) -> tuple[list[list[Any]], list[Any]]:
     """The declarations of each file and of the caller, and everything else."""
     declared: list[list[Any]] = [[]]
     live = []
@@ -88,14 +94,13 @@ def _sorted_out(given: Any) -> tuple[list[list[Any]], list[Any]]:
 
 
 async def _live_subjects(sources: list[Any]) -> list[Subject]:
-    # A catalog each, so that a name used twice is a finding and not an exception.
+    # A registry each, so that a name used twice is a finding and not an exception.
     subjects: dict[object, Subject] = {}
     for source in sources:
-        catalog = ToolRegistry([source])
-        await catalog.refresh()
-        tools = catalog.every()
-        scopes = frozenset(scope for tool in tools for scope in tool.scopes)
-        upfront = {declared.name for declared in catalog.shelf(scopes).upfront}
+        registry = ToolRegistry([source])
+        await registry.refresh()
+        tools = registry.every()
+        upfront = upfront_names(registry)
         for tool in tools:
             subject = Subject(
                 tool.name,

@@ -39,16 +39,24 @@ RULES: dict[str, Severity] = {
 
 
 class Finding(Struct, frozen=True):
+    """One problem that `lint` found, and how to fix it."""
+
     rule: str
+    """The rule's name, as `ignore` takes it."""
     severity: Severity
+    """`error`, `warning` or `note`."""
     tool: str
     """`*` for a finding about the whole set."""
     place: str
+    """The part of the declaration, such as `description` or `parameters.city`."""
     message: str
+    """What is wrong."""
     mend: str
+    """How to fix it."""
 
     @property
     def fails(self) -> bool:
+        """Whether it makes `toolturn lint` fail. A note does not."""
         return self.severity != "note"
 
     def __str__(self) -> str:
@@ -56,9 +64,11 @@ class Finding(Struct, frozen=True):
 
 
 def finding(
-    rule: str, tool: str, place: str, message: str, mend: str, *, sure: object = True
+    rule: str, tool: str, place: str, message: str, fix: str, *, certain: object = True
 ) -> Finding:
-    return Finding(rule, RULES[rule] if sure else "note", tool, place, message, mend)
+    """A finding with its rule's severity, or a note where it is not `certain`."""
+    severity: Severity = RULES[rule] if certain else "note"
+    return Finding(rule, severity, tool, place, message, fix)
 
 
 @dataclasses.dataclass(eq=False)
@@ -94,6 +104,6 @@ class Subject:
         return found if isinstance(found, dict) else {}
 
     def found(
-        self, rule: str, place: str, message: str, mend: str, *, sure: object = True
+        self, rule: str, place: str, message: str, fix: str, *, certain: object = True
     ) -> Finding:
-        return finding(rule, self.name, place, message, mend, sure=sure)
+        return finding(rule, self.name, place, message, fix, certain=certain)

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from toolturn.quality.linting.findings import EVERY_TOOL, Finding, Subject, finding
 from toolturn.quality.linting.language import WHEN_NOT, canonical, is_verb, name_words, terms
 
-MOST_TOOLS = 15
+MAX_TOOLS = 15
 
 _IDLE_WORDS = ("information", "a", "the", "by", "v")
 _SAME_TEXT = 0.75
@@ -38,10 +38,11 @@ class _Profile:
 
 
 def check(tools: Sequence[Subject]) -> Iterator[Finding]:
-    if (count := sum(tool.upfront for tool in tools)) > MOST_TOOLS:
-        message = f"{count} tools are offered at once, and models choose worse past {MOST_TOOLS}."
-        mend = "Merge or drop some, put them in groups, or use tool_search=True."
-        yield finding("too-many-tools", EVERY_TOOL, "tools", message, mend)
+    count = sum(tool.upfront for tool in tools)
+    if count > MAX_TOOLS:
+        message = f"{count} tools are offered at once, and models choose worse past {MAX_TOOLS}."
+        fix = "Merge or drop some, put them in groups, or use tool_search=True."
+        yield finding("too-many-tools", EVERY_TOOL, "tools", message, fix)
     for name, times in Counter(tool.name for tool in tools).items():
         if times > 1:
             message = f"{times} tools have this name."
@@ -59,20 +60,21 @@ def _confusable(tools: Sequence[Subject]) -> Iterator[Finding]:
         elif not _are_close(one, other, overlap):
             continue
         for this, that in (one, other), (other, one):
-            if not (this.sets_itself_apart or this.names(that)):
-                if overlap > close.get(this, (-1.0,))[0]:
-                    close[this] = overlap, that
+            if this.sets_itself_apart or this.names(that):
+                continue
+            if this not in close or overlap > close[this][0]:
+                close[this] = overlap, that
     for one, other in alike.items():
         message = f"A model can hardly tell it from {other.tool.name}."
-        mend = "Merge them, or make the names and descriptions say how they differ."
-        yield one.tool.found("lookalike", "description", message, mend)
+        fix = "Merge them, or make the names and descriptions say how they differ."
+        yield one.tool.found("lookalike", "description", message, fix)
     for one, (_, other) in close.items():
         message = (
             f"{other.tool.name} is close, and the description does not say when not to use it."
         )
-        mend = f'Add "Not for ...; use {other.tool.name} for that."'
+        fix = f'Add "Not for ...; use {other.tool.name} for that."'
         twins = alike.get(one) is other or alike.get(other) is one
-        yield one.tool.found("no-when-not", "description", message, mend, sure=twins)
+        yield one.tool.found("no-when-not", "description", message, fix, certain=twins)
 
 
 def _candidates(profiles: Sequence[_Profile]) -> Iterator[tuple[_Profile, _Profile]]:
@@ -125,5 +127,5 @@ def _same_action(one: _Profile, other: _Profile) -> bool:
 def _are_close(one: _Profile, other: _Profile, overlap: float) -> bool:
     """They do the same to related things, as get_current_weather and get_weather_forecast do."""
     shared = one.nouns & other.nouns
-    most = 2 * len(shared) >= min(len(one.nouns), len(other.nouns))
-    return bool(shared) and most and _same_action(one, other) and overlap >= _CLOSE_TEXT
+    mostly_shared = 2 * len(shared) >= min(len(one.nouns), len(other.nouns))
+    return bool(shared) and mostly_shared and _same_action(one, other) and overlap >= _CLOSE_TEXT

@@ -10,7 +10,7 @@ from toolturn.quality.linting.language import EXAMPLE, name_words, pattern, plai
 from toolturn.quality.schemas import COMBINERS, parts_of, types_of
 
 _SHOWS_FORM = {"format", "pattern", "examples", "example", "enum", "const"}
-_SPEAKING_ITEMS = {"description", "enum", "properties"}
+_SELF_EXPLAINING = {"description", "enum", "properties"}
 _DATE_WORDS = words_of("date datetime timestamp deadline birthday birthdate dob 日期 时间 時間")
 _MOMENTS = words_of("start end date departure arrival due")
 _DATE_ENDINGS = words_of("time at since until")
@@ -101,30 +101,34 @@ def _parameter(tool: Subject, path: str, name: str, node: Schema, top: bool) -> 
     kinds = types_of(parts) - {"null"}
     explained = re.search(rf"`{re.escape(name)}`|\b{re.escape(name)}\b ?[:：(]", tool.description)
     if not (text or explained or "const" in keywords or tool.native):
-        speaks = keywords & {"enum", "properties"} or _items(parts).keys() & _SPEAKING_ITEMS
-        mend = "Say what it is, with its unit or an example."
+        explains_itself = (
+            keywords & {"enum", "properties"} or _items(parts).keys() & _SELF_EXPLAINING
+        )
+        fix = "Say what it is, with its unit or an example."
         message = "The parameter has no description."
-        yield tool.found("undescribed-parameter", place, message, mend, sure=top and not speaks)
+        yield tool.found(
+            "undescribed-parameter", place, message, fix, certain=top and not explains_itself
+        )
     if kinds != {"string"} or keywords & _SHOWS_FORM:
         return
     if values := _closed_set(text):
         message = f"It is a free string, and its description lists its values: {values}."
         yield tool.found("missing-enum", place, message, "Use an enum, or Literal[...] in Python.")
     words = name_words(name) or [""]
-    if node.get("default") or EXAMPLE.search(text) or explained or not (top or text):
+    shows_form = node.get("default") or EXAMPLE.search(text) or explained
+    is_undescribed_field = not (top or text)
+    if shows_form or is_undescribed_field:
         return
     if words[-1] in _DATE_WORDS or words[0] == "date" or _is_moment(words, text):
         if not (_DATE_FORM.search(text) or _DATE_FORM.search(tool.description)):
             vague = words[-1] == "time" and words[0] not in _MOMENTS  # it may be "morning"
             message = "A date or time with no stated format."
-            mend = (
-                'Give a format or an example, such as "YYYY-MM-DD". In Python, use datetime.date.'
-            )
-            yield tool.found("date-format", place, message, mend, sure=not vague)
+            fix = 'Give a format or an example, such as "YYYY-MM-DD". In Python, use datetime.date.'
+            yield tool.found("date-format", place, message, fix, certain=not vague)
     elif words[-1] == "id" and not _ID_FORM.search(text) and not _shows_an_id(tool, name):
-        mend = "Give an example, or name the tool that it comes from."
+        fix = "Give an example, or name the tool that it comes from."
         message = "An id with no format, example or source."
-        yield tool.found("id-format", place, message, mend, sure=top)
+        yield tool.found("id-format", place, message, fix, certain=top)
 
 
 def _shows_an_id(tool: Subject, name: str) -> bool:

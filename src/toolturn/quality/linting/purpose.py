@@ -71,38 +71,43 @@ def check(tool: Subject) -> Iterator[Finding]:
 def token_cost(tool: Subject) -> Finding:
     declared = [tool.name, tool.description, tool.schema]
     tokens = estimate_tokens(json.dumps(declared, ensure_ascii=False, default=str))
-    mend = "Shorten it, or load it by search." if tokens > 500 else "Nothing to mend."
-    return tool.found("token-cost", "declaration", f"About {tokens} tokens in each request.", mend)
+    fix = "Shorten it, or load it by search." if tokens > 500 else "Nothing to fix."
+    return tool.found("token-cost", "declaration", f"About {tokens} tokens in each request.", fix)
 
 
 def _name(tool: Subject) -> Iterator[Finding]:
     words = tool.name_words
-    mend = "Name the action and its object, as in get_weather."
-    if all(w in _EMPTY_WORDS or w.isdigit() or (len(w) < 2 and w.isascii()) for w in words):
+    fix = "Name the action and its object, as in get_weather."
+    if all(map(_says_nothing, words)):
         # `get_task` and `run_test` are fine where tasks and tests are the subject.
         if not (tool.verb and len(words) > 1 and words[-1] in ("task", "test", "item")):
-            yield tool.found("vague-name", "name", "The name says nothing of the task.", mend)
+            yield tool.found("vague-name", "name", "The name says nothing of the task.", fix)
     elif tool.verb is None:
         # The list of verbs cannot be whole, so be sure only of a word that is used as a noun.
         used = {singular(word) for word in name_words(tool.description)[1:]}
         nouns = len(words) == 1 or singular(words[0]) in used
-        yield tool.found("not-verb-noun", "name", "The name has no verb.", mend, sure=nouns)
+        yield tool.found("not-verb-noun", "name", "The name has no verb.", fix, certain=nouns)
     elif len(words) == 1:
         message = f"The name does not say what to {tool.verb}."
-        yield tool.found("not-verb-noun", "name", message, mend, sure=False)
+        yield tool.found("not-verb-noun", "name", message, fix, certain=False)
+
+
+def _says_nothing(word: str) -> bool:
+    is_letter = len(word) < 2 and word.isascii()
+    return word in _EMPTY_WORDS or word.isdigit() or is_letter
 
 
 def _description(tool: Subject) -> Iterator[Finding]:
     text = tool.description.strip()
     if not terms(text) - {"todo", "tbd", "description", "none"}:
-        mend = "Say what it does, when to use it and what it returns."
-        yield tool.found("no-description", "description", "There is no description.", mend)
+        fix = "Say what it does, when to use it and what it returns."
+        yield tool.found("no-description", "description", "There is no description.", fix)
         return
     if not WHEN_TO_USE.search(text):
         message = "The description does not say when to use the tool."
-        mend = 'Add "Use when ...".'
+        fix = 'Add "Use when ...".'
         readable = not in_other_script(text)
-        yield tool.found("no-when-to-use", "description", message, mend, sure=readable)
+        yield tool.found("no-when-to-use", "description", message, fix, certain=readable)
     if boasts := list(dict.fromkeys(match[0] for match in MARKETING.finditer(text))):
         message = f"Marketing words tell a model nothing: {', '.join(boasts)}."
         yield tool.found("marketing", "description", message, "Say what it does instead.")
@@ -117,8 +122,8 @@ def _runs_code(tool: Subject) -> bool:
 
 def _shell(tool: Subject) -> Finding:
     message = "It runs whatever the model writes, so any text that the model reads can run code."
-    mend = "Offer narrow tools instead, or sandbox it and set approval=True."
-    return tool.found("shell-tool", "name", message, mend, sure=not tool.approval)
+    fix = "Offer narrow tools instead, or sandbox it and set approval=True."
+    return tool.found("shell-tool", "name", message, fix, certain=not tool.approval)
 
 
 def _destructive(tool: Subject) -> Iterator[Finding]:
@@ -137,7 +142,7 @@ def _destructive(tool: Subject) -> Iterator[Finding]:
             "approval",
             f"It looks hard to undo, and {why}.",
             "Set approval=True, or a function that says which calls need it.",
-            sure=destroys and known and not tool.reads,
+            certain=destroys and known and not tool.reads,
         )
 
 
@@ -148,11 +153,12 @@ def _limit(tool: Subject) -> Iterator[Finding]:
         return
     if any(_LIMITS.intersection(name_words(name)) for name in tool.properties):
         return
+    is_unfiltered = verb != "search" or _EVERYTHING.search(tool.description[:80])
     grows = singular(tool.name_words[-1]) in _GROWING
     yield tool.found(
         "no-limit",
         "parameters",
         "It returns a list, and nothing limits its length.",
         "Add a limit parameter with a default, or state the most that it returns.",
-        sure=grows and (verb != "search" or _EVERYTHING.search(tool.description[:80])),
+        certain=grows and is_unfiltered,
     )
