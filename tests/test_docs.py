@@ -3,16 +3,39 @@ import subprocess
 import sys
 
 import pytest
-from support import ROOT
+from support import ROOT, missing
 
 import toolturn
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+RELEASE = "6be2135"
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
+def blocks_in(text, label):
+    return re.findall(rf"(?ms)^```{label}\n(.*?)^```", text)
+
+
 def blocks(page, label):
-    return re.findall(rf"(?ms)^```{label}\n(.*?)^```", page.read_text(encoding="utf-8"))
+    return blocks_in(page.read_text(encoding="utf-8"), label)
+
+
+def run_blocks(text, folder):
+    (folder / "page.py").write_text("\n".join(blocks_in(text, "python")), encoding="utf-8")
+    done = subprocess.run([sys.executable, "page.py"], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+def git(*arguments):
+    return subprocess.check_output(["git", *arguments], cwd=ROOT, encoding="utf-8")
+
+
+def released_pages():
+    """The release's pages that have code, as `commit:path`. [None] where git lacks the commit."""
+    try:
+        return git("grep", "-l", "^```python$", RELEASE, "--", "README.md", "docs").splitlines()
+    except (OSError, subprocess.CalledProcessError):
+        return [None]
 
 
 @pytest.mark.slow
@@ -20,9 +43,15 @@ def blocks(page, label):
     "page", [p for p in PAGES if blocks(p, "python")], ids=lambda page: page.name
 )
 def test_code_blocks_run(page, tmp_path):
-    (tmp_path / "page.py").write_text("\n".join(blocks(page, "python")), encoding="utf-8")
-    done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    run_blocks(page.read_text(encoding="utf-8"), tmp_path)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", released_pages())
+def test_the_code_blocks_of_the_release_still_run(page, tmp_path):
+    if page is None:
+        missing(f"the commit {RELEASE}")
+    run_blocks(git("show", page), tmp_path)
 
 
 @every_page

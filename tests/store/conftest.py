@@ -4,6 +4,8 @@ import pytest
 from store.shop import Shop
 from support.servers import Postgres
 
+pytest.register_assert_rewrite("toolturn.store.contract")
+
 _PRELOADED = [
     "toolturn.runtime.agent",
     "toolturn.store.postgres",

@@ -12,7 +12,7 @@ from pathlib import Path
 from toolturn import Agent, Context, RunBusy, StoreError, tool
 from toolturn.core.messages import Assistant, Results
 from toolturn.events import CallFinished
-from toolturn.store import open_store
+from toolturn.store import Store, open_store
 from toolturn.testing import Scripted, calls
 
 ONCE_ONLY = ["email", "charge", "refund"]
@@ -33,7 +33,7 @@ def assert_sendable(messages):
 
 @dataclasses.dataclass
 class Shop:
-    location: str
+    location: str | Store
     ledger: Path
     script: tuple = WHOLE_SCRIPT
     lease_seconds: float = 20
@@ -68,6 +68,18 @@ class Shop:
             if isinstance(entry, CallFinished):
                 self.write(state.start.id, "announced", entry.id)
 
+        tools = [
+            make("look_up", effect="read"),
+            make("sync", effect="idempotent"),
+            make("email"),
+            make("charge", effect="write", reconcile=reconcile),
+            make("refund", approval=True),
+        ]
+        store = self.watched_store(at) if isinstance(self.location, str) else self.location
+        model = Scripted(*[reply] * 50)
+        return Agent(model, tools=tools, store=store, listeners=listen, parallel=self.parallel)
+
+    def watched_store(self, at):
         class Watched(type(open_store(self.location))):
             def transact(self, work, *, write):
                 def watched(execute):
@@ -82,16 +94,7 @@ class Shop:
                 at("after a commit")
                 return value
 
-        tools = [
-            make("look_up", effect="read"),
-            make("sync", effect="idempotent"),
-            make("email"),
-            make("charge", effect="write", reconcile=reconcile),
-            make("refund", approval=True),
-        ]
-        store = Watched(self.location, lease_seconds=self.lease_seconds)
-        model = Scripted(*[reply] * 50)
-        return Agent(model, tools=tools, store=store, listeners=listen, parallel=self.parallel)
+        return Watched(self.location, lease_seconds=self.lease_seconds)
 
     def finish(self, run_id, at=lambda place: None):
         """Start or resume a run, and answer its questions as a person with the ledger would."""

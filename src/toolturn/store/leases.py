@@ -9,22 +9,27 @@ import weakref
 from collections.abc import Callable
 
 from toolturn.errors import StoreError
+from toolturn.store.base import Lease
 from toolturn.store.liveness import is_dead, this_worker
 
+_EXPIRE_NOW = -1
 
-@dataclasses.dataclass(eq=False)
-class Lease:
-    run_id: str
+
+@dataclasses.dataclass(eq=False, kw_only=True)
+class SQLLease(Lease):
+    """A lease, with what its holder last wrote to the run's row."""
+
     holder: str
-    fence: int
     length: int
     status: str
-    given_up: bool = False
-    """Its holder will write no more, and could not release it."""
-    extended: float = dataclasses.field(default_factory=time.monotonic)
+    renewed: float = dataclasses.field(default_factory=time.monotonic)
 
 
-# Of every store object, since two of them may be on the same database.
+Extend = Callable[[list[tuple[SQLLease, float]]], None]
+"""Makes each lease expire that many seconds from now."""
+
+
+# Shared by all store objects, since two of them may use the same database.
 _in_this_process: "weakref.WeakValueDictionary[str, Lease]" = weakref.WeakValueDictionary()
 
 
@@ -34,34 +39,40 @@ def new_holder() -> str:
 
 
 def is_held(holder: str | None, unexpired: bool) -> bool:
+    """Whether a run's lease is unexpired, not given up, and not that of a dead process."""
     if not (holder and unexpired):
         return False
     ours = _in_this_process.get(holder)
-    return not ((ours and ours.given_up) or is_dead(holder.partition(" ")[2]))
+    if ours and ours.given_up:
+        return False
+    worker = holder.partition(" ")[2]
+    return not is_dead(worker)
 
 
-class Leases:
-    """Renews on its own thread, so that a blocked event loop does not lose its runs."""
+class LeaseRenewer:
+    """Renews leases on its own thread, so that a blocked event loop does not lose its runs."""
 
-    def __init__(self, seconds: float, extend: Callable[[list[tuple[Lease, float]]], None]) -> None:
+    def __init__(self, seconds: float, extend: Extend) -> None:
         self._seconds = seconds
         self._extend = extend
-        self._hold_nothing()
+        self._reset()
 
-    def _hold_nothing(self) -> None:
+    def _reset(self) -> None:
         self._pid = os.getpid()
-        self._held: dict[str, Lease] = {}
+        self._held: dict[str, SQLLease] = {}
         self._renewing = threading.Lock()
 
-    def keep(self, lease: Lease) -> Lease:
+    def add(self, lease: SQLLease) -> SQLLease:
+        """Renew this lease until it is removed or given up."""
         if self._pid != os.getpid():  # a forked child holds none of its parent's leases
-            self._hold_nothing()
+            self._reset()
         self._held[lease.holder] = _in_this_process[lease.holder] = lease
         if self._renewing.acquire(blocking=False):
             threading.Thread(target=self._renew, name="toolturn-leases", daemon=True).start()
         return lease
 
-    def forget(self, lease: Lease) -> None:
+    def remove(self, lease: SQLLease) -> None:
+        """Stop renewing this lease."""
         self._held.pop(lease.holder, None)
 
     def _renew(self) -> None:
@@ -72,21 +83,21 @@ class Leases:
                     self._renew_those_due()
                 continue
             self._renewing.release()
-            # A lease that was kept just now saw this thread still running, and started none.
+            # A lease that was added just now saw this thread still running, and started none.
             if not (self._held and self._renewing.acquire(blocking=False)):
                 return
 
     def _renew_those_due(self) -> None:
         recently = time.monotonic() - self._seconds / 4  # every write extends its lease too
         # Sorted, so that two workers lock their rows in the same order.
-        plan = [
-            (lease, -1 if lease.given_up else self._seconds)
+        renewals = [
+            (lease, _EXPIRE_NOW if lease.given_up else self._seconds)
             for lease in sorted(self._held.copy().values(), key=lambda lease: lease.run_id)
-            if lease.given_up or lease.extended < recently
+            if lease.given_up or lease.renewed < recently
         ]
-        if plan:
-            self._extend(plan)
-        for lease, seconds in plan:
-            lease.extended = time.monotonic()
-            if seconds < 0:
-                self.forget(lease)
+        if renewals:
+            self._extend(renewals)
+        for lease, seconds in renewals:
+            lease.renewed = time.monotonic()
+            if seconds == _EXPIRE_NOW:
+                self.remove(lease)

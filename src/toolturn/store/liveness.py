@@ -21,7 +21,7 @@ def _machine() -> str:
 
 
 def _started(pid: int) -> str:
-    """Linux's ticks from boot. psutil's times move with the clock, so they prove no death."""
+    """The start time, in Linux's ticks since boot. psutil's would move with the clock."""
     try:
         fields_after_name = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
         return fields_after_name[19].decode()
@@ -35,11 +35,12 @@ def _name(pid: int) -> str:
 
 
 def this_worker() -> str:
+    """This process's name: its machine, pid and start time."""
     return _name(os.getpid())
 
 
 def is_dead(worker: str) -> bool:
-    """False for a frozen process and for any on another machine, which may yet finish."""
+    """Whether a worker is certainly dead. One that is frozen or on another machine is not."""
     if not worker.startswith(f"{_machine()} "):
         return False
     _, number, started = worker.rsplit(" ", 2)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 from toolturn._util.options import check_number
 from toolturn.errors import StoreError, UsageError, missing_extra
-from toolturn.store.sql import Store
+from toolturn.store.sql import SQLStore
 from toolturn.store.tables import FORMAT_VERSION, TABLES, Execute, check_version
 
 try:
@@ -36,8 +36,8 @@ _DEFAULTS: dict[str, Any] = {
 # A stray "@", "/" or "?" would turn part of a password into a host, which errors then quote.
 _UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/?]*@)?[^@]*")
 _SESSION = """SELECT
-    set_config('lock_timeout', %(patience)s, false),
-    set_config('idle_in_transaction_session_timeout', %(patience)s, false),
+    set_config('lock_timeout', %(timeout)s, false),
+    set_config('idle_in_transaction_session_timeout', %(timeout)s, false),
     set_config('default_transaction_isolation', 'read committed', false),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'),
         false)"""
@@ -54,13 +54,14 @@ _stores: "weakref.WeakSet[PostgresStore]" = weakref.WeakSet()
 _inherited: list[_Connection] = []
 
 
-class PostgresStore(Store):
-    """
+class PostgresStore(SQLStore):
+    """A store in PostgreSQL, which workers on many machines can share.
+
     Args:
         url: `postgresql://user:password@host/database`, with any of libpq's parameters.
         lease_seconds: How long a silent worker keeps its runs.
         connections: The most that runs use at once. One more is for renewing leases.
-        retry_seconds: How long a transaction is tried again while the server is away or locked.
+        retry_seconds: How long a transaction is retried while the server is away or locked.
     """
 
     now = "date_part('epoch', statement_timestamp())"
@@ -79,14 +80,14 @@ class PostgresStore(Store):
         self.connections = int(connections)
         self._retry_seconds = retry_seconds
         self._settings: dict[str, Any] = _DEFAULTS | _parse(url) | {"client_encoding": "utf8"}
-        self._ready = False
-        self._empty_pool()
+        self._has_connected = False
+        self._reset_pool()
         _stores.add(self)
 
-    def _empty_pool(self) -> None:
+    def _reset_pool(self) -> None:
         # Not psycopg_pool: it reports a wrong password as a timeout, and its threads cannot fork.
         self._idle: list[_Connection] = []
-        self._places = threading.Semaphore(self.connections + 1)
+        self._slots = threading.Semaphore(self.connections + 1)
 
     def transact(self, work: Callable[[Execute], T], *, write: bool) -> T:
         deadline = time.monotonic() + self._retry_seconds
@@ -94,15 +95,15 @@ class PostgresStore(Store):
         blocked = False
         while True:
             try:
-                with self._places:
+                with self._slots:
                     return self._attempt(work, write, blocked)
             except psycopg.Error as error:
                 blocked = isinstance(error, psycopg.errors.LockNotAvailable)
                 # A server that has never answered is more likely misnamed than restarting.
-                passing = blocked or (self._ready and _is_passing(error))
-                why = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".")
-            if not passing or time.monotonic() + wait > deadline:
-                raise StoreError(f"The store {self._name} cannot be used: {why}.")
+                transient = blocked or (self._has_connected and _is_transient(error))
+                reason = " ".join((error.diag.message_primary or str(error)).split()).rstrip(".")
+            if not transient or time.monotonic() + wait > deadline:
+                raise StoreError(f"The store {self._name} cannot be used: {reason}.")
             if not blocked:
                 self.close()  # whatever broke this connection has broken the idle ones
             time.sleep(wait * random.uniform(0.5, 1))
@@ -115,7 +116,7 @@ class PostgresStore(Store):
             return connection.execute(query.replace("?", "%s"), values, binary=True)
 
         try:
-            if blocked and self._ready:
+            if blocked and self._has_connected:
                 connection.execute(_END_STALLED_WRITERS)
             if not write:  # each statement has its own snapshot, in a transaction or not
                 return work(execute)
@@ -137,13 +138,13 @@ class PostgresStore(Store):
         connection = psycopg.connect(autocommit=True, **self._settings)
         try:
             # A worker that freezes in a transaction loses its locks before it loses its lease.
-            connection.execute(_SESSION, {"patience": f"{self.lease_seconds * 500:.0f}ms"})
+            connection.execute(_SESSION, {"timeout": f"{self.lease_seconds * 500:.0f}ms"})
             with connection.transaction():
                 self._set_up(connection)
         except BaseException:
             connection.close()
             raise
-        self._ready = True
+        self._has_connected = True
         return connection
 
     def _set_up(self, connection: _Connection) -> None:
@@ -194,7 +195,7 @@ def _parse(url: str) -> dict[str, Any]:
     return settings
 
 
-def _is_passing(error: psycopg.Error) -> bool:
+def _is_transient(error: psycopg.Error) -> bool:
     if error.sqlstate is None:
         return isinstance(error, psycopg.OperationalError)
     # A lost connection, a deadlock, a shutdown, our own transaction ended for idling, or a
@@ -213,7 +214,7 @@ def _our_tables(connection: _Connection) -> list[str]:
 def _after_fork() -> None:
     for store in _stores:
         _inherited.extend(store._idle)  # kept, since closing them would end the parent's sessions
-        store._empty_pool()
+        store._reset_pool()
 
 
 if hasattr(os, "register_at_fork"):

@@ -12,19 +12,20 @@ from typing import TypeVar
 
 from toolturn._util.options import check_number
 from toolturn.errors import StoreError, UsageError
-from toolturn.store.sql import Store
+from toolturn.store.sql import SQLStore
 from toolturn.store.tables import FORMAT_VERSION, TABLES, Execute, check_version
 
 T = TypeVar("T")
 
 _APPLICATION_ID = 0x746F6F6C  # "tool"
-_CHECK_WHOLE_UP_TO = 32 << 20  # a larger file is checked entry by entry, as it is read
+_MAX_FULL_CHECK_BYTES = 32 << 20  # a larger file is checked entry by entry, as it is read
 _stores: "weakref.WeakSet[SQLiteStore]" = weakref.WeakSet()
 _creating = threading.Lock()
 
 
-class SQLiteStore(Store):
-    """
+class SQLiteStore(SQLStore):
+    """A store in one SQLite file, which the processes of one machine can share.
+
     Args:
         path: The file. It is made on first use, with its folders, for its owner only.
         lease_seconds: How long a silent worker keeps its runs.
@@ -71,7 +72,7 @@ class SQLiteStore(Store):
         try:
             if self._is_new(connection):
                 self._set_up(connection)
-            elif self.path.stat().st_size <= _CHECK_WHOLE_UP_TO:
+            elif self.path.stat().st_size <= _MAX_FULL_CHECK_BYTES:
                 (verdict,) = connection.execute("PRAGMA quick_check(1)").fetchone()
                 if verdict != "ok":
                     raise sqlite3.DatabaseError(f"it is damaged ({' '.join(verdict.split())})")
@@ -129,7 +130,7 @@ class SQLiteStore(Store):
         return f"SQLiteStore({str(self.path)!r})"
 
 
-_held_over_fork: list[SQLiteStore] = []
+_locked_for_fork: list[SQLiteStore] = []
 _forking = threading.Lock()
 
 
@@ -138,13 +139,13 @@ def _before_fork() -> None:
     _forking.acquire()
     for store in list(_stores):
         store._lock.acquire()
-        _held_over_fork.append(store)
+        _locked_for_fork.append(store)
         store._disconnect()
 
 
 def _after_fork() -> None:
-    while _held_over_fork:
-        _held_over_fork.pop()._lock.release()
+    while _locked_for_fork:
+        _locked_for_fork.pop()._lock.release()
     _forking.release()
 
 

@@ -28,25 +28,27 @@ TABLES = (
 Execute = Callable[[str, Sequence[Any]], Any]
 """Runs one statement with `?` placeholders, and returns a DB-API cursor."""
 
-_ROWS_A_STATEMENT = 50
+_ROWS_PER_STATEMENT = 50
 _decode_entry = msgspec.json.Decoder(Entry).decode
 
 
 def check_version(found: int, where: str) -> None:
+    """Refuse a store in any other format than ours."""
     if found != FORMAT_VERSION:
-        mend = "Upgrade toolturn" if found > FORMAT_VERSION else "It is damaged"
+        advice = "Upgrade toolturn" if found > FORMAT_VERSION else "It is damaged"
         raise StoreError(
             f"{where} is in format {found}, and this toolturn reads format {FORMAT_VERSION}. "
-            f"{mend}. Nothing was changed."
+            f"{advice}. Nothing was changed."
         )
 
 
 def damaged(run_id: str, why: object) -> StoreError:
+    """The error for a journal that cannot be trusted."""
     return StoreError(f"The journal of run {run_id!r} is damaged: {why}.")
 
 
 def encode_start(start: RunStarted) -> bytes:
-    """It holds the caller's own values, and one of a wrong type would make the run unreadable."""
+    """Encode a first entry, and check that the caller's values in it can be read back."""
     data = encode(start)
     try:
         _decode_entry(data)
@@ -56,9 +58,9 @@ def encode_start(start: RunStarted) -> bytes:
 
 
 def insert_entries(execute: Execute, run_id: str, start: int, entries: Sequence[bytes]) -> None:
-    """Rows that are there already are our own, from a commit whose acknowledgement was lost."""
-    for offset in range(0, len(entries), _ROWS_A_STATEMENT):
-        part = entries[offset : offset + _ROWS_A_STATEMENT]
+    """Insert from position `start`. A row that exists is our own, from an earlier attempt."""
+    for offset in range(0, len(entries), _ROWS_PER_STATEMENT):
+        part = entries[offset : offset + _ROWS_PER_STATEMENT]
         values: list[Any] = []
         for position, data in enumerate(part, start + offset):
             values += run_id, position, zlib.crc32(data), data
@@ -67,12 +69,14 @@ def insert_entries(execute: Execute, run_id: str, start: int, entries: Sequence[
 
 
 def entry_at(execute: Execute, run_id: str, position: int) -> bytes | None:
+    """The encoded entry at a position, if there is one."""
     query = "SELECT data FROM toolturn_entries WHERE run = ? AND position = ?"
     row = execute(query, (run_id, position)).fetchone()
     return row[0] if row else None
 
 
 def read_entries(execute: Execute, run_id: str, start: int, length: int) -> list[Entry]:
+    """Decode the entries from `start` up to `length`. A gap or a bad checksum is an error."""
     if start >= length > 0:  # a length of 0 is damage
         return []
     rows = execute(

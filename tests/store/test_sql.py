@@ -1,4 +1,4 @@
-"""What every store promises. Each test runs on SQLite and on PostgreSQL."""
+"""What `SQLStore` adds to the protocol. Each test runs on SQLite and on PostgreSQL."""
 
 import asyncio
 import dataclasses
@@ -12,10 +12,9 @@ import pytest
 from store.shop import ONCE_ONLY, store_at
 from support.servers import until
 
-from toolturn import Agent, Media, RunBusy, StoreError, UsageError
-from toolturn.core.messages import Note, Text, User
-from toolturn.events import MessageAdded, RunEnded, RunStarted
+from toolturn import Agent, RunBusy, StoreError, UsageError
 from toolturn.store import open_store
+from toolturn.store.contract import add_run, note, started
 from toolturn.testing import Scripted
 
 
@@ -26,76 +25,8 @@ def store(location):
     opened.close()
 
 
-def started(run_id, prompt="Hello", **fields):
-    return RunStarted(1.0, run_id, os.urandom(8).hex(), (User((Text(prompt),)),), **fields)
-
-
-def note(text):
-    return MessageAdded(2.0, Note(text))
-
-
-def add_run(store, run_id, status):
-    ending = [] if status == "running" else [RunEnded(3.0, status)]
-    store.append(store.create(started(run_id)), ending, release=True)
-
-
 def sql(store, statement):
     return store.transact(lambda execute: execute(statement, ()).rowcount, write=True)
-
-
-def test_a_run_paused_by_one_agent_is_finished_by_another(shop):
-    paused = shop.agent().run("Settle order A7.", run_id="r")
-    assert (paused.status, shop.keys("r", "refund")) == ("paused", [])
-    done = shop.agent().resume("r", approve=paused.pending)
-    again = shop.agent().resume("r", approve=paused.pending)
-    assert (done.text, again.messages) == ("Done.", done.messages)
-    assert [len(shop.keys("r", name)) for name in ONCE_ONLY] == [1, 1, 1]
-
-
-def test_entries_come_back_exactly_from_any_position(store):
-    odd = "nul \0, quote ', marks ? %s %(x)s, 😀"
-    first = RunStarted(1.0, "'?%s", "n", (User((Text(odd), Media(bytes(range(256)), "a/b"))),))
-    rest = [note(f"{odd} {number}") for number in range(130)]
-    store.append(store.create(first), rest, release=True)
-    assert store.read(first.id) == [first, *rest]
-    assert store.read(first.id, 129) == rest[-2:]
-    assert store.read(first.id, 131) == store.read(first.id, 999) == []
-
-
-def test_a_conversation_goes_on_in_another_agent(location):
-    Agent(Scripted("Noted."), store=location).conversation("chat").run("I am Ada.")
-    model = Scripted("Ada.")
-    Agent(model, store=location).conversation("chat").run("Who am I?")
-    assert [m.text for m in model.requests[0].messages] == ["I am Ada.", "Noted.", "Who am I?"]
-
-
-def test_a_turn_of_a_conversation_is_taken_once(store):
-    store.create(started("a", conversation="chat", turn=1))
-    with pytest.raises(RunBusy, match="another prompt"):
-        store.create(started("b", conversation="chat", turn=1))
-
-
-def test_a_used_run_id_runs_nothing_again(shop, store):
-    done = shop.finish("r")
-    before = shop.ledger.read_text()
-    assert shop.agent().run("Settle order A7.", run_id="r").messages == done.messages
-    with pytest.raises(UsageError, match="another prompt"):
-        shop.agent().run("Settle order B8.", run_id="r")
-    store.delete("r")
-    with pytest.raises(UsageError, match="deleted"):
-        shop.agent().run("Settle order A7.", run_id="r")
-    assert shop.ledger.read_text() == before
-
-
-def test_a_held_run_can_be_read_but_not_taken_or_deleted(store, location):
-    lease = store.create(started("r"))
-    other = open_store(location)
-    for attempt in other.acquire, store.acquire, other.delete:
-        with pytest.raises(RunBusy):
-            attempt("r")
-    assert len(other.read("r")) == 1
-    store.append(lease, [], release=True)
-    assert other.acquire("r")[1] == store.read("r")
 
 
 def test_a_change_of_the_clock_does_not_make_a_live_holder_dead(store, monkeypatch):
@@ -120,17 +51,13 @@ def test_a_run_that_could_not_be_read_back_is_never_begun(store, option):
     assert store.runs() == []
 
 
-def test_a_stale_holder_writes_nothing(store, location):
+def test_an_expired_lease_is_taken_over(store, location):
     stale = store.create(started("r"))
     sql(store, "UPDATE toolturn_runs SET expires = 0")
     other = open_store(location)
-    fresh, _ = other.acquire("r")
-    for release in False, True:
-        with pytest.raises(RunBusy, match="taken over"):
-            store.append(stale, [note("stale")], release=release)
-    other.append(fresh, [note("fresh")])
-    assert store.read("r")[1:] == [note("fresh")]
-    assert store.summary("r").status == "running"
+    other.acquire("r")
+    with pytest.raises(RunBusy, match="taken over"):
+        store.append(stale, [note("stale")])
 
 
 @pytest.mark.slow
@@ -171,31 +98,13 @@ def test_an_unacknowledged_release_counts_although_the_run_has_a_new_holder(stor
     assert store.read("r")[1:] == [note("last")]
 
 
-def test_runs_are_listed_newest_first_and_filtered_before_the_limit(store):
-    for run_id, status in ("a", "running"), ("b", "paused"), ("c", "completed"):
-        add_run(store, run_id, status)
-    store.create(started("d", "x" * 1000))
-    sql(store, "UPDATE toolturn_runs SET created = created - 9 WHERE id = 'a'")
-    sql(store, "UPDATE toolturn_runs SET created = created + 9 WHERE id = 'd'")
-    newest, *_, oldest = store.runs()
-    assert (newest.id, newest.status, len(newest.prompt)) == ("d", "running", 200)
-    assert (oldest.id, oldest.status) == ("a", "interrupted")
-    for status, run_id in ("interrupted", "a"), ("paused", "b"), ("running", "d"):
-        assert [run.id for run in store.runs(status=status, limit=1)] == [run_id]
-
-
-def test_prune_erases_only_old_finished_runs(store):
-    for status in "running", "paused", "failed", "cancelled", "completed", "abandoned":
-        add_run(store, status, status)
+def test_prune_removes_the_entries_of_old_runs(store):
+    add_run(store, "old", "completed")
     sql(store, "UPDATE toolturn_runs SET updated = updated - 100")
     add_run(store, "new", "completed")
-    store.append(store.acquire("completed")[0], [], release=True)  # looking makes it no newer
-    assert store.prune(50) == 2
-    kept = {"running", "paused", "failed", "cancelled", "new"}
-    assert {run.id for run in store.runs()} == kept
+    assert store.prune(50) == 1
     rows = "SELECT run FROM toolturn_entries"
-    assert store.transact(lambda run: {row[0] for row in run(rows, ())}, write=False) == kept
-    assert store.create(started("completed")) is None
+    assert store.transact(lambda run: {row[0] for row in run(rows, ())}, write=False) == {"new"}
 
 
 def test_prune_goes_through_many_runs(store):
@@ -228,16 +137,13 @@ def test_a_damaged_journal_is_refused_and_left_as_it_is(shop, store, harm):
 
 def test_bad_input_is_a_usage_error(store, location):
     attempts = [
-        *(lambda bad=bad: store.read(bad) for bad in ("unknown", "", "a\0", "\ud800", 7)),
-        lambda: store.acquire("unknown"),
-        lambda: store.delete("unknown"),
+        *(lambda bad=bad: store.read(bad) for bad in ("", "a\0", "\ud800", 7)),
         lambda: store.create(started("r", conversation="x" * 5000)),
         lambda: store.runs(conversation=7),
         lambda: store.runs(status="done"),
         lambda: store.runs(limit=-1),
         lambda: store.prune(float("nan")),
         lambda: store_at(location, lease_seconds=0),
-        lambda: open_store(7),
     ]
     for attempt in attempts:
         with pytest.raises(UsageError):
