@@ -32,7 +32,7 @@ def tide(port: str) -> str:
     return f"high at {port}"
 
 
-@pytest.mark.parametrize("name", SERVICES)
+@pytest.mark.parametrize("name", [name for name in SERVICES if not SERVICES[name].backend])
 def test_every_service_makes_a_round_trip(server, name):
     dialect = SERVICES[name].dialect
     if dialect == "bedrock":

@@ -151,7 +151,7 @@ def test_a_weak_model_is_no_certain_fault_of_the_server(server, ignores, counts)
     assert "result_images" not in found.profile
 
 
-def test_a_passing_failure_is_not_a_refusal(server):
+def test_a_transient_failure_is_not_a_refusal(server):
     usual, busy = endpoint(), respond({"error": {"message": "slow down"}}, 429)
     server.fallback = lambda received: busy if "strict" in asked_for(received.body) else usual
     found = probe("compatible:mock", base_url=server.url, retries=0)
@@ -320,3 +320,12 @@ def test_llama_server_with_a_template_that_has_tools():
     )
     assert not any(found.checks[name].fails for name in ("tool_choice_required", "parallel_calls"))
     assert (found.profile["forcing"], found.profile["output"]) == ("required", "alone")
+
+
+def test_a_rejection_is_not_recovered_from_and_does_not_show_the_key(server):
+    key = "acme0123456789abcdef"
+    server.fallback = respond({"error": {"message": f"cache_control is not for {key}"}}, 400)
+    with pytest.raises(ProviderError, match="cache_control") as caught:
+        probe("anthropic:any", base_url=server.url, api_key=key)
+    assert key not in str(caught.value)
+    assert len(server.requests) == 1

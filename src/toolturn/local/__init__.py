@@ -24,36 +24,46 @@ _QUIRKS = {"paging": False, "files": False, "result_images": False, "schemas": "
 
 
 class Settings(msgspec.Struct):
+    """The settings that `local:` reads. Any other is sent to llama.cpp with each request."""
+
     grammar: bool = True
+    """Constrain calls and typed answers with a grammar."""
     threads: Annotated[int, msgspec.Meta(ge=1, le=512)] | None = None
+    """By default TOOLTURN_THREADS, or else the number of cores available."""
     context_size: Annotated[int, msgspec.Meta(ge=256, le=1 << 24)] = 4096
+    """In tokens."""
     max_tokens: Annotated[int, msgspec.Meta(ge=1)] = 1024
+    """The longest reply."""
     profile: Profile = Profile()
+    """How to prompt a model whose chat template has no tools."""
 
 
-def connect(connection: ModelConfig) -> LocalBackend:
-    """Check what can be checked at once. Nothing is fetched or loaded before the first request."""
-    if connection.base_url:
+def make_backend(config: ModelConfig) -> LocalBackend:
+    """The back end factory of the `local` service.
+
+    It only checks the settings. Nothing is fetched or loaded before the first request.
+    """
+    if config.base_url:
         raise UsageError("local: takes no base_url. For a server, use llama-cpp: or compatible:.")
     if not all(map(importlib.util.find_spec, _EXTRA)):
         raise missing_extra("local", "The embedded model")
     given: dict[str, Any] = {"threads": os.environ.get("TOOLTURN_THREADS") or None}
-    given |= connection.settings
+    given |= config.settings
     try:
         settings = msgspec.convert(given, Settings, strict=False)
-        quirks = msgspec.convert({**_QUIRKS, **connection.quirks, "stream": True}, ChatQuirks)
+        quirks = msgspec.convert({**_QUIRKS, **config.quirks, "stream": True}, ChatQuirks)
         sampling = {key: given[key] for key in given.keys() - set(Settings.__struct_fields__)}
         msgspec.json.encode(sampling)
     except (msgspec.ValidationError, TypeError) as error:
         raise UsageError(f"The model's quirks or settings are wrong: {error}") from None
-    source = _source(connection.model or DEFAULT_MODEL)
+    source = _source(config.model or DEFAULT_MODEL)
     return LocalBackend(
         Launch(source, settings.threads or _cores(), settings.context_size),
         quirks,
         {"temperature": 0, "max_tokens": settings.max_tokens, **sampling},
         settings.profile,
         grammar=settings.grammar,
-        idle=connection.timeout,
+        idle=config.timeout,
     )
 
 
@@ -80,12 +90,12 @@ def _source(name: str) -> str:
 
 def _cores() -> int:
     """llama.cpp's threads spin while they wait for each other, so one too many is very slow."""
-    most = [psutil.cpu_count(logical=False) or 1]
+    limits = [psutil.cpu_count(logical=False) or 1]
     if hasattr(os, "sched_getaffinity"):
-        most.append(len(os.sched_getaffinity(0)))
+        limits.append(len(os.sched_getaffinity(0)))
     try:
         quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        most.append(max(1, int(quota) // int(period)))
+        limits.append(max(1, int(quota) // int(period)))
     except (OSError, ValueError):
         pass  # not in a container with a CPU limit
-    return min(most)
+    return min(limits)

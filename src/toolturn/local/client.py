@@ -37,7 +37,7 @@ class _Codec(ChatCodec):
 
 class _Direct(HttpBackend):
     def __init__(self, codec: ChatCodec, address: str, key: str, idle: float) -> None:
-        authoriser = KeyAuth(key, (), codec.authorisation, Masker(), required=True)
+        authoriser = KeyAuth(key, (), codec.auth_headers, Masker(), required=True)
         super().__init__(codec, f"{address}/v1", authoriser, _NO_REUSE, idle)
         self._proxy = None
 

@@ -33,25 +33,32 @@ Q = TypeVar("Q", bound=Quirks)
 
 
 class Outgoing(NamedTuple):
+    """Provisional. One HTTP POST, as a codec assembles it."""
+
     path: str
     """Appended to the base URL."""
     body: bytes
+    """The encoded JSON."""
     headers: Mapping[str, str] = {}
+    """Headers that the dialect needs, other than credentials."""
 
 
 class EncodedHistory:
-    """A history as one codec has rendered it so far."""
+    """Provisional. A run's history, as far as one codec has encoded it."""
 
     def __init__(
         self, upfront: tuple[Declaration, ...], names: Names, declared: Raw | None
     ) -> None:
-        self.upfront, self.names = upfront, names
+        self.upfront = upfront
+        """The tools declared from the start."""
+        self.names = names
         self.tools = upfront
         """What belongs in the request's tool list."""
         self.declared = declared
         """That list, encoded; None where it is empty."""
         self.messages: list[Message] = []
         self.items: list[Raw] = []
+        """`messages` in the dialect, as encoded JSON."""
         self.last: Json | None = None
         """The latest item, not encoded."""
         self.answered = False
@@ -61,15 +68,26 @@ class EncodedHistory:
 
 
 class Codec(ABC, Generic[Q]):
-    """Translates to and from one dialect. Sockets, keys and retries are not its concern."""
+    """Provisional. Translates requests to one HTTP dialect, and makes decoders for its replies.
+
+    A codec does no I/O. Register a subclass in `DIALECTS`, and name that key in a `Service`.
+
+    `declare` encodes the tools. `user`, `assistant` and `results` each turn one message into the
+    dialect's items, once in a run. `assemble` then builds each request from the encoded history.
+    """
 
     dialect: ClassVar[str]
+    """Its key in `DIALECTS`."""
     quirks_type: ClassVar[type[Quirks]] = Quirks
+    """The `Quirks` subclass that `quirks` is built as."""
     families: ClassVar[Sequence[tuple[str, Mapping[str, Any]]]] = ()
     """Quirks by a pattern searched for in the model's name. Later rows win."""
 
     def __init__(self, model: str, producer: str, quirks: Q, settings: Mapping[str, Any]) -> None:
-        self.model, self.producer, self.quirks = model, producer, quirks
+        self.model = model
+        self.producer = producer
+        """Identifies the model and its address. Opaque state goes back only to its producer."""
+        self.quirks = quirks
         self.settings = dict(settings)
         self.provider_tools: list[Json] = list(self.settings.pop("provider_tools", ()))
         self._declared: dict[int, tuple[tuple[Declaration, ...], Names, Raw | None]] = {}
@@ -93,17 +111,18 @@ class Codec(ABC, Generic[Q]):
         return True
 
     @abstractmethod
-    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
-        """There is at least one part, and no blank text."""
+    def user(self, parts: Sequence[Text | Media], history: EncodedHistory) -> list[Json]:
+        """The items for a user's turn. It has at least one part, and no blank text."""
 
     @abstractmethod
-    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
-        """A turn from another producer arrives with no opaque state, and an empty `producer`."""
+    def assistant(self, message: Assistant, history: EncodedHistory) -> list[Json]:
+        """The items for a model's turn. Another model's has no opaque state or `producer`."""
 
     @abstractmethod
-    def results(self, message: Results, wire: EncodedHistory) -> list[Json]: ...
+    def results(self, message: Results, history: EncodedHistory) -> list[Json]:
+        """The items for the results of the previous turn's calls."""
 
-    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
+    def tools_added(self, message: ToolsAdded, history: EncodedHistory) -> list[Json] | None:
         """The dialect's own way to add tools midway, or None to put them at the end of the list."""
         return None
 
@@ -112,12 +131,15 @@ class Codec(ABC, Generic[Q]):
         return None
 
     @abstractmethod
-    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing: ...
+    def assemble(self, request: Request, history: EncodedHistory) -> Outgoing:
+        """Build the request from `history.items`, `history.declared` and `settings`."""
 
     @abstractmethod
-    def decoder(self, wire: EncodedHistory, content_type: str) -> Decoder: ...
+    def decoder(self, history: EncodedHistory, content_type: str) -> Decoder:
+        """A new decoder for one response."""
 
-    def authorisation(self, key: str) -> dict[str, str]:
+    def auth_headers(self, key: str) -> dict[str, str]:
+        """The headers that carry an API key."""
         return {"Authorization": f"Bearer {key}"}
 
     def sdk_reply(self, reply: Any) -> Any:
@@ -131,7 +153,7 @@ class Codec(ABC, Generic[Q]):
         return items
 
     def recover(self, error: ProviderError, request: Request) -> bool:
-        """Change how the run is encoded, if that mends this refusal. True only so many times."""
+        """Change how the run is encoded, to avoid this error. True resends, so limit how often."""
         return False
 
     def supports_output_schema(self, schema: Json) -> bool:
@@ -146,42 +168,43 @@ class Codec(ABC, Generic[Q]):
         named = choice.mode == "required" and len(choice.names) == 1 and quirks.forcing == "named"
         return not choice.names or named or quirks.subsets
 
-    def nearest(self, choice: ToolChoice) -> ToolChoice:
-        """As much of a choice as the request can say."""
+    def supported_choice(self, choice: ToolChoice) -> ToolChoice:
+        """The closest choice that the request can convey."""
         if self.supports_tool_choice(choice):
             return choice
         forced = choice.mode == "required" and self.quirks.forcing != "none"
         return ToolChoice("required" if forced else "auto")
 
     def wire(self, request: Request) -> EncodedHistory:
-        """Render what is new in the request's history."""
-        wire: EncodedHistory | None = request.encode_cache.get(self)
+        """Encode the request's history. Messages that were encoded before are reused."""
+        history: EncodedHistory | None = request.encode_cache.get(self)
         if (
-            wire is None
-            or wire.upfront is not request.tools
-            or wire.messages != list(request.messages[: len(wire.messages)])
+            history is None
+            or history.upfront is not request.tools
+            or history.messages != list(request.messages[: len(history.messages)])
         ):
-            wire = request.encode_cache[self] = self.start(request.tools)
-        for message in request.messages[len(wire.messages) :]:
+            history = request.encode_cache[self] = self.start(request.tools)
+        for message in request.messages[len(history.messages) :]:
             try:
-                items = self.render(message, wire)
+                items = self.render(message, history)
             except ToolturnError:
                 raise
             except (TypeError, AttributeError, LookupError, ValueError) as error:
                 raise UsageError(
-                    f"Message {len(wire.messages)} of the history is damaged, and cannot be sent "
-                    f"to {self.model}: {error!r}"
+                    f"Message {len(history.messages)} of the history is damaged, and cannot be "
+                    f"sent to {self.model}: {error!r}"
                 ) from error
             for item in items:
-                if wire.last is not None and (both := self.merged(wire.last, item)):
+                if history.last is not None and (both := self.merged(history.last, item)):
                     item = both
-                    wire.items.pop()
-                wire.items.append(Raw(encode(item)))
-                wire.last = item
-            wire.messages.append(message)
-        return wire
+                    history.items.pop()
+                history.items.append(Raw(encode(item)))
+                history.last = item
+            history.messages.append(message)
+        return history
 
     def start(self, tools: tuple[Declaration, ...]) -> EncodedHistory:
+        """An empty history that declares these tools."""
         known = self._declared.get(id(tools))
         if known is None:
             names = Names().extended(tool.name for tool in tools)
@@ -191,35 +214,37 @@ class Codec(ABC, Generic[Q]):
         return EncodedHistory(*known)
 
     def encode_tools(self, tools: Sequence[Declaration], names: Names) -> Raw | None:
-        if (most := self.quirks.max_tools) and len(tools) > most:
+        """The encoded tool list, with the provider's own tools first. None if it is empty."""
+        if (limit := self.quirks.max_tools) and len(tools) > limit:
             raise LimitExceeded(
-                f"{len(tools)} tools would be declared, and {self.model} takes at most {most}. "
+                f"{len(tools)} tools would be declared, and {self.model} takes at most {limit}. "
                 "Use tool_search=True, groups, or fewer tools."
             )
         declared = [*self.provider_tools, *(self.declare(tools, names) if tools else ())]
         return Raw(encode(declared)) if declared else None
 
-    def render(self, message: Message, wire: EncodedHistory) -> list[Json]:
+    def render(self, message: Message, history: EncodedHistory) -> list[Json]:
+        """The dialect's items for one message."""
         match message:
             case Results():
-                return self.results(message, wire)
+                return self.results(message, history)
             case Assistant():
-                wire.answered = True
+                history.answered = True
                 own = message.producer == self.producer
-                return self.assistant(message if own else message.portable(), wire)
+                return self.assistant(message if own else message.portable(), history)
             case User():
                 parts = [p for p in message.parts if isinstance(p, Media) or p.text.strip()]
-                return self.user(parts, wire) if parts else []
+                return self.user(parts, history) if parts else []
             case Note():
-                return self.render(User((Text(message.text),)), wire)
+                return self.render(User((Text(message.text),)), history)
             case ToolsAdded(tools=added):
-                wire.names = wire.names.extended([*(t.name for t in added), *message.evicted])
+                history.names = history.names.extended([*(t.name for t in added), *message.evicted])
                 if not added:
                     return []
-                items = self.tools_added(message, wire) if wire.answered else None
+                items = self.tools_added(message, history) if history.answered else None
                 if items is None:
-                    wire.tools = tuple({t.name: t for t in (*wire.tools, *added)}.values())
-                    wire.declared = self.encode_tools(wire.tools, wire.names)
+                    history.tools = tuple({t.name: t for t in (*history.tools, *added)}.values())
+                    history.declared = self.encode_tools(history.tools, history.names)
                 return items or []
         return []  # a System message is already part of the request's instructions
 
@@ -237,10 +262,12 @@ def raw_arguments(call: ToolCall) -> Raw:
 
 
 def in_base64(media: Media) -> str:
+    """The media's bytes in base64."""
     return base64.b64encode(media.data).decode()
 
 
 def as_url(media: Media) -> str:
+    """The media's URL, or else a data URL."""
     return media.url or f"data:{media.media_type};base64,{in_base64(media)}"
 
 

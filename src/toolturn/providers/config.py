@@ -19,7 +19,7 @@ from toolturn.providers.services import SERVICES, Service, codec_type, find_serv
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 # Options of the vendors' SDKs. As settings they would be sent in the body, or overwritten there.
-_OWN_OPTIONS = {
+_SDK_OPTIONS = {
     "default_headers": "headers=",
     "extra_headers": "headers=",
     "instructions": "instructions= on the Agent or the reply",
@@ -31,69 +31,93 @@ _OWN_OPTIONS = {
 
 @dataclasses.dataclass(repr=False)
 class ModelConfig:
-    """What the user asked for. A service's `prepare` function may fill in or change any of it."""
+    """The options given to `Model`, as a service's `backend` or `prepare` function receives them.
+
+    `prepare` may fill in or change any of them.
+    """
 
     service_name: str
+    """The spec's part before the colon."""
     model: str
+    """The spec's part after the colon."""
     base_url: str | None = None
+    """The server's address."""
     api_key: Credential = None
+    """A key, or a function that gives one for each request."""
     timeout: float = 300
+    """Seconds that the server may stay silent."""
     headers: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Sent with each request."""
     quirks: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """The user's overrides, with `stream`, `tool_protocol` and `recover_calls` if given."""
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """All other keyword arguments, such as `max_tokens`."""
     masker: Masker = dataclasses.field(default_factory=Masker)
+    """Pass each secret to `masker.add_credential`, so that errors do not show it."""
     codec_type: type[Codec[Any]] | None = None
-    authoriser: Auth | None = None
+    """Set by `prepare` to replace the dialect's codec."""
+    auth: Auth | None = None
+    """Set by `prepare` to replace authentication by API key."""
 
 
-def connect(connection: ModelConfig) -> Backend:
-    if connection.service_name == "local":
-        backend: Backend = pkgutil.resolve_name("toolturn.local:connect")(connection)
-        return backend
+def connect(config: ModelConfig) -> Backend:
+    """Make the back end of the service that `config` names. Nothing is sent yet."""
+    service = _service(config)
+    if service.backend is None:
+        return _http_backend(config, service)
+    backend = pkgutil.resolve_name(service.backend)(config)
+    if not isinstance(backend, Backend):
+        raise UsageError(f"{service.backend} must return a Backend, not {type(backend).__name__}.")
+    return backend
+
+
+def _http_backend(config: ModelConfig, service: Service) -> Backend:
     from toolturn.providers.http import HttpBackend
 
-    service = _service(connection)
-    if not (isinstance(connection.api_key, str | None) or callable(connection.api_key)):
-        given = type(connection.api_key).__name__
+    if not (isinstance(config.api_key, str | None) or callable(config.api_key)):
+        given = type(config.api_key).__name__
         raise UsageError(f"api_key must be a str or a function that gives one, not {given}.")
-    url = connection.base_url or os.environ.get(service.url_variable or "") or service.base_url
-    connection.base_url = str(url or "").strip()  # the SDKs also take URL objects
-    connection.headers = _checked_headers(connection, service)
+    url = config.base_url or os.environ.get(service.url_variable or "") or service.base_url
+    config.base_url = str(url or "").strip()  # the SDKs also take URL objects
+    config.headers = _checked_headers(config, service)
     if service.prepare:
-        pkgutil.resolve_name(service.prepare)(connection)
-    base_url = _checked_url(connection, service)
-    codec = make_codec(connection)
-    authoriser = connection.authoriser or KeyAuth(
-        connection.api_key,
+        pkgutil.resolve_name(service.prepare)(config)
+    base_url = _checked_url(config, service)
+    codec = make_codec(config)
+    auth = config.auth or KeyAuth(
+        config.api_key,
         service.key_variables,
-        codec.authorisation,
-        connection.masker,
+        codec.auth_headers,
+        config.masker,
         required=service.needs_key,
     )
-    backend = HttpBackend(codec, base_url, authoriser, connection.headers, connection.timeout)
-    in_text = backend.quirks.tool_protocol == "text"
-    if not (in_text or backend.quirks.recover_calls):
-        return backend
-    from toolturn.providers.text.backend import Recovery, TextProtocol
+    backend = HttpBackend(codec, base_url, auth, config.headers, config.timeout)
+    if backend.quirks.tool_protocol == "text":
+        from toolturn.providers.text.backend import TextProtocol
 
-    return (TextProtocol if in_text else Recovery)(backend, connection.model)
+        return TextProtocol(backend, config.model)
+    if backend.quirks.recover_calls:
+        from toolturn.providers.text.backend import Recovery
+
+        return Recovery(backend, config.model)
+    return backend
 
 
-def _service(connection: ModelConfig) -> Service:
-    service = find_service(connection.service_name)
-    if service is None or not connection.model:
+def _service(config: ModelConfig) -> Service:
+    service = find_service(config.service_name)
+    if service is None or not (config.model or service.backend):
         problem = "has no model" if service else "names no known service"
-        spec = f"{connection.service_name}:{connection.model}".rstrip(":")
+        spec = f"{config.service_name}:{config.model}".rstrip(":")
         raise UsageError(
             f"The model spec {spec!r} {problem}. Write service:model. "
-            f"The services: {', '.join(SERVICES)}, local."
+            f"The services: {', '.join(SERVICES)}."
         )
     return service
 
 
-def _checked_headers(connection: ModelConfig, service: Service) -> dict[str, str]:
+def _checked_headers(config: ModelConfig, service: Service) -> dict[str, str]:
     """The user's, and those that the environment adds. The secrets in them are masked."""
-    headers = dict(connection.headers)
+    headers = dict(config.headers)
     given = {str(name).lower() for name in headers}
     for name, variable in service.header_variables.items():
         if name.lower() not in given and (value := os.environ.get(variable, "").strip()):
@@ -106,12 +130,12 @@ def _checked_headers(connection: ModelConfig, service: Service) -> dict[str, str
         if not value.strip().isprintable():
             raise UsageError(f"The header {name!r} has a line break or a control character.")
         if re.search("auth|key|token|secret", name, re.IGNORECASE):
-            connection.masker.add_credential(value.strip().rpartition(" ")[2])
+            config.masker.add_credential(value.strip().rpartition(" ")[2])
     return headers
 
 
-def _checked_url(connection: ModelConfig, service: Service) -> str:
-    url = connection.base_url or ""
+def _checked_url(config: ModelConfig, service: Service) -> str:
+    url = config.base_url or ""
     try:
         parts = urlsplit(url)
         usable = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -119,8 +143,8 @@ def _checked_url(connection: ModelConfig, service: Service) -> str:
         usable = False
     if not usable:
         example = "such as http://localhost:8000/v1"
-        raise UsageError(f"{connection.service_name}: needs base_url (--base-url), {example}.")
-    if "@" in parts.netloc and (connection.api_key or service.key_variables):
+        raise UsageError(f"{config.service_name}: needs base_url (--base-url), {example}.")
+    if "@" in parts.netloc and (config.api_key or service.key_variables):
         raise UsageError("base_url cannot hold a user or a password where an API key may be sent.")
     return url
 
@@ -132,26 +156,27 @@ def dialect_codec(dialect: str) -> Codec[Any]:
     return make_codec(ModelConfig(service, "any", quirks={"max_tools": None}))
 
 
-def make_codec(connection: ModelConfig) -> Codec[Any]:
+def make_codec(config: ModelConfig) -> Codec[Any]:
     """Quirks are the dialect's, the service's and the user's; the later win."""
-    service = _service(connection)
-    kind = connection.codec_type or codec_type(service.dialect)
+    service = _service(config)
+    kind = config.codec_type or codec_type(service.dialect)
+    layers = (*kind.families, ("", service.quirks), *service.families)
     chosen: dict[str, Any] = {}
-    for pattern, quirks in (*kind.families, ("", service.quirks), *service.families):
-        if re.search(pattern, connection.model):
+    for pattern, quirks in layers:
+        if re.search(pattern, config.model):
             chosen.update(quirks)
     try:
-        record = msgspec.convert({**chosen, **connection.quirks}, kind.quirks_type)
-        fields = _request_fields(connection.settings)
+        record = msgspec.convert({**chosen, **config.quirks}, kind.quirks_type)
+        fields = _request_fields(config.settings)
     except (TypeError, ValueError) as error:
         raise UsageError(f"The model's quirks or settings are wrong: {error}") from None
-    return kind(connection.model, _producer(connection, service), record, fields)
+    return kind(config.model, _producer(config, service), record, fields)
 
 
 def _request_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
-    for name, instead in _OWN_OPTIONS.items():
+    for name, instead in _SDK_OPTIONS.items():
         if name in settings:
-            raise ValueError(f"{name}= is no setting. Use {instead}.")
+            raise ValueError(f"{name}= is not a setting. Use {instead}.")
     fields = dict(settings)
     fields.update(fields.pop("extra_body", None) or {})  # as the SDKs do
     msgspec.json.encode(fields)  # refuses what cannot be sent
@@ -159,10 +184,10 @@ def _request_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def _producer(connection: ModelConfig, service: Service) -> str:
+def _producer(config: ModelConfig, service: Service) -> str:
     """Opaque state goes back only to the same model at the same address."""
-    spec = f"{connection.service_name}:{connection.model}"
-    url = (connection.base_url or "").rstrip("/")
+    spec = f"{config.service_name}:{config.model}"
+    url = (config.base_url or "").rstrip("/")
     if not url or url == service.base_url:
         return spec
     parts = urlsplit(url)

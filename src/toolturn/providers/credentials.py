@@ -13,6 +13,8 @@ Credential = str | Callable[[], str | Awaitable[str]] | None
 
 
 class Auth(Protocol):
+    """Gives the headers that authenticate one request."""
+
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]: ...
 
 
@@ -23,13 +25,16 @@ class KeyAuth:
         self,
         credential: Credential,
         variables: Sequence[str],
-        place: Callable[[str], Mapping[str, str]],
+        to_headers: Callable[[str], Mapping[str, str]],
         masker: Masker,
         *,
         required: bool,
     ) -> None:
-        self._credential, self._variables = credential, variables
-        self._place, self._masker, self._required = place, masker, required
+        self._credential = credential
+        self._variables = variables
+        self._to_headers = to_headers
+        self._masker = masker
+        self._required = required
         self._fixed: Mapping[str, str] | None = None
         if not callable(credential):
             masker.add_credential(self._find())
@@ -42,20 +47,20 @@ class KeyAuth:
 
     async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
         if callable(self._credential):
-            return self._placed(await _fetch(self._credential))
+            return self._headers_for(await _fetch(self._credential))
         if self._fixed is None:
-            self._fixed = self._placed(self._find())
+            self._fixed = self._headers_for(self._find())
         return self._fixed
 
-    def _placed(self, key: str) -> Mapping[str, str]:
+    def _headers_for(self, key: str) -> Mapping[str, str]:
         if not key and self._required:
-            raise UsageError(f"No API key. {self._mend()}")
+            raise UsageError(f"No API key. {self._missing_key_advice()}")
         self._masker.add_credential(key)
         if not (key.isascii() and key.isprintable()):
             raise UsageError("The API key has a line break or another character that no key has.")
-        return self._place(key) if key else {}
+        return self._to_headers(key) if key else {}
 
-    def _mend(self) -> str:
+    def _missing_key_advice(self) -> str:
         if self._credential is not None:
             return "api_key is empty."
         names = " or ".join(self._variables)

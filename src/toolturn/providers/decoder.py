@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, Protocol, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, astuple, replace
+from msgspec.structs import asdict, replace
 
 from toolturn._util.limits import (
     MAX_CALLS_PER_REPLY,
@@ -27,20 +27,28 @@ from toolturn.providers.names import Names
 from toolturn.providers.sse import ErrorEvent, EventStream
 
 Delta = TextDelta | ReasoningDelta | CallReady
+"""What a back end may yield before its reply."""
 V = TypeVar("V", Reply, ToolCall)
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 _EVENT_STREAM = re.compile(rb"\s*+(data|event|id|retry)?:")
 _SMALL_REPLY = 1 << 20  # bytes, in which marks are not worth counting
-_MOST_TOKENS = 1 << 40  # so that sums stay within a database's integers
+MAX_TOKEN_COUNT = 1 << 40  # so that sums stay within a database's integers
 
 
 class Framing(Protocol):
+    """Splits a stream's bytes into events."""
+
     def feed(self, chunk: bytes) -> list[bytes]: ...
     def rest(self) -> list[bytes]: ...
 
 
 class Decoder(ABC):
-    """Reads one reply, streamed or whole. It does no I/O."""
+    """Provisional. Reads one reply, streamed or not. It does no I/O.
+
+    The back end calls `feed` with each chunk of the response, and then `finish`. A subclass
+    implements `read_event` for a stream, `read_body` for an unstreamed reply, and `reply`. It must
+    set `complete` when a stream's finish marker comes, or the reply counts as cut short.
+    """
 
     def __init__(self, producer: str, names: Names, content_type: str) -> None:
         self.producer, self.names = producer, names
@@ -55,18 +63,20 @@ class Decoder(ABC):
         self._body: list[bytes] = []
         self._size = self._marks = 0
         self._deltas: list[Delta] = []
-        self._rough = False
-        self._half_pair = ""
+        self._lenient = False
+        """The lenient parser was needed, so text may hold lone surrogates."""
+        self._pending_surrogate = ""
 
     def framing(self, content_type: str) -> Framing | None:
+        """How a response of this type splits into events. None if it is not a stream."""
         return EventStream() if "event-stream" in content_type.lower() else None
 
     @abstractmethod
-    def event(self, data: bytes) -> None:
+    def read_event(self, data: bytes) -> None:
         """Take one event of a stream."""
 
     @abstractmethod
-    def whole(self, body: bytes) -> None:
+    def read_body(self, body: bytes) -> None:
         """Take a reply that was not streamed."""
 
     @abstractmethod
@@ -74,6 +84,7 @@ class Decoder(ABC):
         """Put together what was taken, with `build`."""
 
     def feed(self, chunk: bytes) -> list[Delta]:
+        """Read the next bytes of the response, and return the deltas that they complete."""
         self._size += len(chunk)
         if self._size > _SMALL_REPLY:
             self._check_size(chunk)
@@ -92,26 +103,26 @@ class Decoder(ABC):
         deltas, self._deltas = self._deltas, []
         return deltas
 
-    def _dispatch(self, events: list[bytes], *, maybe_cut: bool = False) -> None:
+    def _dispatch(self, events: list[bytes], *, maybe_truncated: bool = False) -> None:
         self.events += len(events)
         try:
             for data in events:
                 if data and not self.closed:
                     if type(data) is ErrorEvent:
                         raise provider_error(bytes(data))
-                    self.event(data)
+                    self.read_event(data)
         except _UNREADABLE as error:
-            if not maybe_cut:
+            if not maybe_truncated:
                 raise _unreadable(error, data) from None
 
     def _check_size(self, chunk: bytes) -> None:
         if self._size > MAX_REPLY_BYTES:
-            _refuse(f"is over {MAX_REPLY_BYTES >> 20} MB")
+            _reject_oversized(f"is over {MAX_REPLY_BYTES >> 20} MB")
         if self._framing and self.events > MAX_REPLY_EVENTS:
-            _refuse(f"has over {MAX_REPLY_EVENTS:,} events")
+            _reject_oversized(f"has over {MAX_REPLY_EVENTS:,} events")
         self._marks += len(chunk) - len(chunk.translate(None, b"[{,\r\n"))
         if self._marks > MAX_REPLY_MARKS:
-            _refuse(f"has over {MAX_REPLY_MARKS:,} brackets, commas and lines")
+            _reject_oversized(f"has over {MAX_REPLY_MARKS:,} brackets, commas and lines")
 
     def finish(self) -> list[Delta | Reply]:
         """The last deltas, then the reply. Raises unless the reply is whole."""
@@ -121,7 +132,7 @@ class Decoder(ABC):
             self._deltas = self.feed(body)
         try:
             if self._framing is None:
-                self.whole(body)
+                self.read_body(body)
             elif not self.closed:
                 self._finish_stream(self._framing)
             reply = self.reply()
@@ -130,7 +141,7 @@ class Decoder(ABC):
         return [*self._deltas, reply]
 
     def _finish_stream(self, framing: Framing) -> None:
-        self._dispatch(framing.rest(), maybe_cut=True)
+        self._dispatch(framing.rest(), maybe_truncated=True)
         if not self.complete:
             raise ProviderError("The stream ended before the reply did.", kind="cut_short")
 
@@ -139,42 +150,46 @@ class Decoder(ABC):
         try:
             return msgspec.json.decode(data, type=shape)
         except ValueError:
-            self._rough = True
+            self._lenient = True
             return msgspec.convert(json.loads(data.decode(errors="replace"), strict=False), shape)
 
-    def say(self, text: str) -> None:
-        if self._rough or type(text) is not str:
-            text = self._whole_characters(text)
+    def emit_text(self, text: str) -> None:
+        """Pass on a piece of the answer, live."""
+        if self._lenient or type(text) is not str:
+            text = self._complete_characters(text)
         self._deltas.append(TextDelta(text))
 
-    def think(self, text: str) -> None:
-        if self._rough or type(text) is not str:
-            text = self._whole_characters(text)
+    def emit_reasoning(self, text: str) -> None:
+        """Pass on a piece of the model's reasoning, live."""
+        if self._lenient or type(text) is not str:
+            text = self._complete_characters(text)
         self._deltas.append(ReasoningDelta(text))
 
-    def _whole_characters(self, text: str) -> str:
+    def _complete_characters(self, text: str) -> str:
         """Raises `TypeError` for what is not text."""
-        text, self._half_pair = self._half_pair + text, ""
+        text, self._pending_surrogate = self._pending_surrogate + text, ""
         if "\ud800" <= text[-1:] <= "\udbff":
-            text, self._half_pair = text[:-1], text[-1]
+            text, self._pending_surrogate = text[:-1], text[-1]
         return fix_surrogates(text)
 
     def announce(self) -> None:  # noqa: B027
-        """Call `ready` for the calls that have become whole."""
+        """Call `emit_call_ready` for the calls that have become complete."""
 
-    def ready(self, index: int, call: ToolCall) -> None:
+    def emit_call_ready(self, index: int, call: ToolCall) -> None:
         """Announce that the reply's call number `index` is whole and that the next has begun."""
         name = self.names.own(call.name)
         call = call if name == call.name else replace(call, name=name)
-        self._deltas.append(CallReady(index, _mended(call) if self._rough else call))
+        self._deltas.append(CallReady(index, _sanitized(call) if self._lenient else call))
 
     def count_calls(self, count: int) -> None:
+        """Raise if a reply may not have this many calls."""
         if count > MAX_CALLS_PER_REPLY:
-            _refuse(f"has over {MAX_CALLS_PER_REPLY} calls")
+            _reject_oversized(f"has over {MAX_CALLS_PER_REPLY} calls")
 
     def count_parts(self, count: int) -> None:
+        """Raise if a reply may not have this many parts."""
         if count > MAX_REPLY_PARTS:
-            _refuse(f"has over {MAX_REPLY_PARTS:,} parts")
+            _reject_oversized(f"has over {MAX_REPLY_PARTS:,} parts")
 
     def build(
         self,
@@ -188,7 +203,9 @@ class Decoder(ABC):
     ) -> Reply:
         """The reply, from parts whose calls still have their wire names."""
         self.count_parts(len(parts))
-        own, calls, attached = list(parts), [], [opaque] if opaque else []
+        own = list(parts)
+        calls = []
+        attached = [opaque] if opaque else []
         for position, part in enumerate(parts):
             if part.opaque:
                 attached.append(part.opaque)
@@ -197,35 +214,37 @@ class Decoder(ABC):
         self.count_calls(len(calls))
         for position, call in calls:
             name = self.names.own(call.name)
-            if (cut := ending == "length" and position == calls[-1][0]) or name != call.name:
-                own[position] = replace(call, name=name, cut_off=cut or call.cut_off)
+            cut_off = ending == "length" and position == calls[-1][0]
+            if cut_off or name != call.name:
+                own[position] = replace(call, name=name, cut_off=cut_off or call.cut_off)
         if type(refusal) is not str or not (stop is None or type(stop) is str):
             raise TypeError("the reason for the reply's end is not text")
         turn = Assistant(tuple(own), self.producer, opaque)
-        reply = Reply(turn, _plausible(usage), stop, ending, "", refusal)
-        if attached and (self._rough or len(encode(attached)) > 2 * MAX_NESTING):
+        reply = Reply(turn, _valid_usage(usage), stop, ending, "", refusal)
+        if attached and (self._lenient or len(encode(attached)) > 2 * MAX_NESTING):
             check_depth(attached)
-        return _mended(reply) if self._rough else reply
+        return _sanitized(reply) if self._lenient else reply
 
 
-def _plausible(usage: Usage) -> Usage:
+def _valid_usage(usage: Usage) -> Usage:
     """A figure that cannot be true counts as not reported."""
-    sent, written, read, cached, thought, cost, more_in, more_out = astuple(usage)
-    known = cost is None or 0 <= cost < math.inf
-    if known and 0 <= sent | written | read | cached | thought | more_in | more_out < _MOST_TOKENS:
-        return usage
-    counts = {name: n for name, n in asdict(usage).items() if name != "cost"}
-    kept = {name: n for name, n in counts.items() if 0 <= n < _MOST_TOKENS}
-    return Usage(**kept, cost=cost if known else None)
+    counts = asdict(usage)
+    cost = counts.pop("cost")
+    if cost is not None and not 0 <= cost < math.inf:
+        usage = replace(usage, cost=None)
+    for name, count in counts.items():
+        if not 0 <= count < MAX_TOKEN_COUNT:
+            usage = replace(usage, **{name: 0})
+    return usage
 
 
-def _mended(value: V) -> V:
+def _sanitized(value: V) -> V:
     """Without what the lenient parser lets in and JSON in UTF-8 cannot carry."""
     text = fix_surrogates(json.dumps(msgspec.to_builtins(value), ensure_ascii=False))
     return msgspec.json.decode(encode(json.loads(text)), type=type(value))
 
 
-def _refuse(excess: str) -> NoReturn:
+def _reject_oversized(excess: str) -> NoReturn:
     raise ProviderError(f"The reply {excess}.", kind="invalid_reply")
 
 

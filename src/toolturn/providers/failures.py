@@ -63,15 +63,16 @@ def provider_error(
             body = json.loads(body, object_hook=_without_quoted_input)
     text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
     fields = _fields(body)
-    said = str(fields.get("message") or fields.get("Message") or fields.get("detail") or text)
+    detail = str(fields.get("message") or fields.get("Message") or fields.get("detail") or text)
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
-        said += f": {metadata['raw']}"  # OpenRouter's upstream error
+        detail += f": {metadata['raw']}"  # OpenRouter's upstream error
     where = f"HTTP {status}" if status else "The provider failed in mid-reply"
-    message = f"{where}: {truncate(' '.join(fix_surrogates(said).split()), 2000) or 'no message'}"
-    status = status or _implied_status(fields, said)
+    one_line = " ".join(fix_surrogates(detail).split())
+    message = f"{where}: {truncate(one_line, 2000) or 'no message'}"
+    status = status or _implied_status(fields, detail)
 
     code = str(fields.get("code"))
-    if code == "tool_use_failed" or "invalid sequence as part of ToolUse" in said:  # Groq; Nova
+    if code == "tool_use_failed" or "invalid sequence as part of ToolUse" in detail:  # Groq; Nova
         return ProviderError(message, kind="malformed_call", status=status)
     if _FILTERED.search(code):
         return ProviderError(message, kind="refused", status=status)
@@ -79,7 +80,7 @@ def provider_error(
         return ContextOverflow(message, status=status)
     headers = headers or {}
     delay = _delay(headers, text)
-    if _is_spent(status, text, delay):
+    if _is_quota_exhausted(status, text, delay):
         return ProviderError(message, kind="quota", status=status, retry_after=delay)
     failure = ProviderError(message, kind=_kind(status), status=status, retry_after=delay)
     if (told := headers.get("x-should-retry")) in ("true", "false"):
@@ -101,7 +102,7 @@ def _fields(body: Any) -> dict[str, Any]:
     return error if isinstance(error, dict) else {"message": error}
 
 
-def _implied_status(fields: Mapping[str, Any], said: str) -> int:
+def _implied_status(fields: Mapping[str, Any], detail: str) -> int:
     values = [str(fields.get(key) or "") for key in ("status_code", "code", "status", "type")]
     for value in values:
         if re.fullmatch(r"[45]\d\d", value):
@@ -109,11 +110,11 @@ def _implied_status(fields: Mapping[str, Any], said: str) -> int:
     for pattern, status in _STATUS_OF_WORDS:
         if re.search(pattern, " ".join(values), re.IGNORECASE):
             return status
-    return 429 if re.search(r"quota|(rate|usage).limit", said, re.IGNORECASE) else 500
+    return 429 if re.search(r"quota|(rate|usage).limit", detail, re.IGNORECASE) else 500
 
 
-def _is_spent(status: int, text: str, delay: float | None) -> bool:
-    """Whether waiting cannot help. In doubt it can, since a needless retry costs only seconds."""
+def _is_quota_exhausted(status: int, text: str, delay: float | None) -> bool:
+    """Whether waiting cannot help. False if unsure, since a needless retry costs only seconds."""
     if status == 402 or _NO_CREDIT.search(text):
         return True
     if status != 429:

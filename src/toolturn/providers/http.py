@@ -18,39 +18,41 @@ from toolturn.providers import transport
 from toolturn.providers.backend import Backend
 from toolturn.providers.codec import Codec, EncodedHistory
 from toolturn.providers.credentials import Auth
-from toolturn.providers.decoder import Delta
+from toolturn.providers.decoder import Decoder, Delta
 from toolturn.providers.failures import provider_error
 from toolturn.providers.text.calls import warn_of_text_call
 
 log = logging.getLogger("toolturn")
 
-_ERROR_BYTES = 1 << 16
+_DEFAULT_HEADERS = {"Content-Type": "application/json", "User-Agent": "toolturn"}
+MAX_ERROR_BYTES = 1 << 16
 _LARGE_BODY = 1 << 20  # aiohttp warns about larger bytes objects
-_AFTER_FINISH, _LINGER = 5.0, 0.25  # seconds to wait for usage, and then for the body's end
+_AFTER_FINISH = 5.0  # seconds to wait for usage
+_LINGER = 0.25  # seconds to wait for the body's end
 _SUSPECT_CHARACTERS_PER_TOKEN = 14
 
 
 class HttpBackend(Backend):
+    """Sends what a codec encodes, and feeds the response to the codec's decoder."""
+
     def __init__(
         self,
         codec: Codec[Any],
         base_url: str,
-        authoriser: Auth,
+        auth: Auth,
         headers: Mapping[str, str],
-        idle: float,
+        timeout: float,
     ) -> None:
-        self.codec, self.quirks, self._authoriser, self._idle = (
-            codec,
-            codec.quirks,
-            authoriser,
-            idle,
-        )
+        self.codec = codec
+        self.quirks = codec.quirks
+        self.base_url = base_url
+        self.auth = auth
+        self.headers = {name: value.strip() for name, value in headers.items()}
+        self.timeout = timeout
         self._base = URL(base_url)
         self._urls: dict[str, tuple[URL, str]] = {}
         self._proxy = transport.proxy_for(self._base)
-        self._headers = {"Content-Type": "application/json", "User-Agent": "toolturn"}
-        self._own_headers = {name: value.strip() for name, value in headers.items()}
-        self._warned_of_cut = False
+        self._warned_of_truncation = False
 
     def supports_tool_choice(self, choice: ToolChoice) -> bool:
         return self.codec.supports_tool_choice(choice)
@@ -60,6 +62,14 @@ class HttpBackend(Backend):
 
     def stop_forcing(self) -> None:
         self.quirks = self.codec.quirks = replace(self.quirks, forcing="none", subsets=False)
+
+    def make_decoder(self, history: EncodedHistory, content_type: str) -> Decoder:
+        """The decoder for one successful response."""
+        return self.codec.decoder(history, content_type)
+
+    def recover(self, error: ProviderError, request: Request) -> bool:
+        """Whether to send a rejected request again at once, encoded differently."""
+        return self.codec.recover(error, request)
 
     def _url(self, path: str) -> tuple[URL, str]:
         if path not in self._urls:
@@ -71,12 +81,12 @@ class HttpBackend(Backend):
     async def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
         pool = await transport.pool()
         pool.in_flight += 1
-        silence = _Silence(self._idle)
+        idle = _IdleTimeout(self.timeout)
         try:
-            response, wire, size = await self._send(pool.session, request, silence)
+            response, history, size = await self._send(pool.session, request, idle)
             try:
                 content = response.content
-                decoder = self.codec.decoder(wire, response.headers.get("Content-Type", ""))
+                decoder = self.make_decoder(history, response.headers.get("Content-Type", ""))
                 closing: list[Delta] = []
                 while chunk := await (_trailer(content) if decoder.complete else content.readany()):
                     events = decoder.events
@@ -85,60 +95,63 @@ class HttpBackend(Backend):
                         closing = deltas
                         break
                     if deltas:
-                        silence.since = None  # the consumer's time is not the server's
+                        idle.since = None  # the consumer's time is not the server's
                         yield deltas
                     if deltas or decoder.events > events:  # keep-alive comments do not count
-                        silence.since = monotonic()
+                        idle.since = monotonic()
                 if not content.is_eof():
                     await _trailer(content, _LINGER)  # to keep the connection
             finally:
                 response.release()
         except (TimeoutError, asyncio.CancelledError) as error:
-            if isinstance(error, asyncio.CancelledError) and not silence.was_the_cause():
+            if isinstance(error, asyncio.CancelledError) and not idle.was_the_cause():
                 raise
-            message = f"{self._base.host} sent nothing for {self._idle:g} s."
+            message = f"{self._base.host} sent nothing for {self.timeout:g} s."
             raise ProviderError(message, kind="timeout") from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise _connection_failure(self._base, error) from None
         finally:
-            silence.timer.cancel()
+            idle.timer.cancel()
             pool.in_flight -= 1
         last = [*closing, *decoder.finish()]
         if isinstance(reply := last[-1], Reply):
-            if not self._warned_of_cut:
-                self._check_prompt_was_read(request, size, reply.usage.input_tokens)
-            if wire.declared and not self.quirks.recover_calls:
+            if not self._warned_of_truncation:
+                self._warn_if_truncated(request, size, reply.usage.input_tokens)
+            if history.declared and not self.quirks.recover_calls:
                 warn_of_text_call(reply, self.codec.model)
         yield last
 
     async def _send(
-        self, session: aiohttp.ClientSession, request: Request, silence: "_Silence"
+        self, session: aiohttp.ClientSession, request: Request, idle: "_IdleTimeout"
     ) -> tuple[aiohttp.ClientResponse, EncodedHistory, int]:
         while True:
-            wire = self.codec.wire(request)
-            path, body, extra = self.codec.assemble(request, wire)
+            history = self.codec.wire(request)
+            path, body, extra = self.codec.assemble(request, history)
             url, text = self._url(path)
-            credentials = await self._authoriser.headers(text, body)
+            credentials = await self.auth.headers(text, body)
             response = await session.post(
                 url,
                 data=io.BytesIO(body) if len(body) > _LARGE_BODY else body,
-                headers={**self._headers, **extra, **credentials, **self._own_headers},
+                headers={**_DEFAULT_HEADERS, **extra, **credentials, **self.headers},
                 proxy=self._proxy,
                 allow_redirects=False,
             )
-            silence.since = monotonic()
+            idle.since = monotonic()
             if 200 <= response.status < 300:
-                silence.watch(response.content)
-                return response, wire, len(body)
+                idle.watch(response.content)
+                return response, history, len(body)
             async with response:
                 error = await _failure(response)
-            if not self.codec.recover(error, request):
+            if not self.recover(error, request):
                 raise error
 
-    def _check_prompt_was_read(self, request: Request, size: int, tokens: int) -> None:
+    def _warn_if_truncated(self, request: Request, size: int, tokens: int) -> None:
         suspect = max(tokens * _SUSPECT_CHARACTERS_PER_TOKEN, 16_000)
-        if tokens and size > suspect and (sent := sum(map(weight, request.messages))) > suspect:
-            self._warned_of_cut = True
+        if not tokens or size <= suspect:
+            return
+        sent = sum(map(weight, request.messages))
+        if sent > suspect:
+            self._warned_of_truncation = True
             log.warning(
                 "%s counted %d prompt tokens for %d characters, so it has probably truncated the "
                 "prompt. Raise its context size.",
@@ -149,16 +162,14 @@ class HttpBackend(Backend):
         await transport.release()
 
 
-class _Silence:
+class _IdleTimeout:
     """Times out a request that hears nothing. One timer: aiohttp's own is reset for each chunk."""
 
     def __init__(self, limit: float) -> None:
         self.since: float | None = monotonic()
-        self._limit, self._loop, self._sender = (
-            limit,
-            asyncio.get_running_loop(),
-            asyncio.current_task(),
-        )
+        self._limit = limit
+        self._loop = asyncio.get_running_loop()
+        self._sender = asyncio.current_task()
         self._content: aiohttp.StreamReader | None = None
         self._cancelled = False
         self.timer = self._loop.call_later(limit, self._check)
@@ -186,7 +197,9 @@ async def _failure(response: aiohttp.ClientResponse) -> ProviderError:
         return ProviderError(message, status=response.status)
     body = b""
     try:
-        while len(body) < _ERROR_BYTES and (chunk := await response.content.read(_ERROR_BYTES)):
+        while len(body) < MAX_ERROR_BYTES and (
+            chunk := await response.content.read(MAX_ERROR_BYTES)
+        ):
             body += chunk
     except aiohttp.ClientError:
         pass  # the status says enough

@@ -10,6 +10,7 @@ from toolturn.providers.services import find_service
 
 @functools.cache
 def price_library() -> Any:
+    """The genai_prices module, or None if it is not installed."""
     try:
         import genai_prices
     except ImportError:

@@ -6,23 +6,29 @@ from msgspec import Struct
 
 
 class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
-    """What every dialect can vary in. A codec extends this with its own fields."""
+    """What a service or a model can do. A codec may subclass this to add its own fields."""
 
     tool_protocol: Literal["native", "text"] = "native"
+    """"text" declares the tools in the prompt, for a model without function calling."""
     recover_calls: bool = False
+    """Run calls that the server failed to parse and returned as text."""
     stream: bool = True
+    """Ask for the reply as a stream."""
     forcing: Literal["named", "required", "none"] = "named"
     """The most that `tool_choice` can force. toolturn enforces the rest itself."""
     subsets: bool = False
     """`tool_choice` can allow some of the declared tools."""
     parallel_switch: bool = True
+    """A request can forbid several calls in one reply."""
     strict: bool = True
+    """The server can constrain a call's arguments to the tool's schema."""
     schemas: str = ""
     """The rules that schemas are adapted to, where they are not the dialect's own."""
     output: Literal["with_tools", "alone", "json_mode", "none"] = "with_tools"
-    """When an answer can be held to a schema."""
+    """When the server can constrain an answer to a schema."""
     result_images: bool = True
     """The model can be shown images that tools return."""
     max_tools: int | None = None
+    """The most tools that one request may declare."""
     paging: bool = True
-    """The model can follow up a capped result with `read_result`."""
+    """The model can follow up a truncated result with `read_result`."""

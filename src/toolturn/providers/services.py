@@ -19,25 +19,37 @@ DIALECTS = {
     "gemini-interactions": "toolturn.providers.google.interactions:InteractionsCodec",
     "bedrock": "toolturn.providers.bedrock.codec:BedrockCodec",
 }
+"""Provisional. Each dialect's `Codec` subclass, as `module:class`. A `Service` names one by key."""
 
 
 class Service(Struct, frozen=True):
     """Where a service is, how to authenticate, and how it departs from its dialect."""
 
     base_url: str | None
+    """The default address. None where the user must give one."""
     key_variables: Sequence[str] = ()
+    """The environment variables that may hold the API key. The first that is set wins."""
     dialect: str = "openai-chat"
+    """A key of `toolturn.providers.DIALECTS`."""
     quirks: Mapping[str, Any] = {}
+    """Overrides for the dialect's `Quirks`."""
     families: Families = ()
     """More quirks, by a pattern searched for in the model's name. Later rows win."""
     needs_key: bool = True
+    """A request without an API key is an error."""
     url_variable: str | None = None
+    """The environment variable that overrides `base_url`."""
     header_variables: Mapping[str, str] = {}
     """By header, the environment variable that fills it."""
     prices: str | None = None
     """The provider's id in genai-prices."""
     prepare: str | None = None
     """`module:function` that completes a `ModelConfig`."""
+    backend: str | None = None
+    """`module:function` that makes a `Backend` from a `ModelConfig`, in place of an HTTP dialect.
+
+    It is given the user's options as they are, and the model's name may be empty.
+    """
 
 
 # A Chat server that we know little about: nothing is sent that it might refuse.
@@ -206,6 +218,7 @@ SERVICES: dict[str, Service] = {
         "http://localhost:1234/v1", quirks={**_LOCAL, "forcing": "required"}, needs_key=False
     ),
     "compatible": Service(None, quirks=_UNKNOWN, needs_key=False),
+    "local": Service(None, needs_key=False, backend="toolturn.local:make_backend"),
 }
 
 
@@ -220,6 +233,7 @@ def _bare(name: str) -> str:
 
 
 def codec_type(dialect: str) -> Any:
+    """Import the dialect's `Codec` subclass."""
     if dialect not in DIALECTS:
         raise UsageError(f"Unknown dialect {dialect!r}. The dialects: {', '.join(DIALECTS)}.")
     return pkgutil.resolve_name(DIALECTS[dialect])

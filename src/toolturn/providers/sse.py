@@ -1,5 +1,7 @@
 """Server-sent events, by the WHATWG standard."""
 
+_LF, _CR = b"\n\r"
+
 
 class ErrorEvent(bytes):
     """The data of an event that is named `error`, which may not say so itself."""
@@ -22,8 +24,8 @@ class EventStream:
         if not lines:
             return []
         last = chunk[-1]
-        self._after_return = last == 13
-        rest = None if last in (10, 13) else lines.pop()
+        self._after_return = last == _CR
+        rest = None if last in (_LF, _CR) else lines.pop()
         if lines and self._partial:
             lines[0] = b"".join([*self._partial, lines[0]])
             self._partial.clear()

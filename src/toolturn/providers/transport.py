@@ -12,6 +12,8 @@ from yarl import URL
 
 
 class Pool:
+    """One event loop's HTTP session."""
+
     def __init__(self) -> None:
         self.session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),
@@ -20,9 +22,9 @@ class Pool:
             read_bufsize=1 << 18,
         )
         self.in_flight = 0
-        self.keeper = self._keep(asyncio.get_running_loop())
+        self.closer = self._close_with_loop(asyncio.get_running_loop())
 
-    async def _keep(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
+    async def _close_with_loop(self, loop: asyncio.AbstractEventLoop) -> AsyncGenerator[None]:
         # A loop closes its suspended generators as it shuts down; it offers no other hook.
         try:
             yield
@@ -37,12 +39,13 @@ _inherited: list[Pool] = []
 
 
 async def pool() -> Pool:
+    """The running loop's pool, made on first use."""
     loop = asyncio.get_running_loop()
     found = _pools.get(loop)
     if found is None:
         _forget_pools(only_closed=True)
         found = _pools[loop] = Pool()
-        await anext(found.keeper)
+        await anext(found.closer)
     return found
 
 
@@ -50,7 +53,7 @@ async def release() -> None:
     """Close this loop's connections, unless another model is using them."""
     found = _pools.get(asyncio.get_running_loop())
     if found and not found.in_flight:
-        await found.keeper.aclose()
+        await found.closer.aclose()
 
 
 def _forget_pools(*, only_closed: bool = False) -> None:
@@ -58,7 +61,7 @@ def _forget_pools(*, only_closed: bool = False) -> None:
     for loop, found in list(_pools.items()):
         if loop.is_closed() or not (only_closed or loop.is_running()):
             with contextlib.suppress(StopIteration, RuntimeError):
-                found.keeper.aclose().send(None)
+                found.closer.aclose().send(None)
 
 
 def _after_fork() -> None:

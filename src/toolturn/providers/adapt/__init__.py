@@ -33,8 +33,10 @@ def adapt(schema: Schema, target: str, *, strict: bool) -> Adapted:
     if wanted.inlines:
         sent = inlined(sent)
     closed = {**sent, "additionalProperties": False} if closes_itself(schema) else sent
-    if strict and exact and wanted.strict and (held := _strictly(closed, wanted.strict)):
-        return Adapted(held, True)
+    if strict and exact and wanted.strict:
+        strict_schema = _strict_form(closed, wanted.strict)
+        if strict_schema:
+            return Adapted(strict_schema, True)
     if wanted.always is None:
         return Adapted(sent, False)
     if wanted.always.spells_out_any:
@@ -71,10 +73,12 @@ def _with_object_root(schema: Schema) -> tuple[Schema, bool]:
     return noted(schema, dropped), exact and not dropped
 
 
-def _strictly(schema: Schema, rules: Rules) -> Schema | None:
+def _strict_form(schema: Schema, rules: Rules) -> Schema | None:
     if schema.get("additionalProperties") is not False:
         return None
     subset = Subset(schema, rules)
     if rules.all_required and not require_all(subset.schema, subset.null_by_default):
         return None
-    return subset.schema if subset.exact and not any(obstacles(subset.schema, rules)) else None
+    if not subset.exact or any(obstacles(subset.schema, rules)):
+        return None
+    return subset.schema

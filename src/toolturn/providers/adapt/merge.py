@@ -18,8 +18,8 @@ _GROUPS = (
     {"if", "then", "else"},
     {"contains", "minContains", "maxContains"},
 )
-_LONGEST_NOTE = 1000
-_MOST_PARTS = 1000  # of one allOf: each merge copies all that came before
+MAX_NOTE_LENGTH = 1000
+MAX_ALL_OF_PARTS = 1000  # of one allOf: each merge copies all that came before
 
 
 def types_of(node: Schema) -> list[str]:
@@ -56,7 +56,7 @@ def noted(node: Schema, dropped: Schema) -> Schema:
 
 
 def _shown(value: Any) -> str:
-    return truncate(json.dumps(value, ensure_ascii=False), _LONGEST_NOTE)
+    return truncate(json.dumps(value, ensure_ascii=False), MAX_NOTE_LENGTH)
 
 
 def both(first: Schema, second: Schema) -> Schema:
@@ -133,8 +133,8 @@ class Flattener:
         self.room -= 1
         merged: Schema = {}
         opened = within
-        self.exact &= len(parts) <= _MOST_PARTS
-        for part in parts[:_MOST_PARTS]:
+        self.exact &= len(parts) <= MAX_ALL_OF_PARTS
+        for part in parts[:MAX_ALL_OF_PARTS]:
             flat, inner = self.flat(part, within)
             merged = both(merged, flat)
             opened |= inner

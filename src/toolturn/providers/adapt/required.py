@@ -85,7 +85,7 @@ def loosen_loops(schema: Schema) -> None:
             required = node.get("required", ())
             freed = {key for key in required if looping.intersection(_needed(properties.get(key)))}
             for key in freed:
-                properties[key] = _told_as_required(properties[key])
+                properties[key] = _described_as_required(properties[key])
             if freed:
                 node["required"] = [key for key in required if key not in freed]
 
@@ -104,6 +104,6 @@ def _needed(node: Any) -> Iterator[str]:
         yield from _needed(child)
 
 
-def _told_as_required(node: Schema) -> Schema:
+def _described_as_required(node: Schema) -> Schema:
     # Nothing may stand beside a reference.
     return with_sentence({"anyOf": [node]} if "$ref" in node else node, "(required)")

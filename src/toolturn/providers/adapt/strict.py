@@ -6,10 +6,10 @@ from typing import Any
 from toolturn._util.schemas import Schema, nodes, resolve
 from toolturn.providers.adapt.merge import types_of
 from toolturn.providers.adapt.refs import DEFINITIONS, body, finite_definitions, gathered, inlined
-from toolturn.providers.adapt.targets import WORTH_SAYING, Rules
+from toolturn.providers.adapt.targets import DESCRIBABLE, Rules
 
 _HARMLESS = frozenset({"examples", "deprecated"})
-_SAYS_WHAT_IT_IS = frozenset({"type", "anyOf", "oneOf", "allOf", "$ref", "enum", "const"})
+_TYPE_KEYWORDS = frozenset({"type", "anyOf", "oneOf", "allOf", "$ref", "enum", "const"})
 
 
 def strict_cost(schema: Schema) -> tuple[int, int]:
@@ -35,13 +35,13 @@ def obstacles(schema: Schema, rules: Rules) -> Iterator[str]:
     finite = finite_definitions(whole)
     if not rules.recursion and len(finite) < len(whole.get("$defs", ())):
         yield "recursion is not supported"
-    for count, most, what in (
+    for count, limit, what in (
         (_depth(whole, finite) if rules.max_depth else 0, rules.max_depth, "levels of nesting"),
         (properties, rules.max_properties, "properties"),
         (enum_values, rules.max_enum_values, "enum values"),
     ):
-        if most and count > most:
-            yield f"{count} {what} are over the limit of {most}"
+        if limit and count > limit:
+            yield f"{count} {what} are over the limit of {limit}"
 
 
 def _located(node: Any, path: str) -> Iterator[tuple[str, Any]]:
@@ -60,11 +60,11 @@ def _located(node: Any, path: str) -> Iterator[tuple[str, Any]]:
 
 
 def _problems(node: Any, rules: Rules, root: Schema) -> Iterator[str]:
-    if not isinstance(node, dict) or not node.keys() & _SAYS_WHAT_IT_IS or node.get("type") == []:
+    if not isinstance(node, dict) or not node.keys() & _TYPE_KEYWORDS or node.get("type") == []:
         yield "it has no type"
         return
     for keyword, value in node.items():
-        if keyword in WORTH_SAYING and not (keyword in _HARMLESS or rules.accepts(keyword, value)):
+        if keyword in DESCRIBABLE and not (keyword in _HARMLESS or rules.accepts(keyword, value)):
             which = f" {value!r}" if keyword in rules.keywords else ""
             yield f"{keyword}{which} is not supported"
     if node.get("enum") == []:

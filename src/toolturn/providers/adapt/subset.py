@@ -15,7 +15,7 @@ from toolturn.providers.adapt.merge import (
     types_of,
 )
 from toolturn.providers.adapt.refs import body, pruned
-from toolturn.providers.adapt.targets import STRUCTURAL, WORTH_SAYING, Rules
+from toolturn.providers.adapt.targets import DESCRIBABLE, STRUCTURAL, Rules
 
 _TYPE_NAMES = {str: "string", bool: "boolean", int: "integer", float: "number"}
 _TYPE_NAMES |= {type(None): "null", list: "array", dict: "object"}
@@ -26,7 +26,7 @@ _ONLY_FOR = {
     "additionalProperties": "object",
     "items": "array",
 }
-_SAYS_NOTHING = (("default", None), ("uniqueItems", False), ("deprecated", False))
+_NO_OP_VALUES = (("default", None), ("uniqueItems", False), ("deprecated", False))
 _ABOUT_THE_WHOLE = ("description", "title", "default", "examples", "deprecated", "discriminator")
 
 
@@ -138,7 +138,7 @@ class Subset:
         for keyword, value in node.items():
             if rules.accepts(keyword, value) or (rules.strict and keyword in STRUCTURAL):
                 kept[keyword] = value
-            elif keyword in WORTH_SAYING and (keyword, value) not in _SAYS_NOTHING:
+            elif keyword in DESCRIBABLE and (keyword, value) not in _NO_OP_VALUES:
                 dropped[keyword] = value
         return noted(kept, dropped)
 

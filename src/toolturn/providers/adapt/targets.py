@@ -20,7 +20,7 @@ STRUCTURAL = _words(
     "unevaluatedProperties unevaluatedItems $dynamicRef $recursiveRef"
 )
 """Too involved to put in words: a tool gives up strict mode sooner than lose one of these."""
-WORTH_SAYING = (_BOUNDS | _SIZES | STRUCTURAL) | _words(
+DESCRIBABLE = (_BOUNDS | _SIZES | STRUCTURAL) | _words(
     "default examples format pattern multipleOf uniqueItems contains minContains maxContains "
     "minProperties maxProperties propertyNames dependentRequired dependencies additionalItems "
     "contentEncoding contentMediaType deprecated"
@@ -43,7 +43,7 @@ class Rules(NamedTuple):
     """A regex for the escapes and group openers that `pattern` may not use."""
     simple_patterns: bool = False
     """A pattern must be anchored, and made of plain characters and classes of them."""
-    most: Mapping[str, int] = {}
+    max_values: Mapping[str, int] = {}
     """The largest value that a keyword may have."""
     beside_ref: frozenset[str] = frozenset()
     type_beside_mixed_enum: bool = True
@@ -67,7 +67,7 @@ class Rules(NamedTuple):
                 return bool(_SIMPLE_PATTERN.fullmatch(value))
             refused = self.refused_in_patterns
             return not any(re.fullmatch(refused, token) for token in _REGEX_TOKEN.findall(value))
-        return keyword not in self.most or bool(value <= self.most[keyword])
+        return keyword not in self.max_values or bool(value <= self.max_values[keyword])
 
 
 class Target(NamedTuple):
@@ -93,7 +93,7 @@ _ANTHROPIC = Rules(
     _FORMATS | {"uri"},
     strict=True,
     refused_in_patterns=rf"{_BEYOND_REGULAR}|\\[bB]",
-    most={"minItems": 1},
+    max_values={"minItems": 1},
     beside_ref=_words("description"),
     type_beside_mixed_enum=False,
     recursion=False,
@@ -103,14 +103,14 @@ _GEMINI = Rules(
     _words("date-time date time"),
     refused_in_patterns=_BEYOND_REGULAR,
     # Sizes are enforced, and large ones on nested arrays are refused as too complex.
-    most={"minItems": 20, "maxItems": 20},
+    max_values={"minItems": 20, "maxItems": 20},
     required_recursion=False,
 )
 _LLAMA_CPP = Rules(
     _BASIC | _BOUNDS | _SIZES | _words("const default format pattern"),
     _words("date-time date time uuid"),
     simple_patterns=True,
-    most=dict.fromkeys(_SIZES, 256),  # "number of repetitions exceeds sane defaults"
+    max_values=dict.fromkeys(_SIZES, 256),  # "number of repetitions exceeds sane defaults"
     beside_ref=_words("description default"),
     spells_out_any=True,
 )

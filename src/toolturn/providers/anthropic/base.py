@@ -21,7 +21,7 @@ from toolturn.providers.names import Names
 
 log = logging.getLogger("toolturn")
 
-_OPENING = "[The conversation begins.]"
+_FIRST_USER_TEXT = "[The conversation begins.]"
 """Stands before a history that starts with the model's turn."""
 _MODELS_TURN = b'{"role":"assistant"'
 _NO_TOOLS = Declaration("no_tool", "No tool is available now.", {"type": "object"}, strict=False)
@@ -90,36 +90,36 @@ class ClaudeCodec(Codec[Q]):
         """A block of text."""
 
     @abstractmethod
-    def block(self, part: Part, turn: Assistant, wire: EncodedHistory) -> Json | None:
+    def block(self, part: Part, turn: Assistant, history: EncodedHistory) -> Json | None:
         """One part of the model's turn, or None where it is not sent back."""
 
     @abstractmethod
     def function(self, name: str, description: str, adapted: Adapted) -> Json: ...
 
-    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
-        blocks = [block for part in message.parts if (block := self.block(part, message, wire))]
-        if len(wire.messages) < wire.notes.get("stale messages", 0):
+    def assistant(self, message: Assistant, history: EncodedHistory) -> list[Json]:
+        blocks = [block for part in message.parts if (block := self.block(part, message, history))]
+        if len(history.messages) < history.notes.get("stale messages", 0):
             blocks = [block for block in blocks if not is_thinking(block)]
         if message.calls:
-            wire.notes["has calls"] = True
+            history.notes["has calls"] = True
         else:  # "The final block in an assistant message cannot be `thinking`."
             while blocks and is_thinking(blocks[-1]):
                 blocks.pop()
         return [{"role": "assistant", "content": blocks}] if blocks else []
 
-    def messages(self, wire: EncodedHistory) -> list[Raw | Json]:
-        if wire.items and memoryview(wire.items[0])[: len(_MODELS_TURN)] == _MODELS_TURN:
-            return [{"role": "user", "content": [self.text(_OPENING)]}, *wire.items]
-        return [*wire.items]
+    def messages(self, history: EncodedHistory) -> list[Raw | Json]:
+        if history.items and memoryview(history.items[0])[: len(_MODELS_TURN)] == _MODELS_TURN:
+            return [{"role": "user", "content": [self.text(_FIRST_USER_TEXT)]}, *history.items]
+        return [*history.items]
 
     def system(self, request: Request) -> list[Json]:
         instructions = [self.text(request.instructions)] if request.instructions else []
         return [*self._system, *instructions]
 
-    def choice(self, request: Request, wire: EncodedHistory) -> ToolChoice:
-        if request.choice.mode == "none" or not wire.declared:
+    def choice(self, request: Request, history: EncodedHistory) -> ToolChoice:
+        if request.choice.mode == "none" or not history.declared:
             return ToolChoice("none")
-        return self.nearest(request.choice)
+        return self.supported_choice(request.choice)
 
     def model_fields(self) -> tuple[Json, list[str]]:
         """The request's settings and its betas."""
@@ -134,7 +134,7 @@ class ClaudeCodec(Codec[Q]):
     ) -> list[Json]:
         """Tools are strict in order, while the budget that they share with the answer lasts."""
         declared: list[Json] = []
-        lax: list[str] = []
+        non_strict: list[str] = []
         used = [0, *strict_cost(answer)] if answer else [0, 0, 0]
         possible = self.quirks.strict and "strict schemas" not in self.refused
         for tool in tools:
@@ -147,16 +147,16 @@ class ClaudeCodec(Codec[Q]):
                 if self._within_limits(total):
                     used = total
                 else:
-                    lax.append(tool.name)
+                    non_strict.append(tool.name)
                     adapted = self._adapt(tool.schema, strict=False)
             declared.append(self.function(names.wire(tool.name), tool.description, adapted))
-        if lax and not self._warned:
+        if non_strict and not self._warned:
             self._warned = True
             log.warning(
                 "%d tools, from %s on, are past the limit on strict schemas in one request, so "
                 "they are sent as non-strict. Their arguments are still validated.",
-                len(lax),
-                lax[0],
+                len(non_strict),
+                non_strict[0],
             )
         return declared
 
@@ -177,27 +177,27 @@ class ClaudeCodec(Codec[Q]):
     def supports_output_schema(self, schema: Json) -> bool:
         return self._strict_answer(schema) is not None
 
-    def schemas(self, request: Request, wire: EncodedHistory) -> tuple[Raw | None, Json | None]:
+    def schemas(self, request: Request, history: EncodedHistory) -> tuple[Raw | None, Json | None]:
         """The tool list and the answer's schema."""
-        notes, declared = wire.notes, wire.declared
+        notes, declared = history.notes, history.declared
         wanted = request.output_schema
         if wanted is not None and notes.get("answer for") != wanted:
             notes.update({"answer for": wanted, "answer": self._strict_answer(wanted)})
             notes.pop("budgeted for", None)
         # A step that asks for no answer keeps the same list, and so the cache.
-        if notes.get("answer") and wire.tools:
-            if notes.get("budgeted for") is not wire.tools:
-                tools = self.declare(wire.tools, wire.names, notes["answer"])
+        if notes.get("answer") and history.tools:
+            if notes.get("budgeted for") is not history.tools:
+                tools = self.declare(history.tools, history.names, notes["answer"])
                 notes["budgeted"] = Raw(encode([*self.provider_tools, *tools]))
-                notes["budgeted for"] = wire.tools
+                notes["budgeted for"] = history.tools
             declared = notes["budgeted"]
         if declared is None and notes.get("has calls"):
-            declared = Raw(encode(self.declare([_NO_TOOLS], wire.names)))
+            declared = Raw(encode(self.declare([_NO_TOOLS], history.names)))
         return declared, None if wanted is None else notes["answer"]
 
     def recover(self, error: ProviderError, request: Request) -> bool:
         """Do without what the server refused. Each remedy is tried once in a run."""
-        what = next((w for w, words in _REFUSALS.items() if re.search(words, str(error), re.I)), "")
+        what = _refused_feature(error)
         if error.status != 400 or not what:
             return False
         tried = request.encode_cache.setdefault((self, "tried"), set())
@@ -227,9 +227,16 @@ class ClaudeCodec(Codec[Q]):
         already = request.encode_cache[self].notes.get("stale messages") == count
         if already or self._thinking.block_binding is not None:
             return False
-        wire = request.encode_cache[self] = self.start(request.tools)
-        wire.notes["stale messages"] = count
+        history = request.encode_cache[self] = self.start(request.tools)
+        history.notes["stale messages"] = count
         return True
+
+
+def _refused_feature(error: ProviderError) -> str | None:
+    for feature, pattern in _REFUSALS.items():
+        if re.search(pattern, str(error), re.IGNORECASE):
+            return feature
+    return None
 
 
 def _read(settings: Json) -> _Settings:

@@ -15,7 +15,7 @@ from toolturn.errors import ContextOverflow, ProviderError
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.names import Names
 
-_ENDINGS: Mapping[str | None, FinishReason] = {
+_FINISH_REASONS: Mapping[str | None, FinishReason] = {
     "max_tokens": "length",
     "server_timeout": "length",
     "pause_turn": "continue",
@@ -91,7 +91,7 @@ class BlockDecoder(Decoder):
             return  # with no input yet, it may be interleaved with the next block
         call = self.part(block)
         if isinstance(call, ToolCall) and is_object(call.arguments):
-            self.ready(self._calls - 1, call)
+            self.emit_call_ready(self._calls - 1, call)
 
     def finished(self, usage: Usage, *, opaque: Any = None, refusal: str = "") -> Reply:
         if self.stop == "model_context_window_exceeded":
@@ -99,7 +99,7 @@ class BlockDecoder(Decoder):
         if not (self.blocks or self.stop):
             raise ProviderError("The reply failed, with no message in it.", kind="server")
         parts = [part for block in self.blocks if (part := self.part(block)) is not None]
-        ending = _ENDINGS.get(self.stop, "done")
+        ending = _FINISH_REASONS.get(self.stop, "done")
         if self.stop == "tool_use" and not any(isinstance(part, ToolCall) for part in parts):
             ending = "malformed"
         return self.build(parts, usage, self.stop, ending, opaque=opaque, refusal=refusal)

@@ -47,6 +47,8 @@ _READABLE = (_PDF, "image/png", "image/jpeg", "image/gif", "image/webp")
 
 
 class AnthropicQuirks(ClaudeQuirks, frozen=True, kw_only=True):
+    """How Claude models differ on Messages."""
+
     cache: bool = True
     """Prompt caching is asked for."""
     inline_tools: bool = False
@@ -77,24 +79,24 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         tool = {"name": name, "description": description, "input_schema": adapted.schema}
         return {**tool, "strict": True} if adapted.strict else tool
 
-    def _native_names(self, wire: EncodedHistory) -> dict[str, NativeName]:
+    def _native_names(self, history: EncodedHistory) -> dict[str, NativeName]:
         """What the model calls the tools that are declared as Anthropic's own."""
-        if wire.notes.get("named for") is not wire.tools:
+        if history.notes.get("named for") is not history.tools:
             found = {}
-            for tool in wire.tools:
+            for tool in history.tools:
                 if native := self.native(tool):
                     name = native.get("member") or native.get("declare", native).get("name")
-                    found[tool.name] = native.get("toolset"), name or wire.names.wire(tool.name)
-            wire.notes.update({"named for": wire.tools, "native names": found})
-        names: dict[str, NativeName] = wire.notes["native names"]
+                    found[tool.name] = native.get("toolset"), name or history.names.wire(tool.name)
+            history.notes.update({"named for": history.tools, "native names": found})
+        names: dict[str, NativeName] = history.notes["native names"]
         return names
 
-    def _wire_name(self, name: str, wire: EncodedHistory) -> NativeName:
-        return self._native_names(wire).get(name) or (None, wire.names.wire(name))
+    def _wire_name(self, name: str, history: EncodedHistory) -> NativeName:
+        return self._native_names(history).get(name) or (None, history.names.wire(name))
 
-    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
-        wire.notes.pop("container", None)
-        self._abandon_server_calls(wire)
+    def user(self, parts: Sequence[Text | Media], history: EncodedHistory) -> list[Json]:
+        history.notes.pop("container", None)
+        self._abandon_server_calls(history)
         return [{"role": "user", "content": [self._content(part) for part in parts]}]
 
     def _content(self, part: Text | Media) -> Json:
@@ -113,35 +115,35 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         document = {"type": "document", "source": source}
         return {**document, "title": part.name} if part.name else document
 
-    def _abandon_server_calls(self, wire: EncodedHistory) -> None:
+    def _abandon_server_calls(self, history: EncodedHistory) -> None:
         """A provider-run call that has no result is refused once a user has spoken after it."""
-        waiting = wire.notes.pop("server calls", {})
+        waiting = history.notes.pop("server calls", {})
         for position, blocks in dict(waiting.values()).items():
             kept = [
                 b for b in blocks if b["type"] not in SERVER_CALLS or b.get("id") not in waiting
             ]
             if not kept or is_thinking(kept[-1]):
                 kept.append(self.text("[interrupted]"))
-            wire.items[position] = Raw(encode({"role": "assistant", "content": kept}))
+            history.items[position] = Raw(encode({"role": "assistant", "content": kept}))
 
-    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
-        if not (items := super().assistant(message, wire)):
+    def assistant(self, message: Assistant, history: EncodedHistory) -> list[Json]:
+        if not (items := super().assistant(message, history)):
             return []
-        if additions := _additions(wire):
+        if additions := _additions(history):
             items = [*additions, *items]
-            del wire.notes["additions"]
-        position, blocks = len(wire.items) + len(additions), items[-1]["content"]
-        waiting = wire.notes.setdefault("server calls", {})
+            del history.notes["additions"]
+        position, blocks = len(history.items) + len(additions), items[-1]["content"]
+        waiting = history.notes.setdefault("server calls", {})
         for block in blocks:
             if block["type"] in SERVER_CALLS:
                 waiting[block.get("id")] = position, blocks
             elif "tool_use_id" in block:
                 waiting.pop(block["tool_use_id"], None)
         if message.opaque:
-            wire.notes["container"] = message.opaque.get("container")
+            history.notes["container"] = message.opaque.get("container")
         return items
 
-    def block(self, part: Part, turn: Assistant, wire: EncodedHistory) -> Json | None:
+    def block(self, part: Part, turn: Assistant, history: EncodedHistory) -> Json | None:
         match part:
             case Text(text=text, opaque=extra) if text.strip():
                 return {"type": "text", "text": text, **(extra or {})}
@@ -150,7 +152,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             case ProviderItem(opaque={"type": str()} as block):
                 return dict(block)
             case ToolCall():
-                toolset, name = self._wire_name(part.name, wire)
+                toolset, name = self._wire_name(part.name, history)
                 block = {"type": "tool_use", "id": wire_id(part.id), "name": name}
                 block["input"] = raw_arguments(part)
                 if toolset:
@@ -158,8 +160,10 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
                 return {**block, **(part.opaque or {})}
         return None
 
-    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
-        calls = [b for b in wire.last["content"] if b["type"] == "tool_use"] if wire.last else []
+    def results(self, message: Results, history: EncodedHistory) -> list[Json]:
+        calls = (
+            [b for b in history.last["content"] if b["type"] == "tool_use"] if history.last else []
+        )
         blocks = []
         for call, result in zip(calls, message.results, strict=True):
             block: Json = {"type": "tool_result", "tool_use_id": call["id"]}
@@ -176,25 +180,25 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             blocks.append(block)
         return [{"role": "user", "content": blocks}]
 
-    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
+    def tools_added(self, message: ToolsAdded, history: EncodedHistory) -> list[Json] | None:
         possible = self.quirks.inline_tools and "inline tools" not in self.refused
-        if not (possible and wire.declared) or any(map(self.native, message.tools)):
+        if not (possible and history.declared) or any(map(self.native, message.tools)):
             return None
-        added = wire.notes["added"] = (*wire.notes.get("added", ()), *message.tools)
+        added = history.notes["added"] = (*history.notes.get("added", ()), *message.tools)
         # Declared after all the others, whose strict budget they share.
-        definitions = self.declare((*wire.tools, *added), wire.names)[-len(message.tools) :]
-        wire.notes.setdefault("additions", []).extend(
+        definitions = self.declare((*history.tools, *added), history.names)[-len(message.tools) :]
+        history.notes.setdefault("additions", []).extend(
             {"type": "tool_addition", "tool": {"type": "tool_definition", "definition": definition}}
             for definition in definitions
         )
         return []
 
-    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
+    def assemble(self, request: Request, history: EncodedHistory) -> Outgoing:
         settings, betas = self.model_fields()
         body: Json = {"model": self.model, "max_tokens": self.quirks.max_tokens, **settings}
         if self.quirks.stream:
             body["stream"] = True
-        declared, answer = self.schemas(request, wire)
+        declared, answer = self.schemas(request, history)
         system = self.system(request)
         # At the top level the marker follows the conversation's end. A second one, after the
         # tools and instructions, lets other conversations read those from the cache.
@@ -202,7 +206,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             body.update(marked)
             if system:
                 system[-1] = {**marked, **system[-1]}
-            elif declared and wire.tools:  # as a last field of the last tool
+            elif declared and history.tools:  # as a last field of the last tool
                 declared = Raw(b"%s,%s]" % (memoryview(declared)[:-2], encode(marked)[1:]))
         if answer:
             form = {"type": "json_schema", "schema": answer}
@@ -211,14 +215,14 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
             body["tools"] = declared
         if system:
             body["system"] = system
-        body["messages"] = [*self.messages(wire), *_additions(wire)]
-        if declared and (choice := self._tool_choice(request, wire)) != {"type": "auto"}:
+        body["messages"] = [*self.messages(history), *_additions(history)]
+        if declared and (choice := self._tool_choice(request, history)) != {"type": "auto"}:
             body["tool_choice"] = choice
-        if container := wire.notes.get("container"):  # where the model's code is running
+        if container := history.notes.get("container"):  # where the model's code is running
             given = body.setdefault("container", container)
             if isinstance(given, dict) and not given.get("id"):
                 body["container"] = {**given, "id": container}
-        if "added" in wire.notes:
+        if "added" in history.notes:
             betas.append("inline-tools-2026-09-15")
         headers = {"anthropic-beta": ",".join(dict.fromkeys(betas))} if betas else {}
         version = VERSION if _SAMPLING.isdisjoint(settings) else self.sampling_version
@@ -233,22 +237,22 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         wanted = self.quirks.cache and "cache markers" not in self.refused
         return {"cache_control": {"type": "ephemeral"}} if wanted else {}
 
-    def _tool_choice(self, request: Request, wire: EncodedHistory) -> Json:
-        choice = self.choice(request, wire)
+    def _tool_choice(self, request: Request, history: EncodedHistory) -> Json:
+        choice = self.choice(request, history)
         if choice.mode == "none":
             return {"type": "none"}
         sent: Json = {"type": "any" if choice.mode == "required" else "auto"}
         if choice.mode == "required" and len(choice.names) == 1:
-            toolset, name = self._wire_name(choice.names[0], wire)
+            toolset, name = self._wire_name(choice.names[0], history)
             if not toolset:
                 sent = {"type": "tool", "name": name}
         if self.quirks.parallel_switch and not request.parallel:
             sent["disable_parallel_tool_use"] = True
         return sent
 
-    def decoder(self, wire: EncodedHistory, content_type: str) -> AnthropicDecoder:
-        natives = {theirs: own for own, theirs in self._native_names(wire).items()}
-        return AnthropicDecoder(self.producer, wire.names, content_type, natives)
+    def decoder(self, history: EncodedHistory, content_type: str) -> AnthropicDecoder:
+        natives = {theirs: own for own, theirs in self._native_names(history).items()}
+        return AnthropicDecoder(self.producer, history.names, content_type, natives)
 
     def sdk_reply(self, reply: Any) -> Any:
         """Of a stream that broke off, the SDK gives a message with its last call's JSON closed."""
@@ -258,18 +262,18 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
         return message
 
 
-def _additions(wire: EncodedHistory) -> list[Json]:
+def _additions(history: EncodedHistory) -> list[Json]:
     """Tools added since the model's last turn. They must stand between a user turn and its next."""
-    if wire.notes.get("additions") and wire.last and wire.last["role"] == "user":
-        return [{"role": "system", "content": wire.notes["additions"]}]
+    if history.notes.get("additions") and history.last and history.last["role"] == "user":
+        return [{"role": "system", "content": history.notes["additions"]}]
     return []
 
 
-def prepare(connection: ModelConfig) -> None:
+def prepare(config: ModelConfig) -> None:
     """Take the user's `anthropic-beta` header as betas, so that it does not displace ours."""
-    headers, settings = dict(connection.headers), connection.settings
-    for name in connection.headers:
+    headers, settings = dict(config.headers), config.settings
+    for name in config.headers:
         if name.lower() == "anthropic-beta":
             betas = [beta.strip() for beta in headers.pop(name).split(",")]
             settings["betas"] = [*as_list(settings.get("betas")), *betas]
-    connection.headers = headers
+    config.headers = headers

@@ -15,7 +15,7 @@ from toolturn.providers.names import Names
 NativeName = tuple[str | None, str]
 """A toolset, if any, and the tool's name in it."""
 SERVER_CALLS = ("server_tool_use", "mcp_tool_use")
-_VOID_BEFORE_FALLBACK = ("tool_use", "thinking", "redacted_thinking", "connector_text")
+_DISCARDED_BEFORE_FALLBACK = ("tool_use", "thinking", "redacted_thinking", "connector_text")
 
 
 class _Event(Struct, gc=False):
@@ -41,7 +41,7 @@ class AnthropicDecoder(BlockDecoder):
         self._container: str | None = None
         self._refusal = ""
 
-    def event(self, data: bytes) -> None:
+    def read_event(self, data: bytes) -> None:
         try:
             event = _decode_event(data)
         except ValueError:
@@ -70,7 +70,7 @@ class AnthropicDecoder(BlockDecoder):
             case kind if kind == "error" or event.error:
                 raise provider_error(data)
 
-    def whole(self, body: bytes) -> None:
+    def read_body(self, body: bytes) -> None:
         message = self.load(body, dict[str, Any])
         if message.get("error") or message.get("type") == "error":
             raise provider_error(body)
@@ -113,14 +113,14 @@ class AnthropicDecoder(BlockDecoder):
                 if text := delta["text"]:
                     block.pieces.append(text)
                     if block.kind == "text":
-                        self.say(text)
+                        self.emit_text(text)
             case "input_json_delta":
                 if text := delta["partial_json"]:
                     block.pieces.append(text)
             case "thinking_delta":
                 if text := delta["thinking"]:
                     block.pieces.append(text)
-                    self.think(text)
+                    self.emit_reasoning(text)
             case "signature_delta":
                 block.sign(delta["signature"])
             case "citations_delta":
@@ -186,7 +186,7 @@ def _without_refused(blocks: list[Block]) -> list[Block]:
     def stays(block: Block) -> bool:
         if block.kind in SERVER_CALLS:
             return block.fields.get("id") in answered
-        return not block.incomplete and block.kind not in _VOID_BEFORE_FALLBACK
+        return not block.incomplete and block.kind not in _DISCARDED_BEFORE_FALLBACK
 
     return [*filter(stays, blocks[: hops[-1]]), *blocks[hops[-1] :]]
 

@@ -9,6 +9,8 @@ from toolturn.providers.quirks import Quirks
 
 
 class ClaudeQuirks(Quirks, frozen=True, kw_only=True):
+    """How Claude models differ, on any API."""
+
     max_tokens: int = 32_000
     """Sent where the API demands a limit and the user gave none."""
     thinking: Literal["adaptive", "budget", "none"] = "adaptive"

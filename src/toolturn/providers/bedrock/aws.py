@@ -16,27 +16,27 @@ _REGION = r"[a-z]{2,4}(?:-[a-z]+)+-\d+"
 _DEFAULT_REGION = "us-east-1"
 
 
-def prepare(connection: ModelConfig) -> None:
+def prepare(config: ModelConfig) -> None:
     """Takes the settings `region` and `profile`."""
-    profile = connection.settings.pop("profile", None)
-    region = connection.settings.pop("region", None) or _implied_region(connection)
+    profile = config.settings.pop("profile", None)
+    region = config.settings.pop("region", None) or _implied_region(config)
     if region and not re.fullmatch(_REGION, str(region)):
         raise UsageError(f"{region!r} is not an AWS region, such as 'us-east-1'.")
     key_is_set = os.environ.get("AWS_BEARER_TOKEN_BEDROCK", "").strip()
-    signs = connection.api_key is None and bool(profile or not key_is_set)
+    signs = config.api_key is None and bool(profile or not key_is_set)
     if importlib.util.find_spec("botocore"):
-        if signs or not connection.base_url:
-            _configure(connection, profile, region, signs=signs)
-    elif signs or connection.quirks.get("stream", True):
+        if signs or not config.base_url:
+            _configure(config, profile, region, signs=signs)
+    elif signs or config.quirks.get("stream", True):
         raise missing_extra("bedrock", "Amazon Bedrock")
-    elif not connection.base_url:
+    elif not config.base_url:
         region = region or _DEFAULT_REGION
         domain = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
-        connection.base_url = f"https://bedrock-runtime.{region}.{domain}"
+        config.base_url = f"https://bedrock-runtime.{region}.{domain}"
 
 
 def _configure(
-    connection: ModelConfig, profile: str | None, region: str | None, *, signs: bool
+    config: ModelConfig, profile: str | None, region: str | None, *, signs: bool
 ) -> None:
     """Follow the user's AWS configuration, which may ask for a region, FIPS or a private host."""
     from botocore import UNSIGNED
@@ -47,20 +47,20 @@ def _configure(
     session = Session(profile=profile)
     try:
         region = region or session.get_config_variable("region") or _DEFAULT_REGION
-        if not connection.base_url:
+        if not config.base_url:
             # With these two, making a client asks the network for nothing.
             offline = Config(signature_version=UNSIGNED, defaults_mode="legacy")
             client = session.create_client("bedrock-runtime", region, config=offline)
-            connection.base_url = client.meta.endpoint_url
+            config.base_url = client.meta.endpoint_url
     except (BotoCoreError, ValueError) as error:
         raise UsageError(f"The AWS configuration cannot be used: {error}") from None
     if signs:
-        connection.authoriser = Signer(session, region, connection.masker)
+        config.auth = Signer(session, region, config.masker)
 
 
-def _implied_region(connection: ModelConfig) -> str | None:
-    in_url = re.search(rf"bedrock[\w-]*\.({_REGION})\.", connection.base_url or "")
-    in_arn = re.match(rf"arn:[\w-]+:\w+:({_REGION}):", connection.model)
+def _implied_region(config: ModelConfig) -> str | None:
+    in_url = re.search(rf"bedrock[\w-]*\.({_REGION})\.", config.base_url or "")
+    in_arn = re.match(rf"arn:[\w-]+:\w+:({_REGION}):", config.model)
     if named := in_url or in_arn:
         return named[1]
     return os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
@@ -91,7 +91,7 @@ class Signer:
                 found = self._session.get_credentials()
                 frozen = found and found.get_frozen_credentials()
             except Exception as error:
-                message = f"AWS credentials could not be had: {type(error).__name__}: {error}"
+                message = f"AWS credentials could not be loaded: {type(error).__name__}: {error}"
                 raise ProviderError(message, kind="auth") from None
             if not frozen:
                 raise UsageError(

@@ -1,5 +1,6 @@
 """Amazon Bedrock Converse: requests."""
 
+import base64
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -25,13 +26,13 @@ from toolturn.errors import UsageError
 from toolturn.providers.adapt import Adapted
 from toolturn.providers.anthropic.base import ClaudeCodec
 from toolturn.providers.bedrock.decoder import BedrockDecoder
-from toolturn.providers.bedrock.media import attachment, decode_bytes, kind_of
 from toolturn.providers.bedrock.models import BEDROCK_FAMILIES, BedrockQuirks
 from toolturn.providers.codec import (
     EncodedHistory,
     Json,
     Outgoing,
     as_text,
+    in_base64,
     raw_arguments,
     result_text,
 )
@@ -59,6 +60,50 @@ _CONVERSE_FIELDS = (
 )
 
 
+_OFFICE = "application/vnd.openxmlformats-officedocument"
+_FORMATS = {
+    **{f"image/{form}": ("image", form) for form in ("png", "jpeg", "gif", "webp")},
+    **{f"video/{form}": ("video", form) for form in ("mp4", "webm", "mpeg")},
+    "video/quicktime": ("video", "mov"),
+    "video/x-matroska": ("video", "mkv"),
+    "application/pdf": ("document", "pdf"),
+    "application/msword": ("document", "doc"),
+    "application/vnd.ms-excel": ("document", "xls"),
+    f"{_OFFICE}.wordprocessingml.document": ("document", "docx"),
+    f"{_OFFICE}.spreadsheetml.sheet": ("document", "xlsx"),
+}
+
+
+def _block_kind(media: Media, reads_s3: bool) -> str | None:
+    """None where Converse has no block for it. It fetches nothing but S3 objects."""
+    reachable = media.data or (reads_s3 and (media.url or "").startswith("s3://"))
+    known = _FORMATS.get(media.media_type)
+    return known[0] if known and reachable else None
+
+
+def _attachment(media: Media, place: str) -> Json:
+    """`place` tells this one from the others, since a request's documents may not share a name."""
+    kind, form = _FORMATS[media.media_type]
+    source = {"bytes": in_base64(media)} if media.data else {"s3Location": {"uri": media.url}}
+    block = {"format": form, "source": source}
+    if kind == "document":
+        name = f"{(media.name or 'file')[:100]} ({place})"
+        block["name"] = re.sub(r"[^A-Za-z0-9()\[\]-]+", " ", name).strip()
+    return {kind: block}
+
+
+def _decode_bytes(blocks: list[Json]) -> None:
+    """Turn the blocks' base64 into bytes, in place."""
+    for block in blocks:
+        for kind, value in block.items():
+            if kind == "toolResult":
+                _decode_bytes(value["content"])
+            elif kind == "reasoningContent" and "redactedContent" in value:
+                value["redactedContent"] = base64.b64decode(value["redactedContent"])
+            elif kind in ("image", "document", "video") and "bytes" in value["source"]:
+                value["source"]["bytes"] = base64.b64decode(value["source"]["bytes"])
+
+
 class BedrockCodec(ClaudeCodec[BedrockQuirks]):
     dialect = "bedrock"
     quirks_type = BedrockQuirks
@@ -80,24 +125,24 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         return {"toolSpec": {**spec, "strict": True} if adapted.strict else spec}
 
     def supports_tool_choice(self, choice: ToolChoice) -> bool:
-        return (
-            self.quirks.forbids_calls
-            if choice.mode == "none"
-            else super().supports_tool_choice(choice)
-        )
+        if choice.mode == "none":
+            return self.quirks.forbids_calls
+        return super().supports_tool_choice(choice)
 
     def merged(self, last: Json, item: Json) -> Json | None:
         if last["role"] != item["role"]:
             return None
         return {"role": item["role"], "content": [*last["content"], *item["content"]]}
 
-    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
-        blocks = self._content(parts, self.quirks.media, str(len(wire.messages)))
+    def user(self, parts: Sequence[Text | Media], history: EncodedHistory) -> list[Json]:
+        blocks = self._content(parts, self.quirks.media, str(len(history.messages)))
         only_text = all("text" in block for block in blocks)
         if not any("text" in block for block in blocks):  # demanded beside a document
             blocks.append({"text": "[see the attachment]"})
         item = {"role": "user", "content": blocks}
-        after_results = wire.last and wire.last["role"] == "user" and _has_results(wire.last)
+        after_results = (
+            history.last and history.last["role"] == "user" and _has_results(history.last)
+        )
         # "Conversation blocks and tool result blocks cannot be provided in the same turn."
         bridged = after_results and not (only_text and self.quirks.text_after_results)
         return [_BRIDGE, item] if bridged else [item]
@@ -109,13 +154,13 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         for number, part in enumerate(parts):
             if isinstance(part, Text):
                 blocks.append({"text": part.text})
-            elif kind_of(part, self.quirks.reads_s3) in kinds:
-                blocks.append(attachment(part, f"{place}-{number}"))
+            elif _block_kind(part, self.quirks.reads_s3) in kinds:
+                blocks.append(_attachment(part, f"{place}-{number}"))
             else:
                 blocks.append({"text": as_text(part)})
         return blocks
 
-    def block(self, part: Part, turn: Assistant, wire: EncodedHistory) -> Json | None:
+    def block(self, part: Part, turn: Assistant, history: EncodedHistory) -> Json | None:
         match part:
             case Text(text=text) if text.strip():
                 return {"text": text}
@@ -130,13 +175,17 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
                 own = turn.producer and _VALID_ID.fullmatch(call_id)
                 use = {"toolUseId": call_id if own else wire_id(call_id)}
                 return {
-                    "toolUse": {**use, "name": wire.names.wire(name), "input": raw_arguments(part)}
+                    "toolUse": {
+                        **use,
+                        "name": history.names.wire(name),
+                        "input": raw_arguments(part),
+                    }
                 }
         return None
 
-    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
+    def results(self, message: Results, history: EncodedHistory) -> list[Json]:
         quirks = self.quirks
-        uses = [b["toolUse"] for b in (wire.last or {}).get("content", ()) if "toolUse" in b]
+        uses = [b["toolUse"] for b in (history.last or {}).get("content", ()) if "toolUse" in b]
         ids = [use["toolUseId"] for use in uses if "type" not in use]  # not the provider's own
         shown = quirks.media if quirks.result_images else ()
         blocks, later = [], []
@@ -145,8 +194,11 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
             parts: list[Text | Media] = [Text(result_text(result))]
             apart: list[Text | Media] = []
             for media in result.media:
-                kind = kind_of(media, quirks.reads_s3)
-                (apart if kind in shown and kind not in inside else parts).append(media)
+                kind = _block_kind(media, quirks.reads_s3)
+                if kind in shown and kind not in inside:
+                    apart.append(media)
+                else:
+                    parts.append(media)
             answer = {"toolUseId": call_id, "content": self._content(parts, inside, call_id)}
             if quirks.result_status:
                 answer["status"] = "error" if result.error else "success"
@@ -157,11 +209,11 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         item = {"role": "user", "content": blocks}
         return [item, _BRIDGE, {"role": "user", "content": later}] if later else [item]
 
-    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
+    def assemble(self, request: Request, history: EncodedHistory) -> Outgoing:
         quirks, body = self.quirks, self._fields()
         cache = quirks.cache if "cache markers" not in self.refused else False
-        declared, answer = self.schemas(request, wire)
-        system, choice = self.system(request), self.choice(request, wire)
+        declared, answer = self.schemas(request, history)
+        system, choice = self.system(request), self.choice(request, history)
         if answer:
             structure = {"jsonSchema": {"name": "answer", "schema": encode(answer).decode()}}
             form = {"type": "json_schema", "structure": structure}
@@ -170,19 +222,19 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
             if quirks.forbids_calls:
                 _extend(body, "additionalModelRequestFields", {"tool_choice": {"type": "none"}})
             # "The toolConfig field must be defined when using toolUse"
-            elif not wire.notes.get("has calls"):
+            elif not history.notes.get("has calls"):
                 declared = None
         if declared:
             if cache == "anywhere" and not system:
                 declared = Raw(b"%s,%s]" % (memoryview(declared)[:-1], encode(self._cache_point)))
             body["toolConfig"] = {"tools": declared}
             if choice.mode == "required":
-                named = [{"tool": {"name": wire.names.wire(name)}} for name in choice.names]
+                named = [{"tool": {"name": history.names.wire(name)}} for name in choice.names]
                 body["toolConfig"]["toolChoice"] = named[0] if len(named) == 1 else {"any": {}}
         if system:
             body["system"] = [*system, self._cache_point] if cache else system
-        messages = body["messages"] = self.messages(wire)
-        if cache and (last := wire.last) and _takes_cache_point(last, cache):
+        messages = body["messages"] = self.messages(history)
+        if cache and (last := history.last) and _takes_cache_point(last, cache):
             messages[-1] = {**last, "content": [*last["content"], self._cache_point]}
         action = "converse-stream" if quirks.stream else "converse"
         return Outgoing(f"/model/{quote(self.model, safe='')}/{action}", encode(body))
@@ -200,8 +252,8 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         _extend(body, "additionalModelRequestFields", settings)
         return body
 
-    def decoder(self, wire: EncodedHistory, content_type: str) -> BedrockDecoder:
-        return BedrockDecoder(self.producer, wire.names, content_type)
+    def decoder(self, history: EncodedHistory, content_type: str) -> BedrockDecoder:
+        return BedrockDecoder(self.producer, history.names, content_type)
 
     def sdk_reply(self, reply: Any) -> Any:
         # boto's bytes become base64 as the reply is encoded, which is how the wire has them.
@@ -214,7 +266,7 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         plain_json = "output" in reply and "ResponseMetadata" not in reply
         if not plain_json:
             for item in items:
-                decode_bytes(item["content"])
+                _decode_bytes(item["content"])
         return items
 
 

@@ -11,7 +11,7 @@ from toolturn.providers.anthropic.blocks import Block, BlockDecoder, input_text,
 from toolturn.providers.decoder import Framing
 from toolturn.providers.failures import provider_error
 
-_NOT_TAKEN_BACK = frozenset({"image", "SDK_UNKNOWN_MEMBER"})
+_OUTPUT_ONLY = frozenset({"image", "SDK_UNKNOWN_MEMBER"})
 """Only a user's turn may hold an image. The other is boto's stand-in for a block new to it."""
 
 
@@ -41,15 +41,15 @@ def _labelled(headers: dict[str, Any], payload: bytes) -> bytes:
         return b"{%s:%s}" % (encode(headers.get(":event-type", "")), payload or b"{}")
     if kind := headers.get(":exception-type"):
         return b'{"error":{"type":%s,"body":%s}}' % (encode(kind), payload or b"{}")
-    said = {"message": headers.get(":error-message")}
-    return encode({"error": {"type": headers.get(":error-code"), "body": said}})
+    detail = {"message": headers.get(":error-message")}
+    return encode({"error": {"type": headers.get(":error-code"), "body": detail}})
 
 
 class BedrockDecoder(BlockDecoder):
     def framing(self, content_type: str) -> Framing | None:
         return AwsEventStream() if "eventstream" in content_type.lower() else None
 
-    def event(self, data: bytes) -> None:
+    def read_event(self, data: bytes) -> None:
         ((kind, event),) = self.load(data).items()
         self.early = True
         index = event.get("contentBlockIndex", 0)
@@ -71,7 +71,7 @@ class BedrockDecoder(BlockDecoder):
                 raise provider_error({**event, "type": kind})
         self.closed = self.complete and bool(self.counts)  # these two come in either order
 
-    def whole(self, body: bytes) -> None:
+    def read_body(self, body: bytes) -> None:
         reply = self.load(body, dict[str, Any])
         if "output" not in reply and "stopReason" not in reply:
             raise provider_error(body)
@@ -89,7 +89,7 @@ class BedrockDecoder(BlockDecoder):
                 self._delta(index, {"text": text})
             elif "text" in given:
                 self._delta(index, given)
-            elif given and _NOT_TAKEN_BACK.isdisjoint(given):
+            elif given and _OUTPUT_ONLY.isdisjoint(given):
                 self.begin(index, Block("other", given))
         self.stop, self.counts = reply.get("stopReason"), reply.get("usage") or {}
 
@@ -110,7 +110,7 @@ class BedrockDecoder(BlockDecoder):
     def _delta(self, index: int, delta: dict[str, Any]) -> None:
         if text := delta.get("text"):
             self._open(index, "text").pieces.append(text)
-            self.say(text)
+            self.emit_text(text)
         elif use := delta.get("toolUse"):
             if text := use.get("input"):
                 self.by_index[index].pieces.append(text)
@@ -123,7 +123,7 @@ class BedrockDecoder(BlockDecoder):
             block = self._open(index, "reasoning")
             if text := reasoning.get("text"):
                 block.pieces.append(text)
-                self.think(text)
+                self.emit_reasoning(text)
             if signature := reasoning.get("signature"):
                 block.sign(signature)
 

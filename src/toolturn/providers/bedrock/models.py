@@ -6,6 +6,8 @@ from toolturn.providers.anthropic.models import CLAUDE_FAMILIES, ClaudeQuirks
 
 
 class BedrockQuirks(ClaudeQuirks, frozen=True, kw_only=True):
+    """What a model on Bedrock can do."""
+
     strict: bool = False
     output: Literal["with_tools", "alone", "json_mode", "none"] = "none"
     parallel_switch: bool = False
@@ -17,6 +19,7 @@ class BedrockQuirks(ClaudeQuirks, frozen=True, kw_only=True):
     unsigned_reasoning: bool = True
     """Reasoning goes back even without a signature."""
     media: tuple[str, ...] = ("image", "document")
+    """The kinds of attachment that the model takes."""
     result_media: tuple[str, ...] = ("image",)
     """The kinds that may stand inside a result. The others follow it, in a user turn."""
     reads_s3: bool = True

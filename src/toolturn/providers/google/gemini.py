@@ -27,14 +27,14 @@ from toolturn.providers.codec import (
     in_base64,
     raw_arguments,
 )
-from toolturn.providers.google.codec import (
+from toolturn.providers.google.base import (
     SKIP_VALIDATION,
     GoogleCodec,
     media_type,
     response_fields,
 )
 from toolturn.providers.google.gemini_decoder import GeminiDecoder
-from toolturn.providers.google.quirks import GeminiQuirks
+from toolturn.providers.google.models import GeminiQuirks
 from toolturn.providers.names import Names
 
 _OUTER_FIELDS = (
@@ -92,12 +92,12 @@ class GeminiCodec(GoogleCodec):
             return {"text": as_text(part)}
         return {"inlineData": {"mimeType": part.media_type, "data": in_base64(part)}}
 
-    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
-        self.note_turn(message, wire)
+    def assistant(self, message: Assistant, history: EncodedHistory) -> list[Json]:
+        self.note_turn(message, history)
         parts: list[Json] = []
         for part in message.parts:
             if isinstance(part, ToolCall):
-                parts.append(_call(part, message, wire))
+                parts.append(_call(part, message, history))
             elif isinstance(part, ProviderItem):
                 parts.append(part.opaque)
             elif part.opaque or part.text.strip():  # a stream's signature comes on an empty text
@@ -108,13 +108,13 @@ class GeminiCodec(GoogleCodec):
             return [{"role": "model", "parts": parts}]
         return []
 
-    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
-        turn: Assistant = wire.notes["turn"]
+    def results(self, message: Results, history: EncodedHistory) -> list[Json]:
+        turn: Assistant = history.notes["turn"]
         parts: list[Json] = []
         attached: list[Text | Media] = []
         for number, (call, result) in enumerate(zip(turn.calls, message.results, strict=True), 1):
             text, inside, after = self.split_result(result)
-            response = _addressed(call, turn, wire)
+            response = _addressed(call, turn, history)
             response["response"] = response_fields(call, result, text)
             if inside:
                 response["parts"] = [self._part(media) for media in inside]
@@ -130,40 +130,40 @@ class GeminiCodec(GoogleCodec):
             return {"role": "model", "parts": last["parts"] + item["parts"]}
         return None
 
-    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
+    def assemble(self, request: Request, history: EncodedHistory) -> Outgoing:
         body = dict(self._fields)
         if request.instructions:
             body["systemInstruction"] = {"parts": [{"text": request.instructions}]}
-        if wire.declared:
-            body["tools"] = wire.declared
-        body["contents"], token = self.history(wire)
+        if history.declared:
+            body["tools"] = history.declared
+        body["contents"], token = self.items_to_send(history)
         if token:
             body["continuationToken"] = token
-        answer = self.answer_format(request, wire, "responseMimeType", "responseJsonSchema")
+        answer = self.answer_format(request, history, "responseMimeType", "responseJsonSchema")
         if config := self._config | answer:
             body["generationConfig"] = config
-        if tool_config := self._tool_config(request, wire):
+        if tool_config := self._tool_config(request, history):
             body["toolConfig"] = tool_config
         verb = "streamGenerateContent?alt=sse" if self.quirks.stream else "generateContent"
         return Outgoing(f"{self._path}:{verb}", encode(body))
 
-    def _tool_config(self, request: Request, wire: EncodedHistory) -> Json:
+    def _tool_config(self, request: Request, history: EncodedHistory) -> Json:
         config: Json = dict(self._fields.get("toolConfig", ()))
-        if not wire.tools:
+        if not history.tools:
             return config
         if self.provider_tools and self.quirks.shows_server_tools:
             config.setdefault("includeServerSideToolInvocations", True)
-        mode, names = self.calling_mode(request.choice, wire)
+        mode, names = self.calling_mode(request.choice, history)
         given = config.get("functionCallingConfig", {})
         if names or mode in ("any", "none"):
             allowed = {"allowedFunctionNames": names} if names else {}
             config["functionCallingConfig"] = given | {"mode": mode.upper(), **allowed}
-        elif mode == "validated" and not all(map(self.native, wire.tools)):
+        elif mode == "validated" and not all(map(self.native, history.tools)):
             config["functionCallingConfig"] = {"mode": "VALIDATED"} | given
         return config
 
-    def decoder(self, wire: EncodedHistory, content_type: str) -> GeminiDecoder:
-        return GeminiDecoder(self.producer, wire.names, content_type)
+    def decoder(self, history: EncodedHistory, content_type: str) -> GeminiDecoder:
+        return GeminiDecoder(self.producer, history.names, content_type)
 
     def sdk_reply(self, reply: Any) -> Any:
         """A response, its candidate, its content, or a list of a stream's chunks."""
@@ -182,14 +182,17 @@ def _has_substance(part: Part) -> bool:
     return bool(part.text.strip()) if isinstance(part, Text) else not isinstance(part, Reasoning)
 
 
-def _call(call: ToolCall, turn: Assistant, wire: EncodedHistory) -> Json:
-    kept: Json = (call.opaque or {}) if turn.producer else {"thoughtSignature": SKIP_VALIDATION}
-    return {**kept, "functionCall": _addressed(call, turn, wire) | {"args": raw_arguments(call)}}
+def _call(call: ToolCall, turn: Assistant, history: EncodedHistory) -> Json:
+    opaque: Json = (call.opaque or {}) if turn.producer else {"thoughtSignature": SKIP_VALIDATION}
+    return {
+        **opaque,
+        "functionCall": _addressed(call, turn, history) | {"args": raw_arguments(call)},
+    }
 
 
-def _addressed(call: ToolCall, turn: Assistant, wire: EncodedHistory) -> Json:
+def _addressed(call: ToolCall, turn: Assistant, history: EncodedHistory) -> Json:
     """A call's name, and its id only where Gemini gave it one."""
-    name = {"name": wire.names.wire(call.name)}
+    name = {"name": history.names.wire(call.name)}
     had_id = turn.producer and "id" in (call.opaque or {}).get("functionCall", ())
     return {"id": call.id, **name} if had_id else name
 

@@ -1,10 +1,14 @@
 """Gemini generateContent: replies."""
 
+import itertools
+import json
+import re
 from typing import Any
 
 import msgspec
 from msgspec import Raw, Struct, field
 
+from toolturn._util.text import encode
 from toolturn.core.messages import (
     FinishReason,
     Part,
@@ -18,22 +22,96 @@ from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.failures import provider_error
-from toolturn.providers.google.partial_args import PartialArg, assembled
-from toolturn.providers.google.replies import ANYTHING, ENDINGS, argument_text, load_exactly, usage
+from toolturn.providers.google.replies import (
+    ANYTHING,
+    FINISH_REASONS,
+    argument_text,
+    load_exactly,
+    usage,
+)
 from toolturn.providers.names import Names
 
 _NO_REASON = (None, "", "FINISH_REASON_UNSPECIFIED")
 
 
-class _Wire(Struct, rename="camel", gc=False):
+_STEP = re.compile(r"""\.([^.\[]+)|\[(\d+)\]|\[(['"])((?:\\.|(?!\3)[^\\])*+)\3\]""")
+_NULL = Raw(b"null")
+
+
+class _PartialArg(Struct, rename="camel", gc=False):
+    """Vertex can stream arguments a value at a time, each under its JSON path."""
+
+    json_path: str
+    string_value: str | None = None
+    number_value: Raw = _NULL
+    bool_value: bool | None = None
+
+    @property
+    def value(self) -> str | Raw | bool | None:
+        if self.string_value is not None:
+            return self.string_value
+        return self.bool_value if self.number_value == _NULL else self.number_value
+
+
+def _assemble_arguments(pieces: list[_PartialArg], whole: str) -> str:
+    """The arguments as JSON text, after those that came `whole`."""
+    by_path: dict[str, list[Any]] = {}
+    for piece in pieces:
+        values = by_path.setdefault(piece.json_path, [])
+        # A piece with no value is a null if it is the only one. Otherwise it just ends a string.
+        if piece.value is not None:
+            values.append(piece.value)
+    root: Json = {}
+    for path, values in by_path.items():
+        value = "".join(values) if len(values) > 1 else next(iter(values), None)
+        _put(root, _steps(path), value)
+    return encode(msgspec.json.decode(whole, type=dict[str, Raw]) | root).decode()
+
+
+def _put(node: Any, steps: list[str | int], value: Any) -> None:
+    for step, following in itertools.pairwise(steps):
+        node = _child(node, step, [] if isinstance(following, int) else {})
+    if _child(node, steps[-1], value) is not value:
+        raise ValueError("an argument was given twice")
+
+
+def _child(node: Any, step: str | int, default: Any) -> Any:
+    if isinstance(step, str):
+        return node.setdefault(step, default)
+    if step == len(node):
+        node.append(default)
+    return node[step]
+
+
+def _steps(path: str) -> list[str | int]:
+    """The keys and indexes of a path such as `$.stops[0]['sea level']`."""
+    steps: list[str | int] = []
+    position = 1
+    while path.startswith("$") and (found := _STEP.match(path, position)):
+        name, index, _, quoted = found.groups()
+        steps.append(int(index) if index else name or _unescaped(quoted))
+        position = found.end()
+    if not steps or position < len(path):
+        raise ValueError(f"{path!r} is not the path of an argument")
+    return steps
+
+
+def _unescaped(key: str) -> str:
+    def character(escape: re.Match[str]) -> str:
+        return "'" if escape[0] == "\\'" else json.loads(f'"{escape[0]}"')
+
+    return re.sub(r"(?:\\u....)+|\\.", character, key)
+
+
+class _CamelCase(Struct, rename="camel", gc=False):
     pass
 
 
-class _Content(_Wire):
+class _Content(_CamelCase):
     parts: list[dict[str, Raw]] | None = None
 
 
-class _Candidate(_Wire):
+class _Candidate(_CamelCase):
     content: _Content | None = None
     index: int | None = 0
     finish_reason: str | None = None
@@ -41,7 +119,7 @@ class _Candidate(_Wire):
     continuation_token: str | None = None
 
 
-class _Usage(_Wire):
+class _Usage(_CamelCase):
     prompt: int | None = field(default=0, name="promptTokenCount")
     tool_use: int | None = field(default=0, name="toolUsePromptTokenCount")
     cached: int | None = field(default=0, name="cachedContentTokenCount")
@@ -58,18 +136,18 @@ class _Usage(_Wire):
             self.thoughts = later.thoughts
 
 
-class _Chunk(_Wire):
+class _Chunk(_CamelCase):
     candidates: list[_Candidate] | None = None
     usage_metadata: _Usage | None = None
     prompt_feedback: Json | None = None
     error: Any = None
 
 
-class _Function(_Wire):
+class _Function(_CamelCase):
     id: str | None = None
     name: str | None = None
     args: Raw = Raw()
-    partial_args: list[PartialArg] | None = None
+    partial_args: list[_PartialArg] | None = None
     will_continue: bool | None = None
 
 
@@ -78,23 +156,23 @@ class _Passage(Struct):
 
     thought: bool
     pieces: list[str]
-    kept: Json
+    opaque: Json
 
 
 class _Call(Struct):
     """On Vertex, a call can come in several parts."""
 
     function: _Function
-    kept: Json
+    opaque: Json
 
     def awaits(self, later: _Function) -> bool:
         own = self.function
         same = (not later.name or later.name == own.name) and (not later.id or later.id == own.id)
         return same and bool(own.will_continue)
 
-    def extend(self, later: _Function, kept: Json) -> None:
+    def extend(self, later: _Function, opaque: Json) -> None:
         own = self.function
-        self.kept |= kept
+        self.opaque |= opaque
         own.will_continue = later.will_continue
         own.args = later.args or own.args
         own.partial_args = own.partial_args or []
@@ -104,10 +182,10 @@ class _Call(Struct):
         function = self.function
         arguments = argument_text(function.args)
         if function.partial_args:
-            arguments = assembled(function.partial_args, arguments)
-        kept = self.kept | ({"functionCall": {"id": function.id}} if function.id else {})
+            arguments = _assemble_arguments(function.partial_args, arguments)
+        opaque = self.opaque | ({"functionCall": {"id": function.id}} if function.id else {})
         cut_off = bool(function.will_continue)
-        return ToolCall(function.id or "", function.name or "", arguments, kept or None, cut_off)
+        return ToolCall(function.id or "", function.name or "", arguments, opaque or None, cut_off)
 
 
 _chunk = msgspec.json.Decoder(_Chunk)
@@ -127,7 +205,7 @@ class GeminiDecoder(Decoder):
         self._token: str | None = None
         self._blocked = False
 
-    def event(self, data: bytes) -> None:
+    def read_event(self, data: bytes) -> None:
         if data != b"[DONE]":
             self._take(load_exactly(_chunk, data))
         # The last call waits: a token limit may yet cut it off.
@@ -135,10 +213,10 @@ class GeminiDecoder(Decoder):
             call = self._calls[self._announced]
             if call.function.will_continue:
                 break
-            self.ready(self._announced, call.finished())
+            self.emit_call_ready(self._announced, call.finished())
             self._announced += 1
 
-    def whole(self, body: bytes) -> None:
+    def read_body(self, body: bytes) -> None:
         loaded = load_exactly(_body, body)
         # A list is a stream from a server that ignores `alt=sse`.
         for chunk in loaded if isinstance(loaded, list) else [loaded]:
@@ -163,7 +241,9 @@ class GeminiDecoder(Decoder):
             self._token = candidate.continuation_token or self._token
             if candidate.finish_reason not in _NO_REASON:
                 self.complete = True
-                if not (self._blocked or self._stop in ENDINGS):  # a later STOP does not undo it
+                if not (
+                    self._blocked or self._stop in FINISH_REASONS
+                ):  # a later STOP does not undo it
                     self._stop = candidate.finish_reason
                     self._stop_message = candidate.finish_message
 
@@ -176,36 +256,38 @@ class GeminiDecoder(Decoder):
 
     def _part(self, part: dict[str, Raw]) -> None:
         function = part.pop("functionCall", None)
-        kept = {
+        opaque = {
             key: value
             for key, raw in part.items()
             if (value := load_exactly(ANYTHING, raw)) is not None
         }
         if function and bytes(function) != b"null":
-            self._call(load_exactly(_function, function), kept)
-        elif "text" in kept or kept.keys() <= {"thought", "thoughtSignature"}:
-            self._text(kept.pop("text", ""), bool(kept.pop("thought", False)), kept)
+            self._call(load_exactly(_function, function), opaque)
+        elif "text" in opaque or opaque.keys() <= {"thought", "thoughtSignature"}:
+            self._text(opaque.pop("text", ""), bool(opaque.pop("thought", False)), opaque)
         else:
-            self._parts.append(ProviderItem(kept))
+            self._parts.append(ProviderItem(opaque))
         self.count_parts(len(self._parts))
 
-    def _text(self, text: str, thought: bool, kept: Json) -> None:
+    def _text(self, text: str, thought: bool, opaque: Json) -> None:
         if not isinstance(text, str):
             raise TypeError("a part's text is not a string")
-        if text:
-            (self.think if thought else self.say)(text)
+        if text and thought:
+            self.emit_reasoning(text)
+        elif text:
+            self.emit_text(text)
         last = self._parts[-1] if self._parts else None
         # A signed part is never joined to another, which would move its signature.
-        if isinstance(last, _Passage) and last.thought == thought and not (kept or last.kept):
+        if isinstance(last, _Passage) and last.thought == thought and not (opaque or last.opaque):
             last.pieces.append(text)
-        elif text or kept:
-            self._parts.append(_Passage(thought, [text], kept))
+        elif text or opaque:
+            self._parts.append(_Passage(thought, [text], opaque))
 
-    def _call(self, function: _Function, kept: Json) -> None:
+    def _call(self, function: _Function, opaque: Json) -> None:
         if self._calls and self._calls[-1].awaits(function):
-            self._calls[-1].extend(function, kept)
+            self._calls[-1].extend(function, opaque)
         else:
-            call = _Call(function, kept)
+            call = _Call(function, opaque)
             self._calls.append(call)
             self._parts.append(call)
             self.count_calls(len(self._calls))
@@ -214,18 +296,18 @@ class GeminiDecoder(Decoder):
         parts = [_built(part) for part in self._parts]
         counts = msgspec.structs.asdict(self._counts)
         counted = usage(**{name: count or 0 for name, count in counts.items()})
-        ending = self._ending()
+        ending = self._finish_reason()
         opaque = {"continuation": self._token} if ending == "continue" else None
         refusal = (self._stop_message or "") if ending == "refusal" else ""
         return self.build(parts, counted, self._stop, ending, opaque=opaque, refusal=refusal)
 
-    def _ending(self) -> FinishReason:
+    def _finish_reason(self) -> FinishReason:
         if self._blocked:
             return "refusal"
         if self._stop == "UNEXPECTED_TOOL_CALL" and self._calls:
             return "done"  # the call is whole, and its result tells the model what is wrong with it
-        if self._stop in ENDINGS:
-            return ENDINGS[self._stop]
+        if self._stop in FINISH_REASONS:
+            return FINISH_REASONS[self._stop]
         if self._stop == "CONTINUATION":
             return "continue" if self._token and not self._calls else "length"
         # With OTHER, say, nothing came, and not because all was said.
@@ -234,5 +316,5 @@ class GeminiDecoder(Decoder):
 
 def _built(part: _Passage | _Call | ProviderItem) -> Part:
     if isinstance(part, _Passage):
-        return (Reasoning if part.thought else Text)("".join(part.pieces), part.kept or None)
+        return (Reasoning if part.thought else Text)("".join(part.pieces), part.opaque or None)
     return part.finished() if isinstance(part, _Call) else part

@@ -23,14 +23,14 @@ from toolturn.providers.codec import (
     in_base64,
     raw_arguments,
 )
-from toolturn.providers.google.codec import (
+from toolturn.providers.google.base import (
     SKIP_VALIDATION,
     GoogleCodec,
     media_type,
     response_fields,
 )
 from toolturn.providers.google.interactions_decoder import InteractionsDecoder
-from toolturn.providers.google.quirks import GeminiQuirks
+from toolturn.providers.google.models import GeminiQuirks
 from toolturn.providers.names import wire_id
 
 _GENERATION_FIELDS = (
@@ -66,17 +66,17 @@ class InteractionsCodec(GoogleCodec):
     def function(self, name: str, description: str, schema: Json) -> Json:
         return {"type": "function", "name": name, "description": description, "parameters": schema}
 
-    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
-        if not (self.quirks.adds_tools and wire.declared):
+    def tools_added(self, message: ToolsAdded, history: EncodedHistory) -> list[Json] | None:
+        if not (self.quirks.adds_tools and history.declared):
             return None
-        added = wire.notes.setdefault("added", set())
-        known = added | {tool.name for tool in wire.tools}
+        added = history.notes.setdefault("added", set())
+        known = added | {tool.name for tool in history.tools}
         if any(tool.name in known or self.native(tool) for tool in message.tools):
             return None
         added.update(tool.name for tool in message.tools)
         if any(tool.strict is False for tool in message.tools):
-            wire.notes["added_a_loose_tool"] = True
-        tools = self.declare(message.tools, wire.names)
+            history.notes["added_a_loose_tool"] = True
+        tools = self.declare(message.tools, history.names)
         names = ", ".join(tool["name"] for tool in tools)
         # The step is taken only directly before a user's step.
         notice = self.user_turn(Text(f"[These tools are now available: {names}.]"))
@@ -95,28 +95,30 @@ class InteractionsCodec(GoogleCodec):
         source = {"uri": part.url} if part.url and not part.data else {"data": in_base64(part)}
         return {"type": kind, "mime_type": mime_type, **source}
 
-    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
-        self.note_turn(message, wire)
+    def assistant(self, message: Assistant, history: EncodedHistory) -> list[Json]:
+        self.note_turn(message, history)
         steps: list[Json] = []
         for part in message.parts:
-            kept = part.opaque or {}
+            opaque = part.opaque or {}
             if isinstance(part, ToolCall):
                 step = {"type": "function_call", "id": _id(part, message)}
-                step["name"] = wire.names.wire(part.name)
-                signature = kept if message.producer else {"signature": SKIP_VALIDATION}
+                step["name"] = history.names.wire(part.name)
+                signature = opaque if message.producer else {"signature": SKIP_VALIDATION}
                 steps.append({**step, "arguments": raw_arguments(part), **signature})
             elif isinstance(part, Text):
-                if part.text.strip() or "content" in kept:
-                    steps.append({"type": "model_output", "content": [self._content(part)], **kept})
-            elif isinstance(part, ProviderItem) or kept.get("signature"):
-                steps.append(kept)
+                if part.text.strip() or "content" in opaque:
+                    steps.append(
+                        {"type": "model_output", "content": [self._content(part)], **opaque}
+                    )
+            elif isinstance(part, ProviderItem) or opaque.get("signature"):
+                steps.append(opaque)
         # Thought alone is no turn, unless the next reply continues it.
         if any(step["type"] != "thought" for step in steps) or self.continuation(message):
             return steps
         return []
 
-    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
-        turn: Assistant = wire.notes["turn"]
+    def results(self, message: Results, history: EncodedHistory) -> list[Json]:
+        turn: Assistant = history.notes["turn"]
         steps: list[Json] = []
         attached: list[Text | Media] = []
         for call, result in zip(turn.calls, message.results, strict=True):
@@ -124,7 +126,7 @@ class InteractionsCodec(GoogleCodec):
             if "safety_acknowledgement" in (fields := response_fields(call, result, text)):
                 text = encode(fields).decode()
             step: Json = {"type": "function_result", "call_id": _id(call, turn)}
-            step["name"] = wire.names.wire(call.name)
+            step["name"] = history.names.wire(call.name)
             step["result"] = self.user_turn(Text(text), *inside)["content"] if inside else text
             if result.error:
                 step["is_error"] = True
@@ -133,29 +135,29 @@ class InteractionsCodec(GoogleCodec):
             steps.append(step)
         return [*steps, self.user_turn(*attached)] if attached else steps
 
-    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
+    def assemble(self, request: Request, history: EncodedHistory) -> Outgoing:
         body: Json = {"model": self.model, "store": False, **self._fields}
         if self.quirks.stream:
             body["stream"] = True
-        if answer := self.answer_format(request, wire, "mime_type", "schema"):
+        if answer := self.answer_format(request, history, "mime_type", "schema"):
             body["response_format"] = {"type": "text", **answer}
         if request.instructions:
             body["system_instruction"] = request.instructions
-        if wire.declared:
-            body["tools"] = wire.declared
-        body["input"], token = self.history(wire)
+        if history.declared:
+            body["tools"] = history.declared
+        body["input"], token = self.items_to_send(history)
         if token:
             body["continuation_token"] = token
-        if config := self._generation_config(request, wire):
+        if config := self._generation_config(request, history):
             body["generation_config"] = config
         headers = _BETA_HEADERS if self.quirks.api_version == "v1beta" else {}
         return Outgoing(self.path("interactions"), encode(body), headers)
 
-    def _generation_config(self, request: Request, wire: EncodedHistory) -> Json:
+    def _generation_config(self, request: Request, history: EncodedHistory) -> Json:
         config = dict(self._config)
-        if not wire.tools:
+        if not history.tools:
             return config
-        mode, names = self.calling_mode(request.choice, wire)
+        mode, names = self.calling_mode(request.choice, history)
         if names:
             config["tool_choice"] = {"allowed_tools": {"mode": mode, "tools": names}}
         elif mode in ("any", "none"):
@@ -164,8 +166,8 @@ class InteractionsCodec(GoogleCodec):
             config.setdefault("tool_choice", mode)
         return config
 
-    def decoder(self, wire: EncodedHistory, content_type: str) -> InteractionsDecoder:
-        return InteractionsDecoder(self.producer, wire.names, content_type)
+    def decoder(self, history: EncodedHistory, content_type: str) -> InteractionsDecoder:
+        return InteractionsDecoder(self.producer, history.names, content_type)
 
 
 def _id(call: ToolCall, turn: Assistant) -> str:

@@ -8,7 +8,7 @@ from msgspec import Raw
 
 from toolturn.core.messages import FinishReason, Usage
 
-ENDINGS: dict[str | None, FinishReason] = {
+FINISH_REASONS: dict[str | None, FinishReason] = {
     "MAX_TOKENS": "length",
     **dict.fromkeys(("SAFETY", "RECITATION", "LANGUAGE", "BLOCKLIST", "SPII"), "refusal"),
     **dict.fromkeys(("PROHIBITED_CONTENT", "CONTENT_BLOCKED", "ESCALATION"), "refusal"),

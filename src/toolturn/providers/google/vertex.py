@@ -1,19 +1,23 @@
 """Reaching Gemini and Claude on Google Cloud: the project, the location and a token."""
 
+import asyncio
 import os
 import re
+import threading
+from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
 from toolturn._util.text import encode
-from toolturn.errors import UsageError
+from toolturn.core.masking import Masker
+from toolturn.errors import FailureKind, ProviderError, UsageError, missing_extra
 from toolturn.providers.anthropic.codec import AnthropicCodec, AnthropicQuirks
 from toolturn.providers.anthropic.codec import prepare as prepare_claude
 from toolturn.providers.codec import Json, Outgoing
 from toolturn.providers.config import ModelConfig
 from toolturn.providers.credentials import Auth, KeyAuth
-from toolturn.providers.google.credentials import GoogleAuthoriser
 
+_SCOPES = ["https://www.googleapis.com/auth/cloud-platform"]
 _IN_PROJECT = re.compile(r"projects/([^/]+)/locations/([^/]+)/(.+)")
 _PUBLISHED = re.compile(r"(?!endpoints/|models/)(?:publishers/)?([^/]+)/(?:models/)?([^/]+)")
 _REFUSES_OFFICE_FILES = re.compile("gemini-(3|4-argon)")
@@ -34,16 +38,16 @@ class VertexClaude(AnthropicCodec):
         return Outgoing(path, encode({"anthropic_version": version, **body}), headers)
 
 
-def prepare(connection: ModelConfig) -> None:
+def prepare(config: ModelConfig) -> None:
     """Takes the settings `project`, `location` and `credentials` (from google-auth)."""
-    project = connection.settings.pop("project", None)
-    location = connection.settings.pop("location", None)
-    credentials = connection.settings.pop("credentials", None)
-    if resource := _IN_PROJECT.fullmatch(connection.model):
-        project, location, connection.model = resource.groups()
-    publisher, connection.model = _publisher_and_model(connection.model)
+    project = config.settings.pop("project", None)
+    location = config.settings.pop("location", None)
+    credentials = config.settings.pop("credentials", None)
+    if resource := _IN_PROJECT.fullmatch(config.model):
+        project, location, config.model = resource.groups()
+    publisher, config.model = _publisher_and_model(config.model)
     claude = publisher == "anthropic"
-    base_url = connection.base_url
+    base_url = config.base_url
     if claude:
         project = project or os.environ.get("ANTHROPIC_VERTEX_PROJECT_ID")
         location = location or os.environ.get("CLOUD_ML_REGION")
@@ -55,10 +59,10 @@ def prepare(connection: ModelConfig) -> None:
     location = str(location or os.environ.get("GOOGLE_CLOUD_LOCATION") or "global")
     if not re.fullmatch(r"[a-z0-9-]+", location):
         raise UsageError(f"{location!r} is not a Google Cloud location, such as 'us-east5'.")
-    keyed = not claude and _is_api_key(connection.api_key)
+    keyed = not claude and _is_api_key(config.api_key)
     if not (project or keyed or base_url):
         raise UsageError("Vertex needs a project. Set GOOGLE_CLOUD_PROJECT, or pass project=.")
-    connection.authoriser = _authoriser(connection, credentials, keyed=keyed)
+    config.auth = _auth(config, credentials, keyed=keyed)
 
     prefix = f"/projects/{quote(str(project), safe='')}/locations/{location}" if project else ""
     if publisher:
@@ -66,16 +70,16 @@ def prepare(connection: ModelConfig) -> None:
     quirks: Json = {"path_prefix": prefix}
     # As in the two vendors' SDKs, Claude's base URL includes the API's version and Gemini's not.
     if claude:
-        prepare_claude(connection)
-        connection.codec_type = VertexClaude
-        connection.base_url = base_url or f"https://{_host(location)}/v1"
+        prepare_claude(config)
+        config.codec_type = VertexClaude
+        config.base_url = base_url or f"https://{_host(location)}/v1"
     else:
-        connection.base_url = base_url or f"https://{_host(location)}"
-        quirks["api_version"] = "" if re.search(r"/v1\w*/?$", connection.base_url) else "v1beta1"
+        config.base_url = base_url or f"https://{_host(location)}"
+        quirks["api_version"] = "" if re.search(r"/v1\w*/?$", config.base_url) else "v1beta1"
         quirks["shows_server_tools"] = False
-        if _REFUSES_OFFICE_FILES.match(connection.model):
+        if _REFUSES_OFFICE_FILES.match(config.model):
             quirks["office_files"] = False
-    connection.quirks = {**quirks, **connection.quirks}
+    config.quirks = {**quirks, **config.quirks}
 
 
 def _publisher_and_model(name: str) -> tuple[str | None, str]:
@@ -91,13 +95,13 @@ def _is_api_key(key: object) -> bool:
     return isinstance(key, str) and not key.strip().startswith("ya29.")
 
 
-def _authoriser(connection: ModelConfig, credentials: Any, *, keyed: bool) -> Auth:
-    def place(key: str) -> dict[str, str]:
+def _auth(config: ModelConfig, credentials: Any, *, keyed: bool) -> Auth:
+    def to_headers(key: str) -> dict[str, str]:
         return {"x-goog-api-key": key} if keyed else {"Authorization": f"Bearer {key}"}
 
-    if connection.api_key is None:
-        return GoogleAuthoriser(credentials, connection.masker)
-    return KeyAuth(connection.api_key, (), place, connection.masker, required=True)
+    if config.api_key is None:
+        return GoogleAuth(credentials, config.masker)
+    return KeyAuth(config.api_key, (), to_headers, config.masker, required=True)
 
 
 def _host(location: str) -> str:
@@ -106,3 +110,52 @@ def _host(location: str) -> str:
     if location in ("us", "eu"):
         return f"aiplatform.{location}.rep.googleapis.com"
     return f"{location}-aiplatform.googleapis.com"
+
+
+class GoogleAuth:
+    """Access tokens from google-auth: the given credentials, or the application's default ones."""
+
+    def __init__(self, credentials: Any, masker: Masker) -> None:
+        try:
+            import google.auth.transport.requests
+        except ImportError:
+            raise missing_extra("vertex", "Vertex without api_key") from None
+        if credentials is not None and not hasattr(credentials, "refresh"):
+            raise UsageError(
+                f"credentials= takes google-auth credentials, not a {type(credentials).__name__}. "
+                "For a key file, set GOOGLE_APPLICATION_CREDENTIALS."
+            )
+        self._auth: Any = google.auth
+        self._credentials = credentials
+        self._masker = masker
+        self._lock = threading.Lock()
+
+    async def headers(self, url: str, body: bytes) -> Mapping[str, str]:
+        if not (self._credentials and self._credentials.valid):
+            try:
+                await asyncio.to_thread(self._refresh)
+            except Exception as error:
+                message = f"Google gave no access token: {type(error).__name__}: {error}"
+                raise ProviderError(message, kind=self._kind_of(error)) from None
+        token = str(self._credentials.token)
+        self._masker.add_credential(token)
+        headers = {"Authorization": f"Bearer {token}"}
+        # A person's credentials name the project whose quota they use.
+        if project := getattr(self._credentials, "quota_project_id", None):
+            headers["x-goog-user-project"] = project
+        return headers
+
+    def _refresh(self) -> None:
+        with self._lock:
+            if self._credentials is None:
+                self._credentials = self._auth.default(scopes=_SCOPES)[0]
+            # A service account that was loaded without scopes is refused: "invalid_scope".
+            if getattr(self._credentials, "requires_scopes", False):
+                self._credentials = self._credentials.with_scopes(_SCOPES)
+            if not self._credentials.valid:
+                self._credentials.refresh(self._auth.transport.requests.Request())
+
+    def _kind_of(self, error: Exception) -> FailureKind:
+        if isinstance(error, self._auth.exceptions.TransportError):
+            return "connection"
+        return "server" if getattr(error, "retryable", False) else "auth"

@@ -11,15 +11,15 @@ from toolturn.providers.credentials import KeyAuth
 _RESOURCE = re.compile(r"https?://[^/]+\.azure\.(com|us|cn)")
 
 
-def prepare(connection: ModelConfig) -> None:
+def prepare(config: ModelConfig) -> None:
     """The model's name is the deployment's. A function as `api_key` gives Entra tokens."""
-    connection.base_url = _base_url(connection.base_url)
-    key = connection.api_key
+    config.base_url = _base_url(config.base_url)
+    key = config.api_key
     if key is None and (token := os.environ.get("AZURE_OPENAI_AD_TOKEN", "").strip()):
-        connection.api_key = token
+        config.api_key = token
     elif not callable(key):
-        connection.authoriser = KeyAuth(
-            key, ["AZURE_OPENAI_API_KEY"], _both_ways, connection.masker, required=True
+        config.auth = KeyAuth(
+            key, ["AZURE_OPENAI_API_KEY"], _both_ways, config.masker, required=True
         )
 
 

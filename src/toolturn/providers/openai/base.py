@@ -54,7 +54,7 @@ class OpenAICodec(Codec[Q]):
         }
 
     def answer_format(
-        self, wanted: Json | None, wire: EncodedHistory, *, nested: bool
+        self, wanted: Json | None, history: EncodedHistory, *, nested: bool
     ) -> Json | None:
         """Chat has the schema's fields `nested` under `json_schema`; Responses has them flat."""
         quirks = self.quirks
@@ -62,10 +62,10 @@ class OpenAICodec(Codec[Q]):
             return None
         if quirks.output == "json_mode":
             return {"type": "json_object"}
-        if "format" not in wire.notes:
+        if "format" not in history.notes:
             schema, strict = adapt(wanted, quirks.schemas or "openai", strict=quirks.strict)
-            wire.notes["format"] = {"name": "answer", "schema": schema, "strict": strict}
-        fields = wire.notes["format"]
+            history.notes["format"] = {"name": "answer", "schema": schema, "strict": strict}
+        fields = history.notes["format"]
         return {"type": "json_schema", **({"json_schema": fields} if nested else fields)}
 
 

@@ -33,6 +33,8 @@ _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
 
 
 class ChatQuirks(Quirks, frozen=True, kw_only=True):
+    """How a Chat Completions server departs from OpenAI's."""
+
     echo: tuple[str, ...] = ("reasoning_content", "reasoning_details", "extra_content")
     """Fields that go back to the server that sent them."""
     demands_reasoning: bool = False
@@ -40,12 +42,17 @@ class ChatQuirks(Quirks, frozen=True, kw_only=True):
     id_length: int | None = None
     """Call ids must be exactly this many letters and digits."""
     longest_id: int = 40
+    """The most characters in a call id."""
     max_tokens_field: str = "max_tokens"
+    """The field that `max_tokens` is sent as."""
     stream_usage: bool = True
+    """`stream_options` can ask for usage."""
     user_after_tool: bool = True
+    """A user message may directly follow a tool message."""
     states_parallel: bool = False
     """`parallel_tool_calls` is off unless it is sent."""
     files: bool = True
+    """PDFs and audio can be attached."""
     audio: bool = True
     """The model hears. Only where `files` is on."""
     marks_cache: bool = False
@@ -68,9 +75,9 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             declared.append({"type": "function", "function": function})
         return declared
 
-    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], history: EncodedHistory) -> list[Json]:
         item = user_item([self._part(part) for part in parts])
-        return self._bridged(item) if wire.last and wire.last["role"] == "tool" else [item]
+        return self._bridged(item) if history.last and history.last["role"] == "tool" else [item]
 
     def _bridged(self, user: Json) -> list[Json]:
         # Mistral: "Unexpected role 'user' after role 'tool'"
@@ -91,11 +98,11 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
                 return {"type": "input_audio", "input_audio": audio}
         return {"type": "text", "text": as_text(part)}
 
-    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
+    def assistant(self, message: Assistant, history: EncodedHistory) -> list[Json]:
         text, calls = message.text, message.calls
         item: Json = {"role": "assistant", "content": text if text.strip() else None}
         if calls:
-            item["tool_calls"] = [self._call(call, message, wire) for call in calls]
+            item["tool_calls"] = [self._call(call, message, history) for call in calls]
             if self.quirks.demands_reasoning:
                 item["reasoning_content"] = ""
         elif item["content"] is None:
@@ -105,9 +112,9 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
                 item[part.opaque] = part.text
         return [self._echoing(item, message.opaque)]
 
-    def _call(self, call: ToolCall, turn: Assistant, wire: EncodedHistory) -> Json:
+    def _call(self, call: ToolCall, turn: Assistant, history: EncodedHistory) -> Json:
         function = {
-            "name": wire.names.wire(call.name),
+            "name": history.names.wire(call.name),
             "arguments": sendable_arguments(call.arguments),
         }
         item = {"id": self._id(call.id, turn), "type": "function", "function": function}
@@ -123,10 +130,10 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             return call_id  # a server takes back its own ids, and some models read them
         return wire_id(call_id, self.quirks.longest_id, exactly=self.quirks.id_length)
 
-    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
+    def results(self, message: Results, history: EncodedHistory) -> list[Json]:
         items: list[Json] = []
         attached: list[Json] = []
-        calls = wire.last["tool_calls"] if wire.last else ()
+        calls = history.last["tool_calls"] if history.last else ()
         for call, result in zip(calls, message.results, strict=True):
             text = result_text(result)
             if result.media and self.quirks.result_images:
@@ -139,7 +146,7 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             items += self._bridged({"role": "user", "content": attached})
         return items
 
-    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
+    def assemble(self, request: Request, history: EncodedHistory) -> Outgoing:
         quirks = self.quirks
         body: Json = {"model": self.model, **self.settings}
         if "max_tokens" in body:
@@ -150,22 +157,22 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             body["stream"] = True
             if quirks.stream_usage:
                 body["stream_options"] = {"include_usage": True, **body.get("stream_options", {})}
-        if form := self.answer_format(request.output_schema, wire, nested=True):
+        if form := self.answer_format(request.output_schema, history, nested=True):
             body["response_format"] = form
-        if wire.declared:
-            body["tools"] = wire.declared
+        if history.declared:
+            body["tools"] = history.declared
             if quirks.stream:
                 body.update(quirks.stream_fields)
             if quirks.parallel_switch and (quirks.states_parallel or not request.parallel):
                 body["parallel_tool_calls"] = request.parallel
         system = {"role": "system", "content": request.instructions}
-        body["messages"] = [system, *wire.items] if request.instructions else wire.items
-        if wire.declared and (choice := self._choice(request.choice, wire.names)) != "auto":
+        body["messages"] = [system, *history.items] if request.instructions else history.items
+        if history.declared and (choice := self._choice(request.choice, history.names)) != "auto":
             body["tool_choice"] = choice
         return Outgoing("/chat/completions", encode(body))
 
     def _choice(self, wanted: ToolChoice, names: Names) -> Json | str:
-        choice = self.nearest(wanted)
+        choice = self.supported_choice(wanted)
         tools = [{"type": "function", "function": {"name": names.wire(n)}} for n in choice.names]
         if not tools:
             return choice.mode
@@ -173,8 +180,8 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
             return tools[0]
         return {"type": "allowed_tools", "allowed_tools": {"mode": choice.mode, "tools": tools}}
 
-    def decoder(self, wire: EncodedHistory, content_type: str) -> ChatDecoder:
-        return ChatDecoder(self.producer, wire.names, content_type)
+    def decoder(self, history: EncodedHistory, content_type: str) -> ChatDecoder:
+        return ChatDecoder(self.producer, history.names, content_type)
 
     def sdk_reply(self, reply: Any) -> Any:
         data = super().sdk_reply(reply)

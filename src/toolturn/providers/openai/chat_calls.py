@@ -1,9 +1,16 @@
-"""Assembling calls from Chat Completions fragments, whose indexes and ids cannot be trusted."""
+"""Assembling calls from Chat Completions fragments, whose indexes and ids cannot be trusted.
+
+Comments quote the input that each branch is for. A fragment is written `(index, id, name,
+arguments)`, with `-` for a missing field. A well-behaved server sends:
+
+    (0, a, get, -) (0, -, -, '{"x"') (0, -, -, ':1}') (1, b, put, '{}')
+"""
 
 import functools
 import itertools
 import json
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -12,7 +19,8 @@ from toolturn._util.text import brackets_in, encode, is_object
 from toolturn.core.messages import ToolCall
 from toolturn.providers.names import Names
 
-_LONGEST_NAME = 1000  # far longer than any that is declared
+MAX_NAME_LENGTH = 1000  # far longer than any that is declared
+MAX_REPEATED_OBJECTS = 100
 _WITHOUT_SPACE = str.maketrans("", "", " \t\r\n")
 
 
@@ -22,6 +30,8 @@ class _Function(Struct, gc=False):
 
 
 class Fragment(Struct, gc=False):
+    """One item of a message's or a delta's `tool_calls`."""
+
     index: int | None = None
     id: str | int | None = None
     function: _Function | None = None
@@ -29,41 +39,49 @@ class Fragment(Struct, gc=False):
     custom: Any = None
 
 
-class _Progress(Struct):
-    """Tells when a call's arguments are whole, in time that is linear however often it is asked."""
+class _ArgumentScanner(Struct):
+    """Tells when a call's arguments are complete, in linear time however often it is asked."""
 
-    whole: bool = False
-    read: int = 0
+    complete: bool = False
+    scanned: int = 0
     """How many pieces the fields below account for."""
     depth: int = 0
     in_string: bool = False
-    spoilt: bool = False
-    """The braces have closed on something that is no object."""
-    growing: bool = True
+    invalid: bool = False
+    """The braces have closed on something that is not an object."""
+    cumulative: bool = True
     """Each piece begins with the one before."""
     size: int = 0
 
-    def follow(self, pieces: list[str]) -> bool:
-        if self.read == len(pieces) or pieces[-1].rstrip()[-1:] not in ("}", ""):
-            return self.whole and self.read == len(pieces)
-        fresh = "".join(pieces[self.read :])
-        self.growing = self.growing and _grow(pieces[max(self.read - 1, 0) :])
-        self.read = len(pieces)
-        if fresh.isspace():
-            return self.whole
-        brackets, self.in_string = brackets_in('"' * self.in_string + fresh)
-        self.depth += brackets.count("{") - brackets.count("}")
-        self.size += len(_squeezed(fresh))
-        closed = not (self.depth or self.in_string or self.spoilt)
+    def scan(self, pieces: list[str]) -> bool:
+        if self.scanned == len(pieces):
+            return self.complete
         last = pieces[-1]
-        # A piece that is half of all the text may be the whole of it, said again.
-        restates = (self.growing or 2 * len(_squeezed(last)) >= self.size) and is_object(last)
-        self.whole = (closed or restates) and is_object(join_arguments(pieces))
-        self.spoilt |= closed and not self.whole
-        return self.whole
+        if last.rstrip()[-1:] not in ("}", ""):  # '{"x":' cannot end an object
+            return False
+        new_text = "".join(pieces[self.scanned :])
+        if self.cumulative:
+            self.cumulative = _is_cumulative(pieces[max(self.scanned - 1, 0) :])
+        self.scanned = len(pieces)
+        if new_text.isspace():  # '{"x":1}' '\n'
+            return self.complete
+        open_quote = '"' if self.in_string else ""
+        brackets, self.in_string = brackets_in(open_quote + new_text)
+        self.depth += brackets.count("{") - brackets.count("}")
+        self.size += len(_without_space(new_text))
+        closed = not (self.depth or self.in_string or self.invalid)
+        # '{"x"' '{"x":1}': a piece that is half of all the text may be all of it, sent again.
+        may_restate = self.cumulative or 2 * len(_without_space(last)) >= self.size
+        restated = may_restate and is_object(last)
+        self.complete = (closed or restated) and is_object(join_arguments(pieces))
+        if closed and not self.complete:  # '{x}': do not parse it again for each later piece
+            self.invalid = True
+        return self.complete
 
 
-class Draft(Struct):
+class PartialCall(Struct):
+    """The fragments of one call, so far."""
+
     position: int
     index: int | None
     id: str
@@ -72,156 +90,235 @@ class Draft(Struct):
     """With the pieces that repeat or restate it counted once."""
     pieces: list[str] = field(default_factory=list)
     opaque: Any = None
-    echoes: "Draft | None" = None
+    repeats: "PartialCall | None" = None
     """The call that this one may turn out only to repeat."""
     call: ToolCall | None = None
     """What the fragments so far amount to, once that has been asked."""
-    progress: _Progress | None = None
+    scanner: _ArgumentScanner | None = None
 
-    def is_whole(self) -> bool:
-        self.progress = self.progress or _Progress()
-        return self.progress.follow(self.pieces)
+    def is_complete(self) -> bool:
+        """Whether the arguments so far are a whole JSON object."""
+        self.scanner = self.scanner or _ArgumentScanner()
+        return self.scanner.scan(self.pieces)
 
     def add_to_name(self, piece: str) -> None:
-        self.joined_name = (self.joined_name + piece)[:_LONGEST_NAME]
-        self.name = (piece if piece.startswith(self.name) else self.name + piece)[:_LONGEST_NAME]
+        self.joined_name = (self.joined_name + piece)[:MAX_NAME_LENGTH]
+        if piece.startswith(self.name):  # get, get; or get, get_time
+            self.name = piece[:MAX_NAME_LENGTH]
+        else:  # get, _time
+            self.name = (self.name + piece)[:MAX_NAME_LENGTH]
 
 
 class CallAssembly:
-    def __init__(self, declared: Names) -> None:
-        self.drafts: list[Draft] = []
-        self._declared = declared
-        self._by_index: dict[int | None, Draft] = {}
-        self._by_id: dict[str, Draft] = {}
+    """Sorts one reply's fragments into calls."""
 
-    def take(self, fragments: list[Fragment], *, whole: bool) -> bool:
+    def __init__(self, declared: Names) -> None:
+        self.partials: list[PartialCall] = []
+        self._declared = declared
+        self._by_index: dict[int | None, PartialCall] = {}
+        """Under None is the latest call, for fragments with no index."""
+        self._by_id: dict[str, PartialCall] = {}
+
+    def add(self, fragments: list[Fragment], *, unstreamed: bool) -> bool:
         """Add one chunk's fragments, and say whether a call began."""
-        before = len(self.drafts)
+        before = len(self.partials)
         for fragment in fragments:
             function = fragment.function
             if function is None and fragment.custom:
-                continue  # a free-text tool, which toolturn never declares
-            name, arguments = (function.name, function.arguments) if function else (None, None)
-            draft = None if whole else self._by_index.get(fragment.index)
-            if draft is None or name or fragment.id:
+                continue  # {"custom": {...}}: a free-text tool, which toolturn never declares
+            name = function.name if function else None
+            arguments = function.arguments if function else None
+            partial = None if unstreamed else self._by_index.get(fragment.index)
+            # The usual fragment, (0, -, -, ':1}'), continues the call at its index and skips this.
+            if partial is None or name or fragment.id:
                 call_id = str(fragment.id or "")
-                if not (whole or call_id or name or arguments or fragment.extra_content):
+                if unstreamed:  # each item is a whole call, whatever its index and id
+                    partial = self._begin(fragment.index, call_id)
+                elif call_id or name or arguments or fragment.extra_content:
+                    partial = self._continue_or_begin(fragment.index, call_id, name, before)
+                else:  # (1, -, -, ''): padding
                     continue
-                known = None if whole else self._candidate(fragment.index, call_id, name)
-                if known and not self._begins_another(known, call_id, name):
-                    draft = known
-                    draft.id = draft.id or call_id
-                else:
-                    draft = Draft(len(self.drafts), fragment.index, call_id)
-                    # Two fragments of one chunk are two calls, however alike.
-                    known = known or (self._by_id.get(call_id) if call_id and not whole else None)
-                    if known and known.position < before and name == self._name(known):
-                        draft.echoes = known.echoes or known
-                    self.drafts.append(draft)
-                self._by_index[fragment.index] = self._by_index[None] = self._by_id[call_id] = draft
+                self._by_index[fragment.index] = self._by_index[None] = partial
+                self._by_id[call_id] = partial
                 if name:
-                    draft.add_to_name(name)
-            draft.call = None
-            if type(arguments) is not str and arguments is not None:
+                    partial.add_to_name(name)
+            partial.call = None
+            if type(arguments) is not str and arguments is not None:  # {"x": 1}, not as text
                 arguments = encode(arguments).decode()
             if arguments:
-                draft.pieces.append(arguments)
-            if fragment.extra_content:
-                draft.opaque = {"extra_content": fragment.extra_content}
-        return len(self.drafts) > before
+                partial.pieces.append(arguments)
+            if fragment.extra_content:  # {"google": {"thought_signature": ...}}
+                partial.opaque = {"extra_content": fragment.extra_content}
+        return len(self.partials) > before
 
-    def _candidate(self, index: int | None, call_id: str, name: str | None) -> Draft | None:
+    def _begin(self, index: int | None, call_id: str) -> PartialCall:
+        partial = PartialCall(len(self.partials), index, call_id)
+        self.partials.append(partial)
+        return partial
+
+    def _continue_or_begin(
+        self, index: int | None, call_id: str, name: str | None, chunk_start: int
+    ) -> PartialCall:
+        """The call of a streamed fragment. Calls from `chunk_start` on began in this chunk."""
+        known = self._candidate(index, call_id, name)
+        if known and not self._begins_another(known, call_id, name):
+            known.id = known.id or call_id  # (0, -, get, -) (0, a, -, '{}')
+            return known
+        if known is None and call_id:  # (0, a, get, -) (1, a, get, '{}')
+            known = self._by_id.get(call_id)
+        partial = self._begin(index, call_id)
+        # (0, a, get, '{}') (0, a, get, '{}'): `finish` decides whether it is the same call.
+        # Two fragments of one chunk are two calls, however alike.
+        if known and known.position < chunk_start and name == self._name(known):
+            partial.repeats = known.repeats or known
+        return partial
+
+    def _candidate(self, index: int | None, call_id: str, name: str | None) -> PartialCall | None:
         """The call that a fragment would continue, going by its index and id."""
         at_index = self._by_index.get(index)
         if call_id and not (at_index and at_index.id == call_id):
-            same_id = self._by_id.get(call_id)
-            if same_id and (not name or index is None or index == same_id.index):
-                return same_id
-            # An id that comes late, or a fresh one on each fragment.
-            if at_index and not (name and (at_index.id or at_index.name)):
-                return None if at_index.id and at_index.is_whole() else at_index
-            return None
-        if at_index is None and not name and self.drafts and not self.drafts[-1].is_whole():
-            return self.drafts[-1]  # a fresh index on each fragment
+            return self._candidate_by_id(at_index, index, call_id, name)
+        if at_index is None and not name and self.partials:
+            latest = self.partials[-1]
+            if not latest.is_complete():  # (0, a, get, '{"x"') (1, -, -, ':1}')
+                return latest
         return at_index
 
-    def _begins_another(self, draft: Draft, call_id: str, name: str | None) -> bool:
-        if not name or not draft.name:
+    def _candidate_by_id(
+        self, at_index: PartialCall | None, index: int | None, call_id: str, name: str | None
+    ) -> PartialCall | None:
+        """As `_candidate`, where the fragment's id is not that of the call at its index."""
+        same_id = self._by_id.get(call_id)
+        # (0, a, get, -) (0, b, put, -) (0, a, -, '{}'): calls interleaved on one index
+        if same_id and (not name or index is None or index == same_id.index):
+            return same_id
+        if at_index is None:  # (0, a, get, '{}') (1, b, put, -)
+            return None
+        if name and (at_index.id or at_index.name):  # (0, a, get, '{}') (0, b, put, -)
+            return None
+        if at_index.id and at_index.is_complete():  # (0, a, get, '{}') (0, b, -, '{')
+            return None
+        # (0, -, get, -) (0, a, -, '{}'): the id comes late
+        # (0, a, get, '{"x"') (0, b, -, ':1}'): each fragment has a new id
+        return at_index
+
+    def _begins_another(self, partial: PartialCall, call_id: str, name: str | None) -> bool:
+        """Whether a fragment that points to `partial` is nevertheless the start of a new call."""
+        if not name or not partial.name:  # (0, a, -, -) (0, a, get, -)
             return False
-        if draft.is_whole():
+        if partial.is_complete():  # (0, -, get, '{}') (0, -, put, -)
             return True
-        current = self._name(draft)
-        if name == current or current + name in self._declared:
+        current = self._name(partial)
+        if name == current:  # (0, a, get, '{"x"') (0, a, get, ':1}')
             return False
-        if name.startswith(current) and call_id == draft.id and not draft.pieces:
+        if current + name in self._declared:  # (0, a, get, -) (0, -, _time, -)
             return False
-        return current in self._declared and (name in self._declared or not draft.pieces)
+        if name.startswith(current) and call_id == partial.id and not partial.pieces:
+            return False  # (0, a, get, -) (0, a, get_time, -)
+        if current not in self._declared:  # (0, a, ge, -) (0, -, t_ti, -)
+            return False
+        # (0, -, get, -) (0, -, put, -): the first call has no arguments
+        return name in self._declared or not partial.pieces
 
-    def _name(self, draft: Draft) -> str:
-        return draft.joined_name if draft.joined_name in self._declared else draft.name
+    def _name(self, partial: PartialCall) -> str:
+        # go, go: the tool `gogo` if there is one, and otherwise `go`
+        return partial.joined_name if partial.joined_name in self._declared else partial.name
 
-    def call(self, draft: Draft) -> ToolCall:
-        if draft.call is None:
-            arguments = join_arguments(draft.pieces)
-            draft.call = ToolCall(draft.id, self._name(draft), arguments, draft.opaque)
-        return draft.call
+    def call(self, partial: PartialCall) -> ToolCall:
+        """What a call's fragments amount to so far."""
+        if partial.call is None:
+            arguments = join_arguments(partial.pieces)
+            partial.call = ToolCall(partial.id, self._name(partial), arguments, partial.opaque)
+        return partial.call
 
     def finish(self) -> list[ToolCall]:
         """The calls, less those that only repeat or complete an earlier one."""
         calls: dict[int, ToolCall] = {}
-        read = None
-        for draft in self.drafts:
-            call, place = self.call(draft), draft.position
-            if draft.echoes and (first := calls.get(draft.echoes.position)):
-                read = read or functools.cache(_comparable)
-                if draft.index not in (None, draft.echoes.index) and draft.echoes.index is not None:
-                    if call.arguments.strip() and not first.arguments.strip():
-                        place = draft.echoes.position  # the index moved after the name
-                elif not call.arguments.strip():
-                    continue
-                elif first.id:
-                    earlier, later = read(first.arguments), read(call.arguments)
-                    same_id = call.id == first.id
-                    if later == earlier or (same_id and not later):
-                        continue
-                    if not earlier or (same_id and later > earlier):  # it held the place, or grew
-                        call, place = replace(call, id=first.id), draft.echoes.position
-            calls[place] = call
+        fields_of = None
+        for partial in self.partials:
+            call = self.call(partial)
+            original = partial.repeats
+            if original is None or original.position not in calls:
+                calls[partial.position] = call
+                continue
+            fields_of = fields_of or functools.cache(_comparable)
+            first = calls[original.position]
+            moved = original.index is not None and partial.index not in (None, original.index)
+            match _judge_repeat(first, call, moved, fields_of):
+                case "separate":
+                    calls[partial.position] = call
+                case "replaces":
+                    calls[original.position] = call if moved else replace(call, id=first.id)
+                case "duplicate":
+                    pass
         return list(calls.values())
+
+
+def _judge_repeat(
+    first: ToolCall, second: ToolCall, index_moved: bool, fields_of: Callable[[str], frozenset[str]]
+) -> Literal["separate", "replaces", "duplicate"]:
+    """What `second` is to `first`, an earlier call of the same tool with the same index or id."""
+    has_arguments = bool(second.arguments.strip())
+    if index_moved:
+        if has_arguments and not first.arguments.strip():  # (0, a, get, -) (1, a, get, '{"x":1}')
+            return "replaces"
+        return "separate"  # (0, a, get, '{"x":1}') (1, a, get, '{"x":1}')
+    if not has_arguments:  # (0, a, get, '{"x":1}') (0, a, get, '')
+        return "duplicate"
+    if not first.id:  # (0, -, get, '{"x":1}') (0, -, get, '{"x":1}')
+        return "separate"
+    earlier = fields_of(first.arguments)
+    later = fields_of(second.arguments)
+    same_id = second.id == first.id
+    if later == earlier:  # (0, a, get, '{"x":1}') (0, a, get, '{"x": 1}')
+        return "duplicate"
+    if same_id and not later:  # (0, a, get, '{"x":1}') (0, a, get, '{}')
+        return "duplicate"
+    if not earlier:  # (0, a, get, '{}') (0, a, get, '{"x":1}')
+        return "replaces"
+    if same_id and later > earlier:  # (0, a, get, '{"x":1}') (0, a, get, '{"x":1,"y":2}')
+        return "replaces"
+    return "separate"  # (0, a, get, '{"x":1}') (0, a, get, '{"x":2}')
 
 
 def join_arguments(pieces: list[str]) -> str:
     """Concatenation wins if it parses. Failing that, snapshots and restatements count once."""
     joined = "".join(pieces)
-    if len(pieces) < 2 or is_object(joined):
+    if len(pieces) < 2 or is_object(joined):  # '{"x"' ':1}'
         return joined
     pieces = [piece for piece in pieces if not piece.isspace()] or pieces
     last = pieces[-1]
     if is_object(last):
-        if _grow(pieces) or _squeezed(last).startswith(_squeezed("".join(pieces[:-1]))):
+        if _is_cumulative(pieces):  # '{' '{"x"' '{"x":1}'
             return last
-    return _one_of_equal_objects(joined) or joined
+        earlier = _without_space("".join(pieces[:-1]))
+        if _without_space(last).startswith(earlier):  # '{"x"' ':1}' '{"x": 1}'
+            return last
+    return _one_of_equal_objects(joined) or joined  # '{"x"' ':1}' '{"x"' ':1}'
 
 
-def _grow(pieces: list[str]) -> bool:
+def _is_cumulative(pieces: list[str]) -> bool:
     return all(later.startswith(earlier) for earlier, later in itertools.pairwise(pieces))
 
 
-def _squeezed(text: str) -> str:
+def _without_space(text: str) -> str:
     return text.translate(_WITHOUT_SPACE)
 
 
 def _one_of_equal_objects(text: str) -> str | None:
-    scan, rest = json.JSONDecoder().raw_decode, text.strip()
+    scan = json.JSONDecoder().raw_decode
+    rest = text.strip()
     found: list[str] = []
     try:
-        while rest and len(found) < 100:
+        while rest and len(found) < MAX_REPEATED_OBJECTS:
             end = scan(rest)[1]
             found.append(rest[:end])
             rest = rest[end:].lstrip()
     except (ValueError, RecursionError):
         return None
-    return found[0] if not rest and len(set(map(_comparable, found))) == 1 else None
+    if rest or len(set(map(_comparable, found))) != 1:
+        return None
+    return found[0]
 
 
 def _comparable(text: str) -> frozenset[str]:

@@ -12,16 +12,16 @@ from toolturn.providers.decoder import Decoder
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
 from toolturn.providers.openai.base import read_usage
-from toolturn.providers.openai.chat_calls import CallAssembly, Draft, Fragment
+from toolturn.providers.openai.chat_calls import CallAssembly, Fragment, PartialCall
 
-_ENDINGS: dict[str, FinishReason] = {
+_FINISH_REASONS: dict[str, FinishReason] = {
     **dict.fromkeys(("length", "max_tokens", "model_length"), "length"),
     **dict.fromkeys(("content_filter", "sensitive"), "refusal"),
     **dict.fromkeys(("malformed_function_call", "function_call_filter"), "malformed"),
 }
 _FAILED = ("error", "network_error", "insufficient_system_resource", "abort")
 _OVERFLOWED = "model_context_window_exceeded"
-_LASTING = {*_ENDINGS, *_FAILED, _OVERFLOWED}
+_FINAL = {*_FINISH_REASONS, *_FAILED, _OVERFLOWED}
 """Finish reasons that a later "stop" does not undo."""
 _TEXT_OF_DETAIL = {"reasoning.text": "text", "reasoning.summary": "summary"}
 
@@ -65,12 +65,12 @@ class ChatDecoder(Decoder):
         self._refusal: list[str] = []
         self._calls = CallAssembly(names)
         self._announced = 0
-        self._awaited: Draft | None = None
+        self._awaited: PartialCall | None = None
         self._usage: dict[str, Any] = {}
         self._stop: str | None = None
         self._answered = False
 
-    def event(self, data: bytes) -> None:
+    def read_event(self, data: bytes) -> None:
         try:
             chunk = _decode_chunk(data)
         except ValueError:
@@ -86,7 +86,7 @@ class ChatDecoder(Decoder):
             if not choice.index:
                 self._choice(choice, choice.delta)
 
-    def whole(self, body: bytes) -> None:
+    def read_body(self, body: bytes) -> None:
         chunk = self.load(body, _Chunk)
         self._check(chunk, body)
         self._usage = chunk.usage or {}
@@ -106,26 +106,26 @@ class ChatDecoder(Decoder):
             if content := message.content:
                 if isinstance(content, str):
                     self._text.append(content)
-                    self.say(content)
+                    self.emit_text(content)
                 else:
                     self._content_parts(content)
             if fragments := message.tool_calls:
-                if self._calls.take(fragments, whole=delta is None):
-                    self.count_calls(len(self._calls.drafts))
+                if self._calls.add(fragments, unstreamed=delta is None):
+                    self.count_calls(len(self._calls.partials))
                     self.call_began = True
             if message.reasoning_content is not None:
                 self._reason("reasoning_content", message.reasoning_content)
             elif message.reasoning and isinstance(message.reasoning, str):
                 self._reason("reasoning", message.reasoning)
             if message.reasoning_details:
-                self._add_details(message.reasoning_details, whole=delta is None)
+                self._add_details(message.reasoning_details, unstreamed=delta is None)
             if message.extra_content:
                 self._opaque["extra_content"] = message.extra_content
             if message.refusal:
                 self._refusal.append(message.refusal)
         if choice.finish_reason:
             self.complete = True
-            if self._stop is None or _plain(self._stop) not in _LASTING:
+            if self._stop is None or _normalized(self._stop) not in _FINAL:
                 self._stop = choice.finish_reason
 
     def _content_parts(self, parts: list[Any]) -> None:
@@ -137,17 +137,17 @@ class ChatDecoder(Decoder):
                 self._reason("thinking", thought)
             elif text := part.get("text"):
                 self._text.append(text)
-                self.say(text)
+                self.emit_text(text)
 
     def _reason(self, field: str, text: str) -> None:
         self._reasoning.setdefault(field, []).append(text)
         if text:
-            self.think(text)
+            self.emit_reasoning(text)
 
-    def _add_details(self, details: list[dict[str, Any]], *, whole: bool) -> None:
+    def _add_details(self, details: list[dict[str, Any]], *, unstreamed: bool) -> None:
         """Join streamed pieces into the items that an unstreamed reply would have had."""
         for detail in details:
-            last = self._details[-1] if self._details and not whole else {}
+            last = self._details[-1] if self._details and not unstreamed else {}
             key = _TEXT_OF_DETAIL.get(detail.get("type", ""))
             same = all(last.get(field) == detail.get(field) for field in ("type", "index"))
             if key and same and not (last.get("signature") and detail.get(key)):
@@ -159,19 +159,19 @@ class ChatDecoder(Decoder):
                 self._details.append(detail)
 
     def announce(self) -> None:
-        drafts = self._calls.drafts
-        while self._announced < len(drafts) - 1:
-            draft = drafts[self._announced]
-            if draft.echoes or (draft is self._awaited and not draft.is_whole()):
+        partials = self._calls.partials
+        while self._announced < len(partials) - 1:
+            partial = partials[self._announced]
+            if partial.repeats or (partial is self._awaited and not partial.is_complete()):
                 break
-            if not is_object((call := self._calls.call(draft)).arguments):
-                self._awaited = draft
+            if not is_object((call := self._calls.call(partial)).arguments):
+                self._awaited = partial
                 break
-            self.ready(self._announced, call)
+            self.emit_call_ready(self._announced, call)
             self._announced += 1
 
     def reply(self) -> Reply:
-        stop = _plain(self._stop or "")
+        stop = _normalized(self._stop or "")
         if stop in _FAILED or not (self._answered or stop):
             why = f"finish reason {self._stop!r}" if stop else "no message in it"
             raise ProviderError(f"The reply failed, with {why}.", kind="server")
@@ -181,7 +181,7 @@ class ChatDecoder(Decoder):
         if self._text:
             parts.append(Text("".join(self._text)))
         calls = self._calls.finish()
-        ending = _ENDINGS.get(stop, "done")
+        ending = _FINISH_REASONS.get(stop, "done")
         if self._refusal:
             ending = "refusal"
         elif stop in ("tool_calls", "function_call", "tool_use") and not calls:
@@ -198,6 +198,6 @@ class ChatDecoder(Decoder):
         )
 
 
-def _plain(finish_reason: str) -> str:
+def _normalized(finish_reason: str) -> str:
     """Some servers write it in capitals, and some add a detail after a colon."""
     return finish_reason.partition(":")[0].lower()

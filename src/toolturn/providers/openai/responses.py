@@ -38,6 +38,8 @@ _ENCRYPTED = "reasoning.encrypted_content"
 
 
 class ResponsesQuirks(Quirks, frozen=True, kw_only=True):
+    """How the models on Responses differ."""
+
     subsets: bool = True
     reasons: bool = False
     """Encrypted reasoning can be asked for, which a model without reasoning refuses."""
@@ -46,6 +48,7 @@ class ResponsesQuirks(Quirks, frozen=True, kw_only=True):
     instructions_in_input: bool = False
     """The `instructions` field would be placed after the input, where it is never cached."""
     audio: bool = False
+    """The model takes audio."""
 
 
 class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
@@ -85,16 +88,16 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
                 declared.append({"type": "function", **self.function(tool, names)})
         return declared
 
-    def tools_added(self, message: ToolsAdded, wire: EncodedHistory) -> list[Json] | None:
-        listed = {tool.name for tool in wire.tools}
-        if not (self.quirks.adds_tools and wire.declared) or any(
-            tool.name in listed or self.native(tool) for tool in message.tools
-        ):
+    def tools_added(self, message: ToolsAdded, history: EncodedHistory) -> list[Json] | None:
+        listed = {tool.name for tool in history.tools}
+        if not (self.quirks.adds_tools and history.declared):
             return None
-        tools = self.declare(message.tools, wire.names)
+        if any(tool.name in listed or self.native(tool) for tool in message.tools):
+            return None
+        tools = self.declare(message.tools, history.names)
         return [{"type": "additional_tools", "role": "developer", "tools": tools}]
 
-    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], history: EncodedHistory) -> list[Json]:
         return [user_item([self._part(part) for part in parts])]
 
     def _part(self, part: Text | Media) -> Json:
@@ -111,7 +114,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             return {"type": "input_audio", "audio_url": f"data:{kind};base64,{in_base64(part)}"}
         return {"type": "input_text", "text": as_text(part)}
 
-    def assistant(self, message: Assistant, wire: EncodedHistory) -> list[Json]:
+    def assistant(self, message: Assistant, history: EncodedHistory) -> list[Json]:
         parts = [part for part in message.parts if _sendable(part)]
         # "Item 'rs_…' of type 'reasoning' was provided without its required following item."
         while parts and isinstance(parts[-1], Reasoning):
@@ -119,40 +122,39 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
         # "Item 'fc_…' of type 'function_call' was provided without its required 'reasoning' item."
         with_ids = all(_sendable(part) for part in message.parts if isinstance(part, Reasoning))
         items: list[Json] = []
-        calls = wire.notes["calls"] = []
+        calls = history.notes["calls"] = []
         for part in parts:
-            kept = dict(part.opaque or ())
+            opaque = dict(part.opaque or ())
             if isinstance(part, Text | ToolCall) and not with_ids:
-                kept.pop("id", None)
+                opaque.pop("id", None)
             if isinstance(part, Text):
-                items.append(_message(part.text, kept))
+                items.append(_message(part.text, opaque))
             elif isinstance(part, ToolCall):
-                calls.append(self._call(part, kept, message, wire))
+                calls.append(self._call(part, opaque, message, history))
                 items.append(calls[-1])
             else:
-                items.append(kept)
+                items.append(opaque)
         return items
 
-    def _call(self, call: ToolCall, kept: Json, turn: Assistant, wire: EncodedHistory) -> Json:
+    def _call(self, call: ToolCall, opaque: Json, turn: Assistant, history: EncodedHistory) -> Json:
         call_id = call.id if turn.producer else wire_id(call.id)
         arguments = sendable_arguments(call.arguments)
-        if kept.get("type") == "computer_call" or (
-            not turn.producer and call.name == self._computer(wire)
-        ):
-            if item := computer_call(call_id, arguments, kept):
+        foreign_computer_call = not turn.producer and call.name == self._computer(history)
+        if opaque.get("type") == "computer_call" or foreign_computer_call:
+            if item := computer_call(call_id, arguments, opaque):
                 return item
         return {
-            **kept,
+            **opaque,
             "type": "function_call",
             "call_id": call_id,
-            "name": wire.names.wire(call.name),
+            "name": history.names.wire(call.name),
             "arguments": arguments,
         }
 
-    def results(self, message: Results, wire: EncodedHistory) -> list[Json]:
+    def results(self, message: Results, history: EncodedHistory) -> list[Json]:
         items: list[Json] = []
         remarks: list[Json] = []
-        for call, result in zip(wire.notes["calls"], message.results, strict=True):
+        for call, result in zip(history.notes["calls"], message.results, strict=True):
             if call["type"] == "computer_call":
                 item, remark = computer_output(call, result)
                 remarks += [{"role": "user", "content": remark}] if remark else []
@@ -170,15 +172,15 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             return [self._part(Text(text)), *map(self._part, result.media)]
         return "\n".join([text, *map(as_text, result.media)])
 
-    def assemble(self, request: Request, wire: EncodedHistory) -> Outgoing:
+    def assemble(self, request: Request, history: EncodedHistory) -> Outgoing:
         quirks = self.quirks
         body: Json = {"model": self.model, "store": False, **self.settings}
         if quirks.stream:
             body["stream"] = True
-        if form := self.answer_format(request.output_schema, wire, nested=False):
+        if form := self.answer_format(request.output_schema, history, nested=False):
             body["text"] = {**body.get("text", {}), "format": form}
-        if wire.declared:
-            body["tools"] = wire.declared
+        if history.declared:
+            body["tools"] = history.declared
             if quirks.parallel_switch and not request.parallel:
                 body["parallel_tool_calls"] = False
         leading = []
@@ -186,37 +188,37 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
             leading.append({"role": "developer", "content": request.instructions})
         elif request.instructions:
             body["instructions"] = request.instructions
-        body["input"] = [*leading, *wire.items]
-        if wire.declared and (choice := self._choice(request.choice, wire)) != "auto":
+        body["input"] = [*leading, *history.items]
+        if history.declared and (choice := self._choice(request.choice, history)) != "auto":
             body["tool_choice"] = choice
         return Outgoing("/responses", encode(body))
 
-    def _choice(self, wanted: ToolChoice, wire: EncodedHistory) -> Json | str:
-        choice = self.nearest(wanted)
+    def _choice(self, wanted: ToolChoice, history: EncodedHistory) -> Json | str:
+        choice = self.supported_choice(wanted)
         if not choice.names:
             return choice.mode
-        kinds = self._native_types(wire)
+        kinds = self._native_types(history)
         tools: list[Json] = []
         for name in choice.names:
             if name not in kinds:
-                tools.append({"type": "function", "name": wire.names.wire(name)})
+                tools.append({"type": "function", "name": history.names.wire(name)})
             elif {"type": kinds[name]} not in tools:
                 tools.append({"type": kinds[name]})
         if len(tools) == 1 and choice.mode == "required":
             return tools[0]
         return {"type": "allowed_tools", "mode": choice.mode, "tools": tools}
 
-    def decoder(self, wire: EncodedHistory, content_type: str) -> ResponsesDecoder:
-        return ResponsesDecoder(self.producer, wire.names, content_type, self._computer(wire))
+    def decoder(self, history: EncodedHistory, content_type: str) -> ResponsesDecoder:
+        return ResponsesDecoder(self.producer, history.names, content_type, self._computer(history))
 
-    def _native_types(self, wire: EncodedHistory) -> dict[str, str]:
+    def _native_types(self, history: EncodedHistory) -> dict[str, str]:
         """By tool, the type of the provider's tool that stands in for it."""
-        natives = ((tool.name, self.native(tool)) for tool in wire.tools if tool.native)
+        natives = ((tool.name, self.native(tool)) for tool in history.tools if tool.native)
         return {name: native.get("declare", native)["type"] for name, native in natives if native}
 
-    def _computer(self, wire: EncodedHistory) -> str | None:
+    def _computer(self, history: EncodedHistory) -> str | None:
         """The name of the tool that runs `computer_call` items."""
-        for name, kind in self._native_types(wire).items():
+        for name, kind in self._native_types(history).items():
             if kind.startswith("computer"):
                 return name
         return None
@@ -230,11 +232,11 @@ def _sendable(part: Part) -> bool:
     return not isinstance(part, Text) or bool(part.text.strip())
 
 
-def _message(text: str, kept: Json) -> Json:
-    annotations = kept.pop("annotations", [])
-    if "id" not in kept:
-        phase = {"phase": kept["phase"]} if "phase" in kept else {}
+def _message(text: str, opaque: Json) -> Json:
+    annotations = opaque.pop("annotations", [])
+    if "id" not in opaque:
+        phase = {"phase": opaque["phase"]} if "phase" in opaque else {}
         return {"role": "assistant", "content": text, **phase}
     content = [{"type": "output_text", "text": text, "annotations": annotations}]
     head = {"type": "message", "role": "assistant", "status": "completed"}
-    return {**head, **kept, "content": content}
+    return {**head, **opaque, "content": content}

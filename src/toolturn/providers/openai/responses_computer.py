@@ -27,7 +27,7 @@ def computer_arguments(item: Json) -> str:
     return encode(_Batch(actions, item.get("pending_safety_checks") or [])).decode()
 
 
-def computer_call(call_id: str, arguments: str, kept: Json) -> Json | None:
+def computer_call(call_id: str, arguments: str, opaque: Json) -> Json | None:
     """The item again, or None where the arguments did not come from one."""
     try:
         batch = msgspec.json.decode(arguments, type=_Batch)
@@ -37,8 +37,8 @@ def computer_call(call_id: str, arguments: str, kept: Json) -> Json | None:
         "type": "computer_call",
         "id": f"cu_{wire_id(call_id, exactly=24)}",  # required, and lost when history is rewritten
         "status": "completed",
-        **({"action": batch.actions[0]} if "action" in kept else {"actions": batch.actions}),
-        **kept,
+        **({"action": batch.actions[0]} if "action" in opaque else {"actions": batch.actions}),
+        **opaque,
         "call_id": call_id,
         "pending_safety_checks": batch.pending_safety_checks,
     }

@@ -49,7 +49,7 @@ class _Event(Struct, gc=False):
     error: Any = None
 
 
-class _Draft(Struct):
+class _PartialItem(Struct):
     index: int
     item: Json
     finished: bool = False
@@ -67,15 +67,15 @@ class ResponsesDecoder(Decoder):
     ) -> None:
         super().__init__(producer, names, content_type)
         self._computer = computer
-        self._drafts: list[_Draft] = []
-        self._by_id: dict[str | None, _Draft] = {}
-        self._by_index: dict[int | None, _Draft] = {}
-        self._calls: list[_Draft] = []
+        self._partials: list[_PartialItem] = []
+        self._by_id: dict[str | None, _PartialItem] = {}
+        self._by_index: dict[int | None, _PartialItem] = {}
+        self._calls: list[_PartialItem] = []
         self._announced = 0
         self._refusal: list[str] = []
         self._response = _Response()
 
-    def event(self, data: bytes) -> None:
+    def read_event(self, data: bytes) -> None:
         try:
             event = _decode_event(data)
         except ValueError:
@@ -85,15 +85,15 @@ class ResponsesDecoder(Decoder):
         kind = event.type
         if kind == "response.output_text.delta":
             if event.delta and type(event.delta) is str:
-                self._draft_of(event, "message").pieces.append(event.delta)
-                self.say(event.delta)
+                self._partial_for(event, "message").pieces.append(event.delta)
+                self.emit_text(event.delta)
         elif kind == "response.function_call_arguments.delta":
-            self._draft_of(event, "function_call").pieces.append(event.delta or "")
+            self._partial_for(event, "function_call").pieces.append(event.delta or "")
         elif kind in _THOUGHT_DELTAS:
             self._thought(event)
         elif kind == "response.function_call_arguments.done":
             if event.arguments:
-                self._draft_of(event, "function_call").item["arguments"] = event.arguments
+                self._partial_for(event, "function_call").item["arguments"] = event.arguments
         elif kind == "response.refusal.delta":
             self._refusal.append(event.delta or "")
         elif kind == "response.output_item.added" and event.item:
@@ -113,79 +113,81 @@ class ResponsesDecoder(Decoder):
         elif event.error or kind in ("error", "response.error"):
             raise provider_error(data)
 
-    def whole(self, body: bytes) -> None:
+    def read_body(self, body: bytes) -> None:
         response = self.load(body, _Response)
         if response.output is None and not response.error:
             if response.status not in ("incomplete", "queued", "in_progress"):
                 raise provider_error(body)
         self._conclude(response)
 
-    def _open(self, index: int | None, item: Json) -> _Draft:
-        draft = _Draft(len(self._drafts) if index is None else index, item)
-        self._drafts.append(draft)
-        self.count_parts(len(self._drafts))
-        self._by_index[draft.index] = self._by_index[None] = draft
+    def _open(self, index: int | None, item: Json) -> _PartialItem:
+        partial = _PartialItem(len(self._partials) if index is None else index, item)
+        self._partials.append(partial)
+        self.count_parts(len(self._partials))
+        self._by_index[partial.index] = self._by_index[None] = partial
         if item.get("id"):
-            self._by_id[item["id"]] = draft
+            self._by_id[item["id"]] = partial
         if self._is_call(item):
-            self._calls.append(draft)
+            self._calls.append(partial)
             self.count_calls(len(self._calls))
-        return draft
+        return partial
 
     def _is_call(self, item: Json) -> bool:
         kind = item.get("type")
         return kind == "function_call" or (kind == "computer_call" and bool(self._computer))
 
-    def _known(self, index: int | None, item_id: str | None, kind: Any) -> _Draft | None:
+    def _known(self, index: int | None, item_id: str | None, kind: Any) -> _PartialItem | None:
         """Some gateways repeat an index, and others change or repeat an item's id."""
         named, placed = self._by_id.get(item_id), self._by_index.get(index)
-        draft = placed if named is None or (placed and placed.item.get("id") == item_id) else named
-        return draft if draft and draft.item.get("type") == kind else None
+        partial = (
+            placed if named is None or (placed and placed.item.get("id") == item_id) else named
+        )
+        return partial if partial and partial.item.get("type") == kind else None
 
-    def _draft_of(self, event: _Event, kind: str) -> _Draft:
+    def _partial_for(self, event: _Event, kind: str) -> _PartialItem:
         known = self._known(event.output_index, event.item_id, kind)
         return known or self._open(event.output_index, {"type": kind, "id": event.item_id})
 
-    def _match(self, index: int | None, item: Json) -> _Draft:
-        """The draft that a finished item completes, or a new one."""
-        draft = self._known(index, item.get("id"), item.get("type"))
-        if draft and draft.item.get("call_id") in (None, "", item.get("call_id")):
-            same = draft.index == index or draft.item.get("id") == item.get("id") is not None
-            if same or not draft.finished:
-                return draft
+    def _match(self, index: int | None, item: Json) -> _PartialItem:
+        """The partial item that a finished item completes, or a new one."""
+        partial = self._known(index, item.get("id"), item.get("type"))
+        if partial and partial.item.get("call_id") in (None, "", item.get("call_id")):
+            same_id = item.get("id") is not None and partial.item.get("id") == item.get("id")
+            if partial.index == index or same_id or not partial.finished:
+                return partial
         return self._open(index, item)
 
-    def _finish(self, draft: _Draft, item: Json) -> None:
-        if not item.get("arguments") and draft.item.get("arguments"):
-            item["arguments"] = draft.item["arguments"]
-        draft.item, draft.finished = item, True
-        if not draft.pieces:  # nothing of it has been shown
+    def _finish(self, partial: _PartialItem, item: Json) -> None:
+        if not item.get("arguments") and partial.item.get("arguments"):
+            item["arguments"] = partial.item["arguments"]
+        partial.item, partial.finished = item, True
+        if not partial.pieces:  # nothing of it has been shown
             if item.get("type") == "message" and (text := _joined(item, "output_text")):
-                draft.pieces.append(text)
-                self.say(text)
+                partial.pieces.append(text)
+                self.emit_text(text)
             elif item.get("type") == "reasoning" and (text := _thought_text(item)):
-                draft.pieces.append(text)
-                self.think(text)
+                partial.pieces.append(text)
+                self.emit_reasoning(text)
 
     def _thought(self, event: _Event) -> None:
-        draft = self._draft_of(event, "reasoning")
+        partial = self._partial_for(event, "reasoning")
         if (text := event.delta) and type(text) is str:
-            if draft.pieces and event.summary_index != draft.section:
+            if partial.pieces and event.summary_index != partial.section:
                 text = f"\n\n{text}"
-            draft.section = event.summary_index
-            draft.pieces.append(text)
-            self.think(text)
+            partial.section = event.summary_index
+            partial.pieces.append(text)
+            self.emit_reasoning(text)
 
     def _announce(self) -> None:
         while self._announced < len(self._calls) - 1:
-            draft = self._calls[self._announced]
-            if not draft.finished:
+            partial = self._calls[self._announced]
+            if not partial.finished:
                 break
-            call = self._call(draft)
+            call = self._call(partial)
             if call.cut_off or not is_object(call.arguments):
                 self._announced = MAX_CALLS_PER_REPLY  # the rest wait for the end
                 break
-            self.ready(self._announced, call)
+            self.emit_call_ready(self._announced, call)
             self._announced += 1
 
     def _conclude(self, response: _Response) -> None:
@@ -194,67 +196,67 @@ class ResponsesDecoder(Decoder):
         if response.status in ("failed", "cancelled"):
             raise ProviderError(f"The reply ended with status {response.status!r}.", kind="server")
         streamed = {call.item["call_id"]: call for call in self._calls if call.item.get("call_id")}
-        had_events = bool(self._drafts)
+        had_events = bool(self._partials)
         for index, item in enumerate(response.output or ()):
             if not had_events:
-                draft = self._open(index, item)
+                partial = self._open(index, item)
             elif self._is_call(item) and item.get("call_id") in streamed:
-                draft = streamed[item["call_id"]]
+                partial = streamed[item["call_id"]]
             else:
-                draft = self._match(index, item)
-            if not draft.finished:
-                self._finish(draft, item)
+                partial = self._match(index, item)
+            if not partial.finished:
+                self._finish(partial, item)
             elif item.get("status") == "incomplete":
-                draft.item["status"] = "incomplete"
-            elif item.get("encrypted_content") and not draft.item.get("encrypted_content"):
-                draft.item["encrypted_content"] = item["encrypted_content"]
+                partial.item["status"] = "incomplete"
+            elif item.get("encrypted_content") and not partial.item.get("encrypted_content"):
+                partial.item["encrypted_content"] = item["encrypted_content"]
         self._response = response
         self.complete = self.closed = True
 
-    def _call(self, draft: _Draft) -> ToolCall:
-        item = draft.item
+    def _call(self, partial: _PartialItem) -> ToolCall:
+        item = partial.item
         call_id = str(item.get("call_id") or "")
         cut = item.get("status") == "incomplete"
         if item["type"] == "computer_call":
-            kept = _kept(item, "call_id", "actions", "pending_safety_checks", "status")
+            opaque = _opaque_fields(item, "call_id", "actions", "pending_safety_checks", "status")
             name = self.names.wire(self._computer or "")
             return ToolCall(
-                call_id, name, computer_arguments(item), kept, cut or not draft.finished
+                call_id, name, computer_arguments(item), opaque, cut or not partial.finished
             )
-        arguments = item.get("arguments") or "".join(draft.pieces)
+        arguments = item.get("arguments") or "".join(partial.pieces)
         if not isinstance(arguments, str):
             arguments = encode(arguments).decode()
-        kept = _kept(item, "type", "call_id", "name", "arguments", "status")
-        cut = cut or not (draft.finished or is_object(arguments))
-        return ToolCall(call_id, str(item.get("name") or ""), arguments, kept or None, cut)
+        opaque = _opaque_fields(item, "type", "call_id", "name", "arguments", "status")
+        cut = cut or not (partial.finished or is_object(arguments))
+        return ToolCall(call_id, str(item.get("name") or ""), arguments, opaque or None, cut)
 
-    def _part(self, draft: _Draft) -> Part:
-        item, kind = draft.item, draft.item.get("type")
+    def _part(self, partial: _PartialItem) -> Part:
+        item, kind = partial.item, partial.item.get("type")
         if self._is_call(item):
-            return self._call(draft)
+            return self._call(partial)
         if kind == "message":
-            kept = _kept(item, "type", "role", "content", "status")
+            opaque = _opaque_fields(item, "type", "role", "content", "status")
             content = item.get("content")
             if isinstance(content, list) and len(content) == 1 and content[0].get("annotations"):
-                kept["annotations"] = content[0]["annotations"]
-            text = _joined(item, "output_text") if draft.finished else ""
-            return Text(text or "".join(draft.pieces), kept or None)
+                opaque["annotations"] = content[0]["annotations"]
+            text = _joined(item, "output_text") if partial.finished else ""
+            return Text(text or "".join(partial.pieces), opaque or None)
         if kind == "reasoning":
-            if not draft.finished:  # its encrypted content may be partial
-                return Reasoning("".join(draft.pieces))
-            kept = _kept(item, "status")
-            kept.setdefault("summary", [])
-            return Reasoning(_thought_text(item) or "".join(draft.pieces), kept)
+            if not partial.finished:  # its encrypted content may be partial
+                return Reasoning("".join(partial.pieces))
+            opaque = _opaque_fields(item, "status")
+            opaque.setdefault("summary", [])
+            return Reasoning(_thought_text(item) or "".join(partial.pieces), opaque)
         # Other nulls stay: the `result`, `code` and `outputs` of some items are required.
-        kept = {key: value for key, value in item.items() if key not in _OUTPUT_ONLY}
-        if kept.get("status") is None:
-            kept.pop("status", None)
-        return ProviderItem(kept)
+        opaque = {key: value for key, value in item.items() if key not in _OUTPUT_ONLY}
+        if opaque.get("status") is None:
+            opaque.pop("status", None)
+        return ProviderItem(opaque)
 
     def reply(self) -> Reply:
         response = self._response
-        drafts = sorted(self._drafts, key=lambda draft: draft.index)
-        messages = [draft.item for draft in drafts if draft.item.get("type") == "message"]
+        partials = sorted(self._partials, key=lambda partial: partial.index)
+        messages = [partial.item for partial in partials if partial.item.get("type") == "message"]
         refusal = "".join(_joined(item, "refusal") for item in messages) or "".join(self._refusal)
         reason = (response.incomplete_details or {}).get("reason")
         ending: FinishReason = "done"
@@ -266,13 +268,13 @@ class ResponsesDecoder(Decoder):
             ending = "malformed"  # not an answer, and one that is not stored cannot be fetched
         elif messages and not self._calls and all(m.get("phase") == "commentary" for m in messages):
             ending = "continue"  # the model has only said what it will do
-        parts = [self._part(draft) for draft in drafts]
+        parts = [self._part(partial) for partial in partials]
         stop = None if response.status is None else str(response.status)
         usage = read_usage(response.usage or {}, "input_tokens", "output_tokens")
         return self.build(parts, usage, stop, ending, refusal=refusal)
 
 
-def _kept(item: Json, *known: str) -> Json:
+def _opaque_fields(item: Json, *known: str) -> Json:
     """What must go back with an item. The API refuses the nulls that it and its SDK write."""
     return {
         key: value

@@ -12,11 +12,11 @@ from toolturn.core.events import TextDelta
 from toolturn.core.messages import AUTO, Reasoning, Reply, Request, Results, Text, ToolChoice
 from toolturn.providers.backend import Backend
 from toolturn.providers.decoder import Delta
-from toolturn.providers.text.calls import TAGS, Offered, Reading, read_calls, warn_of_text_call
+from toolturn.providers.text.calls import TAGS, Offered, ParsedText, read_calls, warn_of_text_call
 from toolturn.providers.text.prompt import as_prompted, offered_tools
 
 _HEAD = 40  # characters: enough to tell whether a reply opens like a call
-_LONGEST_BLANK = 1000
+MAX_LEADING_SPACE = 1000
 _OPENS_LIKE_A_CALL = re.compile(
     r'(```\w*+\s*+)?(\[?\s*\{\s*"(name|arguments|parameters)"|<tool_|<fu)'
 )
@@ -36,7 +36,7 @@ class Withheld:
             return ""
         waiting = self._waiting = self._waiting + text
         if not self.passed:
-            if len(waiting) - len(text) > _LONGEST_BLANK:
+            if len(waiting) - len(text) > MAX_LEADING_SPACE:
                 self._stopped = True  # the text still comes, with the reply
                 return ""
             head = waiting.lstrip()
@@ -69,7 +69,7 @@ class _TextReader(Backend):
         return request
 
     @abstractmethod
-    def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
+    def _apply(self, reply: Reply, parsed: ParsedText, offered: Offered) -> Reply:
         """The reply to give, where its text holds calls or an attempt at one."""
 
     async def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
@@ -94,11 +94,11 @@ class _TextReader(Backend):
     def _read(self, reply: Reply, request: Request, offered: Offered) -> Reply:
         if reply.calls or reply.ending not in ("done", "length"):
             return reply
-        reading = read_calls(reply.text, offered, cut_off=reply.ending == "length")
-        markup = reply.text[len(reading.prose) : len(reply.text.rstrip()) - len(reading.rest)]
+        parsed = read_calls(reply.text, offered, cut_off=reply.ending == "length")
+        markup = reply.text[len(parsed.prose) : len(reply.text.rstrip()) - len(parsed.rest)]
         if not markup.strip() or _quotes_a_result(markup, request):
             return reply
-        return self._taken(reply, reading, offered)
+        return self._apply(reply, parsed, offered)
 
     async def aclose(self) -> None:
         await self._inner.aclose()
@@ -109,7 +109,7 @@ class TextProtocol(_TextReader):
 
     def __init__(self, inner: Backend, model: str) -> None:
         super().__init__(inner, model)
-        if self.quirks.output == "with_tools":  # an answer held to a schema leaves no room for tags
+        if self.quirks.output == "with_tools":  # a schema on the answer leaves no room for tags
             self.quirks = replace(self.quirks, output="alone")
 
     def supports_tool_choice(self, choice: ToolChoice) -> bool:
@@ -121,13 +121,13 @@ class TextProtocol(_TextReader):
             messages, instructions, (), AUTO, True, request.output_schema, request.encode_cache
         )
 
-    def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
-        if reading.rest and not reading.rest.lstrip(" ").startswith(("\n", "\r")):
+    def _apply(self, reply: Reply, parsed: ParsedText, offered: Offered) -> Reply:
+        if parsed.rest and not parsed.rest.lstrip(" ").startswith(("\n", "\r")):
             return reply  # the markup is the subject of a sentence
         # Amid prose it may be a call or an example, so the model is asked again.
-        if reading.malformed or (reading.rest and reading.prose.strip()):
-            return replace(_with_calls(reply, Reading(reading.prose)), ending="malformed")
-        return _with_calls(reply, reading)
+        if parsed.malformed or (parsed.rest and parsed.prose.strip()):
+            return replace(_with_calls(reply, ParsedText(parsed.prose)), ending="malformed")
+        return _with_calls(reply, parsed)
 
 
 class Recovery(_TextReader):
@@ -140,25 +140,23 @@ class Recovery(_TextReader):
         self._inner.stop_forcing()
         self.quirks = self._inner.quirks
 
-    def _taken(self, reply: Reply, reading: Reading, offered: Offered) -> Reply:
-        alone = not reading.prose.strip() and not reading.rest
-        if alone and reading.calls and all(call.name in offered for call in reading.calls):
-            recovered = _with_calls(reply, reading)
+    def _apply(self, reply: Reply, parsed: ParsedText, offered: Offered) -> Reply:
+        alone = not parsed.prose.strip() and not parsed.rest
+        if alone and parsed.calls and all(call.name in offered for call in parsed.calls):
+            recovered = _with_calls(reply, parsed)
             # The provider did not make these calls, so it must not expect its signature on them.
             return replace(recovered, message=replace(recovered.message, producer=""))
-        if alone and reading.malformed and not reply.text.lstrip().startswith("```"):
-            return replace(_with_calls(reply, reading), ending="malformed")
+        if alone and parsed.malformed and not reply.text.lstrip().startswith("```"):
+            return replace(_with_calls(reply, parsed), ending="malformed")
         warn_of_text_call(reply, self._model)
         return reply
 
 
-def _with_calls(reply: Reply, reading: Reading) -> Reply:
+def _with_calls(reply: Reply, parsed: ParsedText) -> Reply:
     """Opaque state on the text would bring the markup back, so only the reasoning keeps its."""
     reasoning = [part for part in reply.message.parts if isinstance(part, Reasoning)]
-    prose = [Text(reading.prose)] if reading.prose.strip() else []
-    return replace(
-        reply, message=replace(reply.message, parts=(*reasoning, *prose, *reading.calls))
-    )
+    prose = [Text(parsed.prose)] if parsed.prose.strip() else []
+    return replace(reply, message=replace(reply.message, parts=(*reasoning, *prose, *parsed.calls)))
 
 
 def _quotes_a_result(markup: str, request: Request) -> bool:

@@ -34,7 +34,9 @@ _TYPE_NAMES = {str: "string", type(None): "null"}
 _find_end = json.JSONDecoder(strict=False).raw_decode
 
 
-class Reading(NamedTuple):
+class ParsedText(NamedTuple):
+    """A reply's text, split around the calls in it."""
+
     prose: str
     """What precedes the calls; everything where there are none."""
     calls: tuple[ToolCall, ...] = ()
@@ -43,7 +45,7 @@ class Reading(NamedTuple):
     malformed: bool = False
 
 
-def read_calls(text: str, offered: Offered, *, cut_off: bool = False) -> Reading:
+def read_calls(text: str, offered: Offered, *, cut_off: bool = False) -> ParsedText:
     """Markup counts only where a line or sentence starts, and never in code."""
     start = _markup_start(text)
     if start is None or _BARE.match(text):
@@ -56,15 +58,16 @@ def read_calls(text: str, offered: Offered, *, cut_off: bool = False) -> Reading
             more, position = _read_block(text, position, offered, cut_off)
             calls += more
             if len(calls) > MAX_CALLS_PER_REPLY:
-                return Reading(text[:start], malformed=True)
+                return ParsedText(text[:start], malformed=True)
     except (ValueError, RecursionError):
         if not (cut_off and (name := _NAME.search(text, position))):
-            return Reading(text[:start], malformed=True)
-        return Reading(text[:start], (*calls, _cut_off_call(name[1])))
-    return Reading(text[:start], tuple(calls), text[position:].rstrip())
+            return ParsedText(text[:start], malformed=True)
+        return ParsedText(text[:start], (*calls, _cut_off_call(name[1])))
+    return ParsedText(text[:start], tuple(calls), text[position:].rstrip())
 
 
 def warn_of_text_call(reply: Reply, model: str) -> None:
+    """Log a warning if a reply with no calls has one in its text."""
     if reply.calls:
         return
     text = reply.text
@@ -92,21 +95,21 @@ def _markup_start(text: str) -> int | None:
     return None
 
 
-def _read_bare(text: str, offered: Offered, cut_off: bool) -> Reading:
+def _read_bare(text: str, offered: Offered, cut_off: bool) -> ParsedText:
     """JSON with no tags is a call only if it is the whole reply and names an offered tool."""
     fenced = _FENCED.fullmatch(text.strip())
     body = fenced[1] if fenced else text
     name = _NAME.search(body) if _BARE.match(body) or body.startswith(TAGS) else None
     if not name or name[1] not in offered or not (_ARGUMENTS.search(body) or "<function=" in body):
-        return Reading(text)
+        return ParsedText(text)
     if fenced:
-        return Reading("", malformed=True)
+        return ParsedText("", malformed=True)
     try:
-        return Reading("", tuple(_calls_in(parse_repairing(body))))
+        return ParsedText("", tuple(_calls_in(parse_repairing(body))))
     except ValueError:
         if cut_off:
-            return Reading("", (_cut_off_call(name[1]),))
-        return Reading("", malformed=True)
+            return ParsedText("", (_cut_off_call(name[1]),))
+        return ParsedText("", malformed=True)
 
 
 def _read_block(

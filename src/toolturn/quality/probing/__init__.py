@@ -23,6 +23,7 @@ def probe(model: str | Callable[..., Model], **options: Any) -> Probe:
 
 
 async def aprobe(model: str | Callable[..., Model], **options: Any) -> Probe:
+    """The async form of `probe`."""
     if not (isinstance(model, str) or callable(model)):
         raise UsageError("probe makes its own models. Pass the spec, with base_url= and the like.")
     if fixed := sorted(options.keys() & {"quirks", "stream", "tool_protocol", "recover_calls"}):

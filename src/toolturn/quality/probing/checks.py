@@ -2,19 +2,18 @@
 
 A server's guarantee that is broken once is ignored, however weak the model. One that is kept works
 for certain only if the model did otherwise without it. Where the model must play its part, failing
-to is held against the server only if the token count shows that the input was dropped.
+to is blamed on the server only if the token count shows that the input was dropped.
 """
 
 import json
-from collections.abc import Awaitable
+from collections.abc import Awaitable, Mapping
 from typing import Any
 
 from toolturn._util.text import is_object, preview
 from toolturn.core.messages import AUTO, Request, ToolChoice
 from toolturn.providers.text.calls import read_calls
 from toolturn.quality.probing import samples
-from toolturn.quality.probing.endpoint import Endpoint, Failed, Seen
-from toolturn.quality.probing.profile import profile_of
+from toolturn.quality.probing.endpoint import Endpoint, Observation, RequestFailed
 from toolturn.quality.probing.results import Check, unknown
 from toolturn.quality.probing.samples import (
     ANSWER,
@@ -27,12 +26,13 @@ from toolturn.quality.probing.samples import (
 )
 
 _ABSENT = Check("absent", "this dialect has no way to ask for it")
-_CUT_OFF = unknown("the reply was cut off or void; a larger max_tokens may settle it")
+_CUT_OFF = unknown("the reply was cut off or discarded; try a larger max_tokens")
 
 
 async def run_checks(endpoint: Endpoint) -> tuple[dict[str, Check], dict[str, Any]]:
-    run = _Checks(endpoint, await endpoint.first_contact())
-    found = {"streaming": await _settled(run.streaming()), "tools": await _settled(run.tools())}
+    """Run every check. Returns the checks by feature, and the quirks that follow from them."""
+    run = _Checks(endpoint, await endpoint.first_request())
+    found = {"streaming": await _run_check(run.streaming()), "tools": await _run_check(run.tools())}
     with_tools = {
         "tool_choice_required": run.required,
         "tool_choice_named": run.named,
@@ -47,44 +47,80 @@ async def run_checks(endpoint: Endpoint) -> tuple[dict[str, Check], dict[str, An
     }
     for feature, check in with_tools.items():
         blocked = unknown(f"not tried, since tools are {found['tools'].verdict}")
-        found[feature] = blocked if found["tools"].fails else await _settled(check())
-    found["output_alone"] = await _settled(run.output(asking(HELLO, (), output_schema=ANSWER)))
+        found[feature] = blocked if found["tools"].fails else await _run_check(check())
+    found["output_alone"] = await _run_check(run.output(asking(HELLO, (), output_schema=ANSWER)))
     if found["output_alone"].fails:
-        found["json_mode"] = await _settled(run.json_mode())
-    return found, profile_of(found) | endpoint.needs | run.learnt
+        found["json_mode"] = await _run_check(run.json_mode())
+    return found, _profile_of(found) | endpoint.required_quirks | run.learned
 
 
-async def _settled(check: Awaitable[Check]) -> Check:
+def _profile_of(checks: Mapping[str, Check]) -> dict[str, Any]:
+    """A quirk is left to the service's record where the checks were inconclusive."""
+    profile: dict[str, Any] = {}
+    if checks["tools"].verdict != "unknown":
+        profile["tool_protocol"] = "native" if checks["tools"].works else "text"
+    for quirk, feature in (
+        ("stream", "streaming"),
+        ("subsets", "tool_choice_subset"),
+        ("parallel_switch", "parallel_switch"),
+        ("strict", "strict"),
+        ("result_images", "result_images"),
+    ):
+        if checks[feature].certain and checks[feature].verdict != "absent":
+            profile[quirk] = checks[feature].works
+    if checks["streamed_calls"].fails:  # not streaming is safe, so an uncertain failure is enough
+        profile["stream"] = False
+
+    # A quirk of `named` would also send `required`, so it needs both.
+    named, required = checks["tool_choice_named"], checks["tool_choice_required"]
+    if required.fails:
+        profile["forcing"] = "none"
+    elif required.works and named.verdict != "unknown":
+        profile["forcing"] = "named" if named.works else "required"
+    if profile.get("forcing") == "none":
+        profile["subsets"] = False
+
+    alone, beside = checks["output_alone"], checks["output_with_tools"]
+    if beside.works:
+        profile["output"] = "with_tools"
+    elif alone.works:
+        profile["output"] = "alone"
+    elif alone.fails:
+        profile["output"] = "json_mode" if checks["json_mode"].works else "none"
+    return profile
+
+
+async def _run_check(check: Awaitable[Check]) -> Check:
     try:
         return await check
-    except Failed as failure:
+    except RequestFailed as failure:
         return failure.check
 
 
-def _fits(text: str, schema: dict[str, Any]) -> bool:
-    """As written: a tool's validator would mend what the server should never have let through."""
+def _matches_schema(text: str, schema: dict[str, Any]) -> bool:
+    """As written: a tool's validator would coerce what the server should never have let through."""
     import jsonschema_rs
 
     return is_object(text) and jsonschema_rs.is_valid(schema, json.loads(text))
 
 
-def _names_only(colour: str, seen: Seen) -> bool:
+def _names_only(colour: str, seen: Observation) -> bool:
     return [name for name in samples.COLOURS if name in seen.reply.text.lower()] == [colour]
 
 
-def _kept(what: str, tempted: object) -> Check:
-    if tempted:
+def _honoured(what: str, differs_without: object) -> Check:
+    if differs_without:
         return Check("works", f"{what}, and without the setting it did otherwise")
     return Check("works", f"{what}, but it did the same without the setting", certain=False)
 
 
 class _Checks:
-    def __init__(self, endpoint: Endpoint, plain: Seen) -> None:
+    def __init__(self, endpoint: Endpoint, plain: Observation) -> None:
         self._endpoint, self._ask = endpoint, endpoint.ask
         self._plain = plain
         """The reply to HELLO, with no tools."""
-        self.learnt: dict[str, Any] = {}
-        self._free = plain
+        self.learned: dict[str, Any] = {}
+        self._unforced = plain
         """The reply to WEATHER, with nothing forced."""
         self._calling = AUTO
         """A choice that has been seen to draw a call."""
@@ -93,14 +129,14 @@ class _Checks:
     def _same(self, request: Request, other: Request) -> bool:
         return self._endpoint.encoded(request) == self._endpoint.encoded(other)
 
-    async def _control(self, request: Request, **quirks: Any) -> Seen | None:
+    async def _control(self, request: Request, **quirks: Any) -> Observation | None:
         """A request for comparison. Its failure says nothing of the feature."""
         try:
             return await self._ask(request, **quirks)
-        except Failed:
+        except RequestFailed:
             return None
 
-    async def _dropped(self, what: str, fewer: Seen, more: Seen) -> Check:
+    async def _dropped(self, what: str, fewer: Observation, more: Observation) -> Check:
         """For an input that had no effect: whether the model ever got it."""
         if more.tokens > fewer.tokens:
             return unknown(f"the {what} reached the model, which made no use of it")
@@ -114,41 +150,43 @@ class _Checks:
     async def streaming(self) -> Check:
         try:
             seen = await self._ask(asking(HELLO, ()), stream=True)
-        except Failed as failure:
+        except RequestFailed as failure:
             if not (failure.check.fails and self._endpoint.has_quirk("stream_usage")):
                 raise
             seen = await self._ask(asking(HELLO, ()), stream=True, stream_usage=False)
-            self._endpoint.needs["stream_usage"] = False
+            self._endpoint.required_quirks["stream_usage"] = False
         if seen.streamed:
             return Check("works", "the reply came as a stream")
         return Check("ignored", "the reply came whole")
 
     async def tools(self) -> Check:
-        free = self._free = await self._ask(asking(WEATHER))
-        if free.called:
-            return Check("works", f"it called {preview(free.called[0])}")
-        if read_calls(free.reply.text, {tool.name: tool for tool in TOOLS}).calls:
-            self.learnt |= {"tool_protocol": "native", "recover_calls": True}
+        unforced = self._unforced = await self._ask(asking(WEATHER))
+        if unforced.called:
+            return Check("works", f"it called {preview(unforced.called[0])}")
+        if read_calls(unforced.reply.text, {tool.name: tool for tool in TOOLS}).calls:
+            self.learned |= {"tool_protocol": "native", "recover_calls": True}
             return Check("ignored", "the model wrote a call, which the server left as text")
         for choice in ToolChoice("required"), ToolChoice("required", ("get_weather",)):
             forced = await self._control(asking(WEATHER, choice=choice))
             if forced and forced.called:
                 self._calling = choice
                 return Check("works", "a call came, though only when it was forced")
-        if free.unfinished and not free.reply.text:
+        if unforced.unfinished and not unforced.reply.text:
             return _CUT_OFF
         bare = await self._control(asking(WEATHER, ()))
-        return await self._dropped("tool list", bare, free) if bare else _CUT_OFF
+        return await self._dropped("tool list", bare, unforced) if bare else _CUT_OFF
 
     async def required(self) -> Check:
         seen = await self._ask(asking(NO_CALL, choice=ToolChoice("required")))
         if not seen.called:
             return _CUT_OFF if seen.unfinished else Check("ignored", "it answered with no call")
-        free = await self._control(asking(NO_CALL))
-        return _kept("it made a call", free and not (free.called or free.unfinished))
+        unforced = await self._control(asking(NO_CALL))
+        return _honoured(
+            "it made a call", unforced and not (unforced.called or unforced.unfinished)
+        )
 
     async def named(self) -> Check:
-        return await self._held_to(self._unlikely()[:1])
+        return await self._restricted_to(self._unlikely()[:1])
 
     async def subset(self) -> Check:
         names = self._unlikely()[:2]
@@ -156,18 +194,20 @@ class _Checks:
         coarser = (ToolChoice("required"), ToolChoice("required", names[:1]))
         if any(self._same(request, asking(WEATHER, choice=choice)) for choice in coarser):
             return _ABSENT
-        return await self._held_to(names)
+        return await self._restricted_to(names)
 
     def _unlikely(self) -> tuple[str, ...]:
-        return tuple(tool.name for tool in TOOLS[::-1] if tool.name not in self._free.called[:1])
+        return tuple(
+            tool.name for tool in TOOLS[::-1] if tool.name not in self._unforced.called[:1]
+        )
 
-    async def _held_to(self, names: tuple[str, ...]) -> Check:
+    async def _restricted_to(self, names: tuple[str, ...]) -> Check:
         seen = await self._ask(asking(WEATHER, choice=ToolChoice("required", names)))
         if others := [name for name in seen.called if name not in names]:
             return Check("ignored", f"it called {preview(others[0])}, which was not allowed")
         if not seen.called:
             return _CUT_OFF if seen.unfinished else Check("ignored", "it answered with no call")
-        return _kept(f"it called {seen.called[0]}", seen.called != self._free.called)
+        return _honoured(f"it called {seen.called[0]}", seen.called != self._unforced.called)
 
     async def none(self) -> Check:
         request = asking(WEATHER, choice=ToolChoice("none"))
@@ -178,7 +218,7 @@ class _Checks:
             return Check("ignored", "it made a call")
         if seen.unfinished and not seen.reply.text.strip():
             return _CUT_OFF
-        return _kept("it made no call", self._free.called)
+        return _honoured("it made no call", self._unforced.called)
 
     async def parallel_calls(self) -> Check:
         request = asking(TWO_CITIES, choice=self._calling)
@@ -187,7 +227,7 @@ class _Checks:
         if count < 2 and quirks:
             stated = await self._control(request, states_parallel=True)
             if stated and (count := len(stated.called)) > 1:
-                self._endpoint.needs["states_parallel"] = True
+                self._endpoint.required_quirks["states_parallel"] = True
         self._several = count > 1
         if self._several:
             return Check("works", f"{count} calls came in one reply")
@@ -203,57 +243,59 @@ class _Checks:
         if seen.unfinished and self._several:
             return _CUT_OFF
         if count and self._several:
-            return _kept("it made one call", tempted=True)
-        return unknown("it was accepted, but there were never two calls to hold back")
+            return _honoured("it made one call", differs_without=True)
+        return unknown("it was accepted, but there were never two calls to limit")
 
     async def strict(self) -> Check:
         choice = ToolChoice(self._calling.mode, ("set_level",) if self._calling.names else ())
         request = samples.breaking_the_schema(choice=choice)
         # The dialect's own schema rules, since a service's may have no strict mode to ask for.
-        lax_body = self._endpoint.encoded(request, schemas="")
-        if self._endpoint.encoded(request, strict=True, schemas="") == lax_body:
+        non_strict_body = self._endpoint.encoded(request, schemas="")
+        if self._endpoint.encoded(request, strict=True, schemas="") == non_strict_body:
             return _ABSENT
         seen = await self._ask(request, strict=True, schemas="")
         if not seen.called or seen.unfinished:
             return unknown("it was accepted, but no whole call came to judge")
         for call in seen.reply.calls:
-            if not _fits(call.arguments, samples.LEVEL):
+            if not _matches_schema(call.arguments, samples.LEVEL):
                 return Check(
                     "ignored", f"the arguments broke the schema: {preview(call.arguments)}"
                 )
-        lax = await self._control(request)
-        calls = lax.reply.calls if lax and not lax.unfinished else []
-        tempted = any(not _fits(call.arguments, samples.LEVEL) for call in calls)
-        return _kept("the arguments kept to the schema", tempted)
+        non_strict = await self._control(request)
+        calls = non_strict.reply.calls if non_strict and not non_strict.unfinished else []
+        differs_without = any(not _matches_schema(call.arguments, samples.LEVEL) for call in calls)
+        return _honoured("the arguments kept to the schema", differs_without)
 
     async def streamed_calls(self) -> Check:
         seen = await self._ask(asking(WEATHER, choice=self._calling), stream=True)
         if seen.called:
             return Check("works", "a call came in reply to a streamed request")
-        if seen.unfinished or not (self._free.called or self._calling != AUTO):
+        if seen.unfinished or not (self._unforced.called or self._calling != AUTO):
             return unknown("it was accepted, but no call came to judge")
         return Check("ignored", "the call that came unstreamed did not come", certain=False)
 
     async def output(self, request: Request) -> Check:
         seen = await self._ask(request)
-        if _fits(seen.reply.text, ANSWER):
+        if _matches_schema(seen.reply.text, ANSWER):
             return Check("works", "the answer kept to a schema that no prompt mentioned")
         if seen.called:
             return unknown("it was accepted, but the model gave a call and no answer")
-        # Prose is no beginning of the answer, so it settles the matter even when cut off.
+        # Prose is no beginning of the answer, so it decides the check even when cut off.
         if seen.unfinished and seen.reply.text.lstrip()[:1] in ("", "{", "`", "<"):
             return _CUT_OFF
         return Check("ignored", f"the answer broke the schema: {preview(seen.reply.text)}")
 
     async def output_with_tools(self) -> Check:
         first = await self._ask(asking(WEATHER, output_schema=ANSWER))
-        if self._free.called and not first.called and _fits(first.reply.text, ANSWER):
+        if self._unforced.called and not first.called and _matches_schema(first.reply.text, ANSWER):
             return Check(
                 "ignored", "with a schema, the model no longer called tools", certain=False
             )
         try:
             check = await self.output(samples.after_a_call(WEATHER, output_schema=ANSWER))
-        except Failed as failure:  # the schema was just accepted, so the history is the cause
+        except (
+            RequestFailed
+        ) as failure:  # the schema was just accepted, so the history is the cause
             return unknown(failure.check.evidence)
         if check.works and not first.called:
             return unknown("the answer kept to the schema, but no call was seen beside one")
@@ -274,7 +316,7 @@ class _Checks:
         first, second = samples.COLOURS
         try:
             one = await self._ask(samples.showing(first))
-        except Failed as failure:
+        except RequestFailed as failure:
             if await self._control(samples.after_a_call(WEATHER)):
                 raise
             return unknown(f"a result in text failed too: {failure.check.evidence}")

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from toolturn.core.messages import Reply, Request
 from toolturn.errors import ProviderError, UsageError
-from toolturn.providers.codec import EncodedHistory
+from toolturn.providers import Decoder, EncodedHistory
 from toolturn.providers.http import HttpBackend
 from toolturn.quality.probing.results import Check, unknown
 from toolturn.quality.probing.samples import HELLO, asking
@@ -29,7 +29,9 @@ _SAYS_UNSUPPORTED = re.compile(
 )
 
 
-class Seen(NamedTuple):
+class Observation(NamedTuple):
+    """A reply, and whether it came as a stream."""
+
     reply: Reply
     streamed: bool
 
@@ -46,84 +48,109 @@ class Seen(NamedTuple):
         return self.reply.ending != "done"
 
 
-class Failed(Exception):
+class RequestFailed(Exception):
     """A request failed, and `check` says what that shows."""
 
     def __init__(self, error: ProviderError, spec: str) -> None:
         self.error = error
-        said = str(error).removeprefix(f"{spec}: ")
+        detail = str(error).removeprefix(f"{spec}: ")
         if error.kind == "request":
-            self.check = Check("refused", said)
+            self.check = Check("refused", detail)
         elif error.kind == "server" and error.status in (500, 501):
             # llama.cpp refuses with a 500, and also gives one for output that it cannot parse.
-            refuses = error.status == 501 or _SAYS_UNSUPPORTED.search(said)
-            self.check = Check("refused", said) if refuses else unknown(said)
+            refuses = error.status == 501 or _SAYS_UNSUPPORTED.search(detail)
+            self.check = Check("refused", detail) if refuses else unknown(detail)
         else:
-            self.check = unknown(said)
+            self.check = unknown(detail)
+
+
+class _ProbeBackend(HttpBackend):
+    """The same endpoint as `original`, but it reports every rejection and notes what streamed."""
+
+    def __init__(self, original: HttpBackend) -> None:
+        super().__init__(
+            original.codec, original.base_url, original.auth, original.headers, original.timeout
+        )
+        self.streamed = False
+        """Whether the latest response was a stream."""
+
+    def make_decoder(self, history: EncodedHistory, content_type: str) -> Decoder:
+        decoder = super().make_decoder(history, content_type)
+        self.streamed = decoder.framing(content_type) is not None
+        return decoder
+
+    def recover(self, error: ProviderError, request: Request) -> bool:
+        return False  # a request sent again without the feature would hide the rejection
+
+
+class _ProbeModel(Model):
+    """A configured model, on a `_ProbeBackend`."""
+
+    backend: _ProbeBackend
+
+    def __init__(self, original: Model) -> None:
+        if not isinstance(original.backend, HttpBackend):
+            raise UsageError(
+                f"{original.spec} is not an HTTP endpoint, so there is nothing to probe."
+            )
+        backend = _ProbeBackend(original.backend)
+        super().__init__(original.spec, backend=backend, retries=original.retries)
+        self.masker = original.masker  # it knows the credentials, which errors may quote
 
 
 class Endpoint:
+    """The server under test. It keeps one model for each set of quirks that a check asks for."""
+
     def __init__(self, make: Callable[..., Model]) -> None:
         self._make = make
         self.requests = 0
-        self._streamed = False
-        self._models: dict[str, Model] = {}
-        self.needs: dict[str, Any] = {}
+        self._models: dict[str, _ProbeModel] = {}
+        self.required_quirks: dict[str, Any] = {}
         """The quirks found to be needed for any request."""
-        model = self._model({})
-        if not isinstance(model.backend, HttpBackend):
-            raise UsageError(f"{model.spec} is not an HTTP endpoint, so there is nothing to probe.")
-        self.spec, self._usual = model.spec, model.backend.quirks
+        default = _ProbeModel(make(quirks={}))
+        self.spec = default.spec
+        self._default_quirks = default.backend.quirks
 
     def has_quirk(self, name: str) -> bool:
-        return hasattr(self._usual, name)
+        """Whether the endpoint's dialect has this quirk."""
+        return hasattr(self._default_quirks, name)
 
-    def _model(self, quirks: dict[str, Any]) -> Model:
-        if (key := repr(quirks)) not in self._models:
-            model = self._models[key] = self._make(quirks=quirks)
-            if isinstance(model.backend, HttpBackend):
-                self._instrument(model.backend.codec)
+    def _model(self, overrides: dict[str, Any]) -> _ProbeModel:
+        quirks = _ALL_ON | self.required_quirks | overrides
+        key = repr(quirks)
+        if key not in self._models:
+            self._models[key] = _ProbeModel(self._make(quirks=quirks))
         return self._models[key]
 
-    def _instrument(self, codec: Any) -> None:
-        """Note how each reply is framed, and let no refusal be mended out of sight."""
-        make_decoder = codec.decoder
-
-        def decoder(wire: EncodedHistory, content_type: str) -> Any:
-            made = make_decoder(wire, content_type)
-            self._streamed = made.framing(content_type) is not None
-            return made
-
-        codec.decoder, codec.recover = decoder, lambda error, request: False
-
     def encoded(self, request: Request, **quirks: Any) -> bytes:
-        backend = self._model(_ALL_ON | self.needs | quirks).backend
-        assert isinstance(backend, HttpBackend)
-        return backend.codec.assemble(request, backend.codec.wire(request)).body
+        """The body that `ask` would send."""
+        codec = self._model(quirks).backend.codec
+        return codec.assemble(request, codec.wire(request)).body
 
-    async def ask(self, request: Request, **quirks: Any) -> Seen:
+    async def ask(self, request: Request, **quirks: Any) -> Observation:
+        """Send a request with every feature on, except as `quirks` say. Raises `RequestFailed`."""
         self.requests += 1
-        model = self._model(_ALL_ON | self.needs | quirks)
+        model = self._model(quirks)
         try:
             batches = [batch async for batch in model.respond(request)]
         except ProviderError as error:
-            raise Failed(error, self.spec) from None
+            raise RequestFailed(error, self.spec) from None
         reply = batches[-1][-1]
         assert isinstance(reply, Reply)
-        return Seen(reply, self._streamed)
+        return Observation(reply, model.backend.streamed)
 
-    async def first_contact(self) -> Seen:
+    async def first_request(self) -> Observation:
         """If even this fails, every other failure would mean nothing, so its error is raised."""
         try:
             return await self.ask(asking(HELLO, ()))
-        except Failed as failure:
+        except RequestFailed as failure:
             error = failure.error
         if "max_completion_tokens" in str(error) and self.has_quirk("max_tokens_field"):
-            self.needs["max_tokens_field"] = "max_completion_tokens"
+            self.required_quirks["max_tokens_field"] = "max_completion_tokens"
         elif "stream" in str(error).lower():
-            self.needs["stream"] = True
-        if self.needs:
-            with contextlib.suppress(Failed):
+            self.required_quirks["stream"] = True
+        if self.required_quirks:
+            with contextlib.suppress(RequestFailed):
                 return await self.ask(asking(HELLO, ()))
         raise error
 

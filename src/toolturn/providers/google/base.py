@@ -29,13 +29,13 @@ from toolturn.providers.codec import (
     raw_arguments,
     result_text,
 )
-from toolturn.providers.google.quirks import FAMILIES, GeminiQuirks
+from toolturn.providers.google.models import FAMILIES, GeminiQuirks
 from toolturn.providers.names import Names
 
 SKIP_VALIDATION = base64.b64encode(b"skip_thought_signature_validator").decode()
 """Stands in for the signature of a call that this model did not make."""
 
-_OPENING = Text("[The conversation continues.]")
+_FIRST_USER_TEXT = Text("[The conversation continues.]")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
 _RENAMED = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
 _READABLE = ("image/", "audio/", "video/", "application/pdf")
@@ -63,7 +63,7 @@ class GoogleCodec(Codec[GeminiQuirks]):
     @abstractmethod
     def user_turn(self, *parts: Text | Media) -> Json: ...
 
-    def authorisation(self, key: str) -> dict[str, str]:
+    def auth_headers(self, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key}
 
     def path(self, rest: str) -> str:
@@ -82,34 +82,34 @@ class GoogleCodec(Codec[GeminiQuirks]):
         return adapt(schema, self.quirks.schemas or "gemini", strict=False).schema
 
     def answer_format(
-        self, request: Request, wire: EncodedHistory, type_key: str, schema_key: str
+        self, request: Request, history: EncodedHistory, type_key: str, schema_key: str
     ) -> Json:
         """The fields that ask for an answer in JSON, if one is wanted."""
         if request.output_schema is None or self.quirks.output == "none":
             return {}
         if self.quirks.output == "json_mode":
             return {type_key: "application/json"}
-        if "format" not in wire.notes:
-            wire.notes["format"] = self._adapted(request.output_schema)
-        return {type_key: "application/json", schema_key: wire.notes["format"]}
+        if "format" not in history.notes:
+            history.notes["format"] = self._adapted(request.output_schema)
+        return {type_key: "application/json", schema_key: history.notes["format"]}
 
     def supports_tool_choice(self, choice: ToolChoice) -> bool:
         # Names go only with the modes `any` and `validated`.
         needs_validated = choice.mode == "auto" and bool(choice.names)
         return super().supports_tool_choice(choice) and (self.quirks.strict or not needs_validated)
 
-    def calling_mode(self, wanted: ToolChoice, wire: EncodedHistory) -> tuple[str, list[str]]:
+    def calling_mode(self, wanted: ToolChoice, history: EncodedHistory) -> tuple[str, list[str]]:
         """The mode and the allowed names. `validated` is `auto`, strict for the whole request."""
-        choice = self.nearest(wanted)
+        choice = self.supported_choice(wanted)
         if choice.mode == "none":
             return "none", []
-        names = [wire.names.wire(name) for name in choice.names]
-        if names and any(tool.name in choice.names and self.native(tool) for tool in wire.tools):
+        names = [history.names.wire(name) for name in choice.names]
+        if names and any(tool.name in choice.names and self.native(tool) for tool in history.tools):
             names = []  # the provider's own functions cannot be named
         if choice.mode == "required":
             return "any", names
-        strict = self.quirks.strict and not wire.notes.get("added_a_loose_tool")
-        if names or (strict and all(tool.strict is not False for tool in wire.tools)):
+        strict = self.quirks.strict and not history.notes.get("added_a_loose_tool")
+        if names or (strict and all(tool.strict is not False for tool in history.tools)):
             return "validated", names
         return "auto", []
 
@@ -121,7 +121,7 @@ class GoogleCodec(Codec[GeminiQuirks]):
         enough = _EFFORTS[_EFFORTS.index(effort) :]
         return next((level for level in levels if level in enough), levels[-1])
 
-    def user(self, parts: Sequence[Text | Media], wire: EncodedHistory) -> list[Json]:
+    def user(self, parts: Sequence[Text | Media], history: EncodedHistory) -> list[Json]:
         return [self.user_turn(*parts)]
 
     def reads(self, media: Media) -> bool:
@@ -143,25 +143,25 @@ class GoogleCodec(Codec[GeminiQuirks]):
                 after.append(media)
         return "\n".join(lines), inside, after
 
-    def note_turn(self, message: Assistant, wire: EncodedHistory) -> None:
-        """Remember what `history` and `results` need to know of a model's turn."""
-        wire.notes["turn"] = message
-        wire.notes.setdefault("model_first", not wire.items)
-        if not (wire.messages and self.continuation(wire.messages[-1])):
-            wire.notes["before_turn"] = len(wire.items)
+    def note_turn(self, message: Assistant, history: EncodedHistory) -> None:
+        """Remember what `items_to_send` and `results` need to know of a model's turn."""
+        history.notes["turn"] = message
+        history.notes.setdefault("model_first", not history.items)
+        if not (history.messages and self.continuation(history.messages[-1])):
+            history.notes["before_turn"] = len(history.items)
 
-    def history(self, wire: EncodedHistory) -> tuple[list[Any], str | None]:
+    def items_to_send(self, history: EncodedHistory) -> tuple[list[Any], str | None]:
         """The items to send. A reply is continued by the same request again, with its token."""
-        items: list[Any] = wire.items
-        token = self.continuation(wire.messages[-1]) if wire.messages else None
+        items: list[Any] = history.items
+        token = self.continuation(history.messages[-1]) if history.messages else None
         if token:
-            if len(wire.messages) > 1 and token == self.continuation(wire.messages[-2]):
+            if len(history.messages) > 1 and token == self.continuation(history.messages[-2]):
                 message = "The reply cannot be finished: its continuation makes no progress."
                 raise ProviderError(message, kind="invalid_reply")
-            items = items[: wire.notes["before_turn"]]
+            items = items[: history.notes["before_turn"]]
         # "Please ensure that function call turn comes immediately after a user turn"
-        if wire.notes.get("model_first"):
-            items = [self.user_turn(_OPENING), *items]
+        if history.notes.get("model_first"):
+            items = [self.user_turn(_FIRST_USER_TEXT), *items]
         return items, token
 
     def continuation(self, message: Message) -> str | None:

@@ -4,6 +4,8 @@ from toolturn.providers.quirks import Quirks
 
 
 class GeminiQuirks(Quirks, frozen=True, kw_only=True):
+    """What a Gemini model and its host can do."""
+
     subsets: bool = True
     parallel_switch: bool = False
     max_tools: int | None = 512
