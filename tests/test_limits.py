@@ -17,7 +17,7 @@ from support.server import SSE, Response, call, chunk, completion, sse
 
 from toolturn import Agent, ProviderError, Tool, ToolDefinitionError, UsageError
 from toolturn._util import limits
-from toolturn.core.masking import Masker
+from toolturn._util.masking import Masker
 from toolturn.core.messages import ToolCall
 from toolturn.providers.adapt import adapt
 from toolturn.providers.adapt.targets import TARGETS

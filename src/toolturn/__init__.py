@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from toolturn.core.events import Pending
     from toolturn.core.messages import Media, Reply, Request, ToolChoice, Usage
+    from toolturn.core.state import Call
     from toolturn.errors import (
         ApprovalRequired,
         ContextOverflow,
@@ -22,22 +23,24 @@ if TYPE_CHECKING:
     )
     from toolturn.providers.services import SERVICES, Service
     from toolturn.runtime.agent import Agent
-    from toolturn.runtime.config import Hooks
+    from toolturn.runtime.config import CallView, Hooks, RequireApproval
     from toolturn.runtime.conversation import Conversation
     from toolturn.runtime.model import Model
     from toolturn.runtime.result import Result
-    from toolturn.runtime.telemetry import CallLog, Spans
     from toolturn.runtime.toolbox import Toolbox
-    from toolturn.tools.context import Context
-    from toolturn.tools.registry import Group, Toolset
+    from toolturn.telemetry import CallLog, Spans
+    from toolturn.tools.context import Context, Suspended
+    from toolturn.tools.registry import Group, Tools, Toolset
     from toolturn.tools.serialization import Summary
-    from toolturn.tools.tool import Tool, tool
+    from toolturn.tools.tool import Tool, ToolOptions, tool
 
 __all__ = [
     "SERVICES",
     "Agent",
     "ApprovalRequired",
+    "Call",
     "CallLog",
+    "CallView",
     "Context",
     "ContextOverflow",
     "Conversation",
@@ -52,17 +55,21 @@ __all__ = [
     "Refused",
     "Reply",
     "Request",
+    "RequireApproval",
     "Result",
     "RunBusy",
     "Service",
     "Spans",
     "StoreError",
     "Summary",
+    "Suspended",
     "Tool",
     "ToolChoice",
     "ToolDefinitionError",
     "ToolError",
+    "ToolOptions",
     "Toolbox",
+    "Tools",
     "Toolset",
     "ToolturnError",
     "Usage",
@@ -80,16 +87,17 @@ _HOMES = {
     "runtime.agent": "Agent",
     "runtime.conversation": "Conversation",
     "runtime.model": "Model",
-    "runtime.config": "Hooks",
+    "runtime.config": "CallView Hooks RequireApproval",
     "runtime.result": "Result",
-    "runtime.telemetry": "CallLog Spans",
+    "telemetry": "CallLog Spans",
     "runtime.toolbox": "Toolbox",
-    "tools.registry": "Group Toolset",
-    "tools.context": "Context",
+    "tools.registry": "Group Tools Toolset",
+    "tools.context": "Context Suspended",
+    "core.state": "Call",
     "tools.serialization": "Summary",
-    "tools.tool": "Tool tool",
+    "tools.tool": "Tool ToolOptions tool",
 }
-_SUBMODULES = "builtin computer events mcp messages quality temporal testing"
+_SUBMODULES = "builtin computer events mcp messages providers quality store temporal testing"
 
 if not TYPE_CHECKING:
 

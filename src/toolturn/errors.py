@@ -18,7 +18,7 @@ FailureKind = Literal[
     "server",
     "timeout",
 ]
-_PASSING_FAILURES = frozenset({"connection", "cut_short", "rate_limit", "server", "timeout"})
+_TRANSIENT_FAILURES = frozenset({"connection", "cut_short", "rate_limit", "server", "timeout"})
 
 
 class ToolturnError(Exception):
@@ -55,7 +55,7 @@ class ProviderError(ToolturnError):
         self.kind = kind
         self.status = status
         self.retry_after = retry_after
-        self.retryable = kind in _PASSING_FAILURES
+        self.retryable = kind in _TRANSIENT_FAILURES
 
 
 class ContextOverflow(ProviderError):
@@ -74,7 +74,7 @@ class Refused(ToolturnError):
 
 
 class RunBusy(ToolturnError):
-    """Another worker holds the run."""
+    """Another worker has the run's lease."""
 
 
 class StoreError(ToolturnError):

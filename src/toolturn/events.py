@@ -1,12 +1,14 @@
-"""What a stream yields."""
+"""What a stream yields, and what a listener gets: a `RunState` and an `Entry`."""
 
 from toolturn.core.events import (
+    TEMPORAL_ROUTE,
     CallDecided,
     CallFinished,
     CallHeld,
     CallProgress,
     CallStarted,
     Compacted,
+    Entry,
     MessageAdded,
     ModelReplied,
     ReasoningDelta,
@@ -19,15 +21,18 @@ from toolturn.core.events import (
     TextDelta,
     ToolsEvicted,
 )
+from toolturn.core.state import RunState
 from toolturn.runtime.result import Event, Finished
 
 __all__ = [
+    "TEMPORAL_ROUTE",
     "CallDecided",
     "CallFinished",
     "CallHeld",
     "CallProgress",
     "CallStarted",
     "Compacted",
+    "Entry",
     "Event",
     "Finished",
     "MessageAdded",
@@ -38,6 +43,7 @@ __all__ = [
     "RunEnded",
     "RunResumed",
     "RunStarted",
+    "RunState",
     "ScreenshotsEvicted",
     "TextDelta",
     "ToolsEvicted",

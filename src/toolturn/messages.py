@@ -1,5 +1,6 @@
 """The types of a history, which is the same for every provider."""
 
+from toolturn.core.history import History, Prompt
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -24,10 +25,12 @@ __all__ = [
     "Assistant",
     "Declaration",
     "FinishReason",
+    "History",
     "Media",
     "Message",
     "Note",
     "Part",
+    "Prompt",
     "ProviderItem",
     "Reasoning",
     "Results",

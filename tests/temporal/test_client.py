@@ -134,9 +134,9 @@ async def test_a_paused_run_holds_no_worker_and_unsignalled_decisions_are_found(
     rig.work(max_runs=1)
     paused = await client.result(await client.start("Refund A7."))
     assert (await client.result(await client.start("Hi."))).text == "Hello."
-    journal = await rig.agent.runner.hold(paused.id)
+    journal = await rig.agent.config.journals.acquire(paused.id)
     journal.record(CallDecided(time.time(), paused.pending[0].id, "approve"))
-    await journal.flush(release=True)
+    await journal.release()
     assert (await rig.workflow(paused.id).result(), len(paid)) == ("completed", 1)
 
 
@@ -227,7 +227,7 @@ async def test_a_queued_run_that_is_cancelled_never_asks_the_model(rig):
     await client.cancel(run_id := await client.start("Go."))
     rig.work()
     assert await rig.workflow(run_id).result() == "cancelled"
-    assert rig.agent.runner.plan.models[0].requests == []
+    assert rig.agent.config.models[0].requests == []
 
 
 async def test_a_worker_keeps_to_its_limits(rig):
@@ -249,7 +249,7 @@ async def test_a_worker_keeps_to_its_limits(rig):
     assert gate.most == 2
     # Lower bounds, which a slow machine cannot break.
     assert all(when - began >= turn / 10 for turn, when in enumerate(asked))
-    assert len(rig.agent.runner.policy.hooks) == 1
+    assert len(rig.agent.config.hooks) == 1
 
 
 async def test_a_run_that_is_not_in_the_workers_store_fails_its_workflow(rig, tmp_path):

@@ -1,32 +1,48 @@
-"""Threads for blocking work. They are daemons, so a hung tool cannot keep the process alive."""
+"""Mixing blocking and async code: worker threads, background loops, and the bridge between.
+
+All the threads are daemons, so a hung tool cannot keep the process alive.
+"""
 
 import asyncio
 import atexit
 import concurrent.futures
 import contextlib
 import contextvars
+import functools
+import inspect
+import itertools
 import os
 import queue
 import sys
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine, Generator, Sequence
+from collections.abc import (
+    AsyncGenerator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterator,
+    Sequence,
+)
+from types import AsyncGeneratorType
 from typing import Any, Generic, Self, TypeVar
 
 T = TypeVar("T")
 Job = Callable[[], None]
-Outcome = tuple[Any, BaseException | None]
+Returned = tuple[Any, BaseException | None]
 """A value or an exception, as data: a future would not carry `SystemExit` or `StopIteration`."""
 
 _IDLE_SECONDS = 30
+_MAX_YIELDED = 1_000_000
 
 
 class Threads:
     """Grows on demand, since tools that run agents would deadlock a fixed pool."""
 
-    def __init__(self, most: int | None = None) -> None:
-        self._most = most
+    def __init__(self, limit: int | None = None) -> None:
+        self._limit = limit
         self._pid = 0
 
     def submit(self, job: Job) -> None:
@@ -38,7 +54,7 @@ class Threads:
                     self._threads = self._unfinished = 0
                     self._pid = os.getpid()
         with self._lock:
-            if self._unfinished >= self._threads != self._most:
+            if self._unfinished >= self._threads != self._limit:
                 threading.Thread(target=self._work, name="toolturn-worker", daemon=True).start()
                 self._threads += 1
             self._unfinished += 1
@@ -68,14 +84,14 @@ shared = Threads()
 
 def start_blocking(
     function: Callable[[], Any], submit: Callable[[Job], None]
-) -> asyncio.Future[Outcome]:
+) -> asyncio.Future[Returned]:
     """Hand over a function, to be run in a copy of the caller's context."""
     loop = asyncio.get_running_loop()
-    future: asyncio.Future[Outcome] = loop.create_future()
+    future: asyncio.Future[Returned] = loop.create_future()
     context = contextvars.copy_context()
 
     def job() -> None:
-        outcome: Outcome
+        outcome: Returned
         try:
             outcome = context.run(function), None
         except BaseException as error:
@@ -92,7 +108,7 @@ def settle(future: asyncio.Future[T], value: T) -> None:
         future.set_result(value)
 
 
-def unwrap(outcome: Outcome) -> Any:
+def unwrap(outcome: Returned) -> Any:
     value, error = outcome
     if error is not None:
         raise error
@@ -230,7 +246,7 @@ class Caller:
         background = _loops[self.depth]
         self.loop = background.loop or background.start()
         self.interrupted = False
-        self._inbox: queue.SimpleQueue[Job | Outcome] = queue.SimpleQueue()
+        self._inbox: queue.SimpleQueue[Job | Returned] = queue.SimpleQueue()
         self._context = contextvars.copy_context()
         self._context.run(caller.set, self)
         self._task: asyncio.Task[None] | None = None
@@ -278,7 +294,7 @@ class Caller:
         else:  # the interrupt may have lost its outcome
             self._inbox.put((None, None))
 
-    def _serve(self) -> Outcome:
+    def _serve(self) -> Returned:
         while callable(item := self._inbox.get()):
             item()
         return item
@@ -337,15 +353,18 @@ async def _is_writing() -> bool:
     return any(task not in _abandoned for task in _writes())
 
 
-# Registered after the handler of `loops`, so it runs first: a write may need a server or a browser.
+# Registered after `_at_exit`, so it runs first: a write may need a server or a browser.
 atexit.register(_shut_down)
 
 
 class Closing(ABC):
+    """Gives `close`, `with` and `async with` to whatever has an `aclose`."""
+
     @abstractmethod
     async def aclose(self) -> None: ...
 
     def close(self) -> None:
+        """Release connections and servers. The object stays usable."""
         block(self.aclose)
 
     def __enter__(self) -> Self:
@@ -384,3 +403,101 @@ class owned(Generic[T]):
 
 def _leave(generator: AsyncGenerator[Any, Any]) -> None:
     """The owner is collected too, and closes it."""
+
+
+class TimedOut(TimeoutError):
+    """toolturn's own limit passed. A thread cannot be stopped, so the function may still finish."""
+
+
+def is_async(function: Any) -> bool:
+    while isinstance(function, functools.partial):
+        function = function.func
+    return any(
+        inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f)
+        for f in (function, type(function).__call__)
+    )
+
+
+async def invoke(
+    call: Callable[[], Any],
+    *,
+    is_async: bool,
+    inline: bool = False,
+    timeout: float | None = None,
+    must_finish: bool = False,
+) -> Returned:
+    """Call a function, sync or async, within a time limit and whatever it raises.
+
+    `inline` runs a blocking one on the caller's thread, where no time limit can apply.
+    """
+    loop = asyncio.get_running_loop()
+    task = None
+    if is_async:
+        done: asyncio.Future[Returned] = loop.create_future()
+        # In a task of its own, so that code which ignores cancellation cannot hold up the run.
+        task = (ShieldedTask if must_finish else asyncio.Task)(_awaited(call, done), loop=loop)
+    else:
+        submit = _inline(loop) if inline else shared.submit
+        done = start_blocking(functools.partial(_drained, call), submit)
+    unlimited = timeout is None or (inline and not is_async)
+    timer = None if unlimited else loop.call_later(timeout or 0, _expire, done, timeout)
+    try:
+        outcome = await done
+    finally:
+        if timer:
+            timer.cancel()
+        if task and task.cancel():
+            await asyncio.wait([task], timeout=0.5)
+    return outcome if is_async else await _after_blocking(outcome, inline, timeout, must_finish)
+
+
+async def _after_blocking(
+    outcome: Returned, inline: bool, timeout: float | None, must_finish: bool
+) -> Returned:
+    value, error = outcome
+    if isinstance(error, KeyboardInterrupt) and inline and (waiter := caller.get()):
+        waiter.submit(lambda: unwrap(outcome))  # Ctrl-C is the caller's
+        await asyncio.sleep(0.1)  # so that the cancel arrives before the run goes on
+    if inspect.isawaitable(value) or inspect.isasyncgen(value):  # under a sync decorator
+        return await invoke(lambda: value, is_async=True, timeout=timeout, must_finish=must_finish)
+    return outcome
+
+
+def _inline(loop: asyncio.AbstractEventLoop) -> Callable[[Job], None]:
+    waiter = caller.get()
+    return waiter.submit if waiter and waiter.loop is loop else lambda job: job()
+
+
+def _drained(call: Callable[[], Any]) -> Any:
+    """A generator's body runs only when it is iterated."""
+    value = call()
+    return (
+        _bounded(list(itertools.islice(value, _MAX_YIELDED + 1)))
+        if isinstance(value, Iterator)
+        else value
+    )
+
+
+def _bounded(items: list[Any]) -> list[Any]:
+    if len(items) > _MAX_YIELDED:
+        raise OverflowError(f"the tool yielded over {_MAX_YIELDED} items")
+    return items
+
+
+async def _awaited(call: Callable[[], Any], done: asyncio.Future[Returned]) -> None:
+    try:
+        value = call()
+        while hasattr(type(value), "__await__"):
+            value = await value
+        if isinstance(value, AsyncGeneratorType):
+            items: list[Any] = []
+            async for item in value:
+                _bounded(items).append(item)
+            value = items
+        settle(done, (value, None))
+    except BaseException as error:
+        settle(done, (None, error))
+
+
+def _expire(done: asyncio.Future[Returned], timeout: float | None) -> None:
+    settle(done, (None, TimedOut(f"no result within {timeout:g} s")))

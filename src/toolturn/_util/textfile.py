@@ -5,7 +5,7 @@ from pathlib import Path
 
 from toolturn.errors import UsageError
 
-_MOST_BYTES = 64 << 20
+_MAX_BYTES = 64 << 20
 # The first is what Python's csv module writes on Windows.
 _LINE_END = re.compile(r"\r\r\n|\r\n?")
 
@@ -13,11 +13,11 @@ _LINE_END = re.compile(r"\r\r\n|\r\n?")
 def read_text(path: Path) -> str:
     try:
         with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+            data = file.read(_MAX_BYTES + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > _MOST_BYTES:
-        raise UsageError(f"{path} is over {_MOST_BYTES >> 20} MB. Split it.")
+    if len(data) > _MAX_BYTES:
+        raise UsageError(f"{path} is over {_MAX_BYTES >> 20} MB. Split it.")
     is_table = path.suffix.lower() in (".csv", ".tsv", ".txt")
     save_as = (
         'Save it as UTF-8 ("CSV UTF-8" in a spreadsheet).' if is_table else "Save it as UTF-8."

@@ -14,9 +14,9 @@ from pydantic import Field
 from toolturn import Tool, tool
 from toolturn.builtin.root import Root, lines
 from toolturn.errors import ToolError
-from toolturn.tools.search.embeddings import Embeddings, require_extra
-from toolturn.tools.search.ranking import Ranker
-from toolturn.tools.search.terms import spaced
+from toolturn.search.embeddings import Embeddings, require_extra
+from toolturn.search.ranking import Ranker
+from toolturn.search.terms import spaced
 
 SUFFIXES = (".md", ".markdown", ".mdx", ".rst", ".txt")
 _PASSAGE_BYTES = 800

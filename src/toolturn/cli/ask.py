@@ -5,12 +5,11 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
+from toolturn import Agent, Result
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import one_line, safe
 from toolturn.errors import UsageError
-from toolturn.runtime.agent import Agent
-from toolturn.runtime.result import Result
-from toolturn.runtime.verbs import Verbs
+from toolturn.runtime.run_methods import RunMethods
 
 if TYPE_CHECKING:
     from toolturn.mcp import Elicitation
@@ -44,7 +43,7 @@ def read_line(prompt: str, *, remember: bool = True) -> str | None:
 
 
 def ask_until_done(
-    agent: Agent[Any], result: Result[Any], chat: Verbs[Any] | None = None
+    agent: Agent[Any], result: Result[Any], chat: RunMethods[Any] | None = None
 ) -> Result[Any]:
     """Put approvals to the person. The run stays paused if nobody answers."""
     screen = Screen()

@@ -7,13 +7,13 @@ from typing import Annotated, Any
 
 import typer
 
+from toolturn import Conversation
 from toolturn.cli.ask import ask_until_done, at_terminal, read_line
 from toolturn.cli.outcome import failure_data, say_how_to_go_on, stdout_kept_for_json
 from toolturn.cli.recipe import AgentOptions
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import complain, print_json, safe
 from toolturn.errors import ProviderError, ToolturnError, UsageError
-from toolturn.runtime.conversation import Conversation
 
 app = typer.Typer(add_completion=False)
 

@@ -7,17 +7,17 @@ from typing import Annotated, Any
 
 import typer
 
+from toolturn import Pending
 from toolturn._util.concurrency import block
+from toolturn._util.masking import Masker
 from toolturn._util.text import parse_arguments
 from toolturn.cli.options import RECIPE_KEY, RunArgument, StoreOption, existing_store, run_words
 from toolturn.cli.show import Screen, call_text
 from toolturn.cli.terminal import complain, safe
-from toolturn.core.events import TEMPORAL_ROUTE, Pending
-from toolturn.core.masking import Masker
-from toolturn.core.state import RunState
 from toolturn.errors import ToolError, ToolturnError, UsageError
-from toolturn.runtime.journal import Journal
-from toolturn.runtime.loop.decisions import Decisions
+from toolturn.events import TEMPORAL_ROUTE, RunState
+from toolturn.runtime.decisions import Decisions
+from toolturn.runtime.journal import StoredJournals
 from toolturn.tools.validation import SchemaValidator
 
 approve_app = typer.Typer(add_completion=False)
@@ -79,7 +79,7 @@ def deny(
         # With --all, an approval that has not been used is withdrawn too.
         unused = [
             pending
-            for pending in _held(state).values()
+            for pending in _questions(state).values()
             if pending.id not in denied
             and (pending in state.pending or pending.reason == "approval")
         ]
@@ -90,24 +90,23 @@ def deny(
     _record(store, run_id, decide)
 
 
-def _held(state: RunState) -> dict[str, Pending]:
-    holds = [call.held for call in state.round if call.held and not call.result]
-    return {pending.id: pending for hold in holds for pending in hold.pending}
+def _questions(state: RunState) -> dict[str, Pending]:
+    return {pending.id: pending for call in state.round for pending in call.questions}
 
 
 def _choose(
     state: RunState, ids: list[str] | None, every: bool, waiting: list[Pending]
 ) -> list[Pending]:
     """An id may name a call that is decided and not yet run, to repeat or withdraw that."""
-    held = _held(state)
+    questions = _questions(state)
     if state.final or not (ids or waiting):
         raise UsageError(f"Nothing is pending in run {state.start.id!r}.")
     listed = ", ".join(pending.id for pending in waiting) or "nothing"
-    if unknown := [key for key in ids or () if key not in held]:
+    if unknown := [key for key in ids or () if key not in questions]:
         raise UsageError(f"{unknown[0]!r} is not pending in this run. Pending: {listed}.")
     if len(waiting) > 1 and not (ids or every):
         raise UsageError(f"Several calls wait. Give --all, or ids: {listed}.")
-    return [held[key] for key in ids] if ids else waiting
+    return [questions[key] for key in ids] if ids else waiting
 
 
 def _check_approvable(pending: Pending) -> None:
@@ -139,21 +138,21 @@ def _record(location: str | None, run_id: str, decide: Callable[[RunState], _Dec
     store = existing_store(location)
 
     async def record() -> tuple[RunState, list[str]]:
-        journal = await Journal.acquire(store, run_id)
+        journal = await StoredJournals(store).acquire(run_id)
         try:
             decisions, lines = decide(journal.state)
             for entry in decisions.entries(journal.state, Masker(), lambda name: None):
                 journal.record(entry)
             return journal.state, lines
         finally:
-            await journal.flush(release=True)
+            await journal.release()
 
     state, lines = block(record)
     Screen().line("\n".join(lines))
-    _go_on(state, location)
+    _say_next(state, location)
 
 
-def _go_on(state: RunState, location: str | None) -> None:
+def _say_next(state: RunState, location: str | None) -> None:
     """Wake a run that waits in Temporal. For any other, say what comes next."""
     metadata = state.start.metadata or {}
     screen = Screen()

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from toolturn import Agent
 from toolturn.cli.demo_tools import CITIES, check_budget, get_weather
 from toolturn.cli.loading import make_model
 from toolturn.cli.options import BaseUrlOption, ModelOption
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import safe
-from toolturn.runtime.agent import Agent
 
 app = typer.Typer(add_completion=False)
 

@@ -13,6 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
+from toolturn import Tool
 from toolturn._util.concurrency import block
 from toolturn._util.text import truncate
 from toolturn.cli.loading import load_tools, make_model
@@ -29,9 +30,8 @@ from toolturn.cli.options import (
 from toolturn.cli.terminal import complain, one_line, print_json, safe, stdout_to_stderr
 from toolturn.errors import UsageError
 from toolturn.quality import Report, cases_from_runs, evaluate, load_cases
+from toolturn.quality._internal import ToolRegistry
 from toolturn.quality.declarations import is_json_file, read_declarations
-from toolturn.tools.registry import ToolRegistry
-from toolturn.tools.tool import Tool
 
 app = typer.Typer(add_completion=False)
 

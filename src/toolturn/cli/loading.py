@@ -14,14 +14,13 @@ from toolturn.cli.terminal import stdout_to_stderr
 from toolturn.errors import ToolturnError, UsageError
 
 if TYPE_CHECKING:
-    from toolturn.runtime.agent import Agent
-    from toolturn.runtime.model import Model
+    from toolturn import Agent, Model
 
 
 def make_model(spec: str, base_url: str | None = None, **options: Any) -> "Model":
     """TOOLTURN_API_KEY is the key for a service that has no variable of its own."""
+    from toolturn import Model
     from toolturn.providers.services import find_service
-    from toolturn.runtime.model import Model
 
     service = find_service(spec.partition(":")[0])
     if service and not service.key_variables and not service.prepare:
@@ -82,7 +81,7 @@ def load_object(target: str) -> Any:
 
 
 def load_agent(target: str) -> "Agent[Any]":
-    from toolturn.runtime.agent import Agent
+    from toolturn import Agent
 
     if not isinstance(agent := load_object(target), Agent):
         raise UsageError(f"{target} is not an Agent.")
@@ -93,8 +92,7 @@ def load_tools(
     targets: Sequence[str] | str | None, mcp: Sequence[str] | None = None, **mcp_options: Any
 ) -> list[Any]:
     """The module-level tools, lists of tools, groups and toolsets of each target."""
-    from toolturn.tools.registry import Group, Toolset
-    from toolturn.tools.tool import Tool
+    from toolturn import Group, Tool, Toolset
 
     found: dict[int, Any] = {}
     for target in [targets] if isinstance(targets, str) else targets or ():

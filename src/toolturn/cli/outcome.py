@@ -5,11 +5,11 @@ import shlex
 from collections.abc import Callable
 from typing import Any
 
+from toolturn import Result
 from toolturn.cli.options import run_words
 from toolturn.cli.show import Screen
 from toolturn.cli.terminal import print_json, stdout_to_stderr
 from toolturn.errors import ToolturnError
-from toolturn.runtime.result import Result
 
 
 def report(

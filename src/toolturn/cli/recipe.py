@@ -8,12 +8,12 @@ from urllib.parse import urlsplit
 import msgspec
 import typer
 
+from toolturn import Agent
 from toolturn.cli import options as common
 from toolturn.cli.ask import answer_server
 from toolturn.cli.loading import is_file, load_tools, make_model
-from toolturn.core.events import RunStarted
 from toolturn.errors import UsageError
-from toolturn.runtime.agent import Agent
+from toolturn.events import RunStarted
 from toolturn.store import StoreLocation
 
 _WITHHELD = ""

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
+from toolturn import Agent, Result
 from toolturn.cli import options as common
 from toolturn.cli.ask import ask_until_done
 from toolturn.cli.loading import load_agent
@@ -12,9 +13,7 @@ from toolturn.cli.recipe import agent_again
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import safe
 from toolturn.errors import UsageError
-from toolturn.runtime.agent import Agent
-from toolturn.runtime.journal import Journal
-from toolturn.runtime.result import Result
+from toolturn.events import RunState
 
 app = typer.Typer(add_completion=False)
 
@@ -80,7 +79,7 @@ def _agent(
 ) -> Agent[Any]:
     if not own_agent:
         store = common.existing_store(location)
-        return agent_again(Journal(store.read(run_id)).state.start, store, changes)
+        return agent_again(RunState.replay(store.read(run_id)).start, store, changes)
     if changes:
         option = next(iter(changes)).replace("_", "-")
         raise UsageError(f"--agent brings its own settings. Leave out --{option}.")

@@ -5,11 +5,11 @@ from typing import Annotated, Any
 
 import typer
 
+from toolturn import Result
 from toolturn.cli.ask import ask_until_done
 from toolturn.cli.outcome import report
 from toolturn.cli.recipe import AgentOptions
 from toolturn.cli.show import show_run
-from toolturn.runtime.result import Result
 
 app = typer.Typer(add_completion=False)
 

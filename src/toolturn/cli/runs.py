@@ -10,7 +10,7 @@ from toolturn._util.text import truncate
 from toolturn.cli.options import JsonOption, RunArgument, StoreOption, existing_store
 from toolturn.cli.terminal import one_line, print_json, safe
 from toolturn.errors import UsageError
-from toolturn.store.sql import STATUSES
+from toolturn.store.base import STATUSES
 
 app = typer.Typer(add_completion=False, help="List, show, delete and prune stored runs.")
 
@@ -69,15 +69,14 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """One run: its calls, decisions, results, text and what is pending."""
-    from toolturn import events
+    from toolturn import Result, events
     from toolturn.cli.show import Screen
-    from toolturn.core.messages import User
-    from toolturn.runtime.journal import Journal
-    from toolturn.runtime.result import Result
+    from toolturn.messages import User
+    from toolturn.runtime.journal import MemoryJournal
 
     opened = existing_store(store)
     status = opened.summary(run_id).status  # the journal alone cannot say `interrupted`
-    journal = Journal(opened.read(run_id))
+    journal = MemoryJournal(opened.read(run_id))
     result, start, end = Result(journal), journal.state.start, journal.state.end
     if as_json:
         return print_json({**result.to_dict(), "status": status, "error": end and end.error})

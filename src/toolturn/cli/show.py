@@ -9,14 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from toolturn import events
+from toolturn import Pending, Result, events
 from toolturn._util.text import truncate
 from toolturn.cli.terminal import one_line, safe
-from toolturn.core.events import Pending
-from toolturn.runtime.result import Result
 
 if TYPE_CHECKING:
-    from toolturn.runtime.agent import Agent
+    from toolturn import Agent
 
 _LONGEST_LINE = 300
 

@@ -4,12 +4,12 @@ from typing import Annotated
 
 import typer
 
+from toolturn import Toolbox
 from toolturn.cli.loading import load_tools
 from toolturn.cli.options import JsonOption, McpOption, ToolsOption
 from toolturn.cli.terminal import print_json
 from toolturn.errors import UsageError
 from toolturn.providers.services import DIALECTS
-from toolturn.runtime.toolbox import Toolbox
 
 app = typer.Typer(add_completion=False)
 
@@ -38,8 +38,7 @@ def tools(
     targets = [*(targets or ()), *(files or ())]
     if not (targets or mcp):
         raise UsageError("Name a file or a module that has tools, or give --mcp FILE.")
-    with Toolbox(load_tools(targets, mcp), scopes=scope or ()) as toolbox:
-        if not scope:
-            toolbox.declare("mcp")  # starts the toolsets, whose tools may need scopes too
-            toolbox.scopes = frozenset(s for t in toolbox.catalog.every() for s in t.scopes)
-        print_json(toolbox.declare(dialect))
+    with Toolbox(load_tools(targets, mcp)) as toolbox:
+        toolbox.declare("mcp")  # starts the toolsets, whose tools may need scopes too
+        needed = [name for tool in toolbox.config.registry.all() for name in tool.scopes]
+        print_json(Toolbox(toolbox, scopes=scope or needed).declare(dialect))

@@ -13,7 +13,7 @@ from toolturn.cli.loading import load_agent, load_object
 from toolturn.cli.terminal import safe
 
 if TYPE_CHECKING:
-    from toolturn.runtime.agent import Agent
+    from toolturn import Agent
     from toolturn.temporal import Worker
 
 app = typer.Typer(add_completion=False)

@@ -8,7 +8,7 @@ from typing import Any
 
 from playwright.async_api import Error, Locator
 
-from toolturn import Context, Pending
+from toolturn import Context, Pending, Suspended
 from toolturn._util.text import truncate
 from toolturn.computer.allowlist import origin_of
 from toolturn.computer.inputs import chord
@@ -16,7 +16,6 @@ from toolturn.computer.secrets import Secrets
 from toolturn.computer.tabs import MAX_TABS, Tabs
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.events import CallDecided
-from toolturn.tools.context import Suspended
 
 _READY_TIMEOUT_MS = 3000
 _LOOK_AGAIN = "Take a snapshot, then decide what to do."

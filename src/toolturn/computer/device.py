@@ -11,10 +11,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import Any, Generic, Protocol, TypeVar
 
 from toolturn import Tool
+from toolturn import ToolOptions as ToolOptions
 from toolturn._util.concurrency import BackgroundLoop, Closing, run_on
 from toolturn._util.text import describe
 from toolturn.errors import ToolError, UsageError, missing_extra
-from toolturn.tools.tool import ToolOptions as ToolOptions  # this package's one import of it
 
 log = logging.getLogger("toolturn")
 

@@ -1,6 +1,6 @@
-"""Compaction: a shorter history, in which a digest stands for the earlier turns.
+"""Shortening a history: compaction, and the eviction of screenshots, tools and attachments.
 
-It drops opaque state, which some models bind to the exact history before it.
+Each drops opaque state, which some models bind to the exact history before it.
 """
 
 from collections.abc import Collection, Sequence
@@ -76,10 +76,10 @@ def _digest(old: Sequence[Message], room: int) -> Note:
     arguments: dict[str, str] = {}
     for message in old:
         match message:
-            case Note(text=text) if text.startswith(DIGEST_HEADING):
-                writes += message.writes
             case Note(settles=str()):
                 writes.append(truncate(message.text, 600))
+            case Note():  # an earlier digest has some
+                writes += message.writes
             case User():
                 lines.append(f"User: {truncate(message.text, 400)}")
             case Assistant():
@@ -151,11 +151,13 @@ def without_attachments(messages: Sequence[Message], which: Attachments) -> list
     """The latest prompt keeps its own. None if there is nothing to remove."""
     start = _first_unseen(messages) if which == "unseen" else 0
     prompt = latest_prompt(messages)
-    bare = [m if i < start or i == prompt else _bare(m) for i, m in enumerate(messages)]
-    return None if bare == list(messages) else [_portable(message) for message in bare]
+    stripped = [
+        m if i < start or i == prompt else _without_media(m) for i, m in enumerate(messages)
+    ]
+    return None if stripped == list(messages) else [_portable(message) for message in stripped]
 
 
-def _bare(message: Message) -> Message:
+def _without_media(message: Message) -> Message:
     if isinstance(message, User):
         return User(tuple(Text(_REFUSED) if isinstance(p, Media) else p for p in message.parts))
     if isinstance(message, Results):

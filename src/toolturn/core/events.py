@@ -13,9 +13,12 @@ from toolturn.core.messages import (
     ToolResult,
     Value,
 )
+from toolturn.errors import FailureKind
 
 Effect = Literal["read", "idempotent", "write"]
 Status = Literal["running", "completed", "paused", "failed", "cancelled", "abandoned"]
+
+RejectionKind = Literal["invalid", "malformed_call"]
 
 TEMPORAL_ROUTE = "toolturn_temporal"
 """The key in a run's metadata that says where in Temporal it waits."""
@@ -36,6 +39,8 @@ class Pending(Value, frozen=True):
 
 
 class RunStarted(Value, frozen=True, tag="run_started"):
+    """The first entry. It fixes what the run's requests say."""
+
     time: float
     id: str
     nonce: str
@@ -46,7 +51,7 @@ class RunStarted(Value, frozen=True, tag="run_started"):
     instructions: str = ""
     tools: tuple[Declaration, ...] = ()
     choices: tuple[ToolChoice, ...] = ()
-    """One for each step; `then` holds for the rest."""
+    """One for each step; `then` is for the rest."""
     then: ToolChoice = AUTO
     parallel: bool = True
     output_schema: dict[str, Any] | None = None
@@ -57,6 +62,8 @@ class RunStarted(Value, frozen=True, tag="run_started"):
 
 
 class RunResumed(Value, frozen=True, tag="run_resumed"):
+    """A paused, failed or interrupted run continues."""
+
     time: float
     scopes: tuple[str, ...] = ()
     nonce: str | None = None
@@ -64,6 +71,8 @@ class RunResumed(Value, frozen=True, tag="run_resumed"):
 
 
 class ModelReplied(Value, frozen=True, tag="model_replied"):
+    """A whole reply, with its usage."""
+
     time: float
     reply: Reply
     asked: float
@@ -78,21 +87,26 @@ class MessageAdded(Value, frozen=True, tag="message_added"):
 
 
 class ReplyRejected(Value, frozen=True, tag="reply_rejected"):
-    """The last reply would not do, and the model is told why."""
+    """The last reply was invalid, and the model is told why."""
 
     time: float
     note: Note
+    kind: RejectionKind = "invalid"
 
 
 class CallHeld(Value, frozen=True, tag="call_held"):
+    """A call waits for a person or the application."""
+
     time: float
     id: str
     pending: tuple[Pending, ...]
     inner: Any = None
-    """Where the tool is itself a paused run, what it needs to go on."""
+    """Where the tool is itself a paused run, what it needs to resume."""
 
 
 class CallDecided(Value, frozen=True, tag="call_decided"):
+    """The answer to one `Pending`."""
+
     time: float
     id: str
     """The id of a `Pending`."""
@@ -106,6 +120,8 @@ class CallDecided(Value, frozen=True, tag="call_decided"):
 
 
 class CallStarted(Value, frozen=True, tag="call_started"):
+    """A tool is about to run. With a store, this is on disk before it does."""
+
     time: float
     id: str
     name: str
@@ -115,6 +131,8 @@ class CallStarted(Value, frozen=True, tag="call_started"):
 
 
 class CallFinished(Value, frozen=True, tag="call_finished"):
+    """A call has its result. One that was refused has no `CallStarted`."""
+
     time: float
     id: str
     result: ToolResult
@@ -128,6 +146,8 @@ class Compacted(Value, frozen=True, tag="compacted"):
 
 
 class ScreenshotsEvicted(Value, frozen=True, tag="screenshots_evicted"):
+    """All but the latest `kept` screenshots were removed from the history."""
+
     time: float
     kept: int
 
@@ -147,6 +167,8 @@ class RunEnded(Value, frozen=True, tag="run_ended"):
     error: str | None = None
     answer: str | None = None
     """A typed answer, as JSON text."""
+    failure: FailureKind | None = None
+    """The kind of `ProviderError`, where one ended the run."""
 
 
 Entry = (
@@ -167,20 +189,26 @@ Entry = (
 
 
 class TextDelta(Value, frozen=True):
+    """The next piece of the reply's text."""
+
     text: str
 
 
 class ReasoningDelta(Value, frozen=True):
+    """The next piece of the model's reasoning."""
+
     text: str
 
 
 class ReplyRestarted(Value, frozen=True):
-    """The reply so far is void: discard what was streamed of it."""
+    """The reply so far does not count: discard what was streamed of it."""
 
     reason: str
 
 
 class CallProgress(Value, frozen=True):
+    """What a tool reported with `Context.progress`."""
+
     id: str
     name: str
     message: str = ""

@@ -9,7 +9,7 @@ from toolturn.errors import OutcomeUnknown, ToolError
 _HINTS = {
     "validation": "Correct the arguments and call it again.",
     "unknown_tool": "Use one of the declared tools, by its exact name.",
-    "transient": "This may pass. Try again later, or tell the user.",
+    "transient": "This may be temporary. Try again later, or tell the user.",
     "permission": "Do not try to get round this. Tell the user.",
     "timeout": "Ask for less at once, or tell the user.",
 }

@@ -1,4 +1,7 @@
-"""The provider-neutral history. Tags and field names are stored, so they are public."""
+"""Messages, requests and replies, for no provider in particular.
+
+Tags and field names are stored, so they are public.
+"""
 
 import os
 from collections.abc import Sequence
@@ -29,6 +32,8 @@ class Value(Struct, frozen=True, omit_defaults=True, repr_omit_defaults=True, gc
 
 
 class Text(Value, frozen=True, tag="text"):
+    """Text in a prompt or a reply."""
+
     text: str
     opaque: Any = None
     """What the producer attached, such as a signature. It is sent back only there."""
@@ -83,6 +88,8 @@ class Media(Value, frozen=True, tag="media"):
 
 
 class Reasoning(Value, frozen=True, tag="reasoning"):
+    """The model's thinking, as far as the provider shows it."""
+
     text: str
     opaque: Any = None
 
@@ -150,6 +157,8 @@ Part = Text | Reasoning | ProviderItem | ToolCall
 
 
 class User(Value, frozen=True, tag="user", tag_field="role"):
+    """A prompt."""
+
     parts: tuple[Text | Media, ...]
 
     @property
@@ -158,6 +167,8 @@ class User(Value, frozen=True, tag="user", tag_field="role"):
 
 
 class Assistant(Value, frozen=True, tag="assistant", tag_field="role"):
+    """One turn of the model: its text, reasoning and calls."""
+
     parts: tuple[Part, ...]
     producer: str = ""
     """Who wrote this turn, and so the only one who gets its opaque state back."""
@@ -276,6 +287,8 @@ class Usage(Value, frozen=True):
 
 
 class Request(Struct, frozen=True):
+    """What is sent to a model, in no provider's dialect."""
+
     messages: Sequence[Message]
     instructions: str = ""
     tools: tuple[Declaration, ...] = ()
@@ -283,12 +296,14 @@ class Request(Struct, frozen=True):
     choice: ToolChoice = AUTO
     parallel: bool = True
     output_schema: dict[str, Any] | None = None
-    """Asks for an answer in JSON, held to this schema as far as the provider can."""
+    """Asks for an answer in JSON, constrained to this schema as far as the provider can."""
     encode_cache: dict[Any, Any] = field(default_factory=dict)
     """Shared by the requests of one run, for back ends to keep what they have encoded."""
 
 
 class Reply(Value, frozen=True):
+    """A model's whole reply."""
+
     message: Assistant
     usage: Usage = Usage()
     stop: str | None = None

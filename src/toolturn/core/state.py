@@ -47,29 +47,50 @@ REPEATABLE = ("read", "idempotent")
 _MALFORMED = ("validation", "unknown_tool")
 
 
+CallStatus = Literal["new", "pending", "decided", "running", "interrupted", "finished"]
+"""Where a call is in its life. docs/architecture.md has the transitions."""
+
+
+class Approval(Struct, frozen=True):
+    """What a person agreed to."""
+
+    arguments: dict[str, Any] | None
+    """The arguments that they were shown. None where they wrote them, and saw nothing else."""
+    edited: str | None = None
+    """The JSON text that they wrote in place of the model's."""
+
+
 class Call(Struct, eq=False, repr_omit_defaults=True):
     """The record of one call."""
 
     id: str
     """Ours, not the provider's. It is also the idempotency key."""
     request: ToolCall
+    """The call as the model made it."""
+    status: CallStatus = "new"
     arguments: dict[str, Any] | None = None
     """What the tool was given, as JSON data; None if it never ran."""
     result: ToolResult | None = None
+    """What the model was told."""
     value: Any = None
-    """What the function returned. Like `exception`, it stays in the process that ran it."""
+    """What the function returned. Only a `Result` from the process that ran it has this."""
     exception: BaseException | None = None
+    """What the function raised, or why the call was refused. It is kept like `value`."""
     finished: float | None = None
     attempt: CallStarted | None = None
+    """Its latest start."""
     attempts: int = 0
-    held: CallHeld | None = None
+    pause: CallHeld | None = None
+    """What it waits for, while it is `pending` or `decided`."""
     decisions: dict[str, CallDecided] = field(default_factory=dict)
-    approved: dict[str, Any] | Literal[True] | None = None
-    """The arguments that were approved; True where a person wrote them, in `edited`."""
-    edited: str | None = None
+    """The answers to `pause` so far."""
+    times_asked: int = 0
+    """How often it has waited for approval or for an external result."""
+    approval: Approval | None = None
 
     @property
     def name(self) -> str:
+        """The tool's name."""
         return self.request.name
 
     @property
@@ -78,21 +99,36 @@ class Call(Struct, eq=False, repr_omit_defaults=True):
         return self.result.error if self.result else None
 
     @property
-    def waiting(self) -> list[Pending]:
-        if self.held is None or self.result:
-            return []
-        return [pending for pending in self.held.pending if pending.id not in self.decisions]
+    def argument_text(self) -> str:
+        """The JSON text to validate: a person's edit, or else the model's."""
+        edited = self.approval.edited if self.approval else None
+        return edited or self.request.arguments
 
     @property
-    def in_doubt(self) -> bool:
-        """Started, not finished, and not safe to run again."""
-        if self.result or self.attempt is None or (self.held and self.held.inner is not None):
+    def questions(self) -> tuple[Pending, ...]:
+        """All that it has paused for, decided or not."""
+        return self.pause.pending if self.pause else ()
+
+    @property
+    def pending(self) -> list[Pending]:
+        """The questions that nobody has decided yet."""
+        return [pending for pending in self.questions if pending.id not in self.decisions]
+
+    @property
+    def suspended(self) -> bool:
+        """The tool itself paused, by raising `Suspended`."""
+        return self.pause is not None and self.pause.inner is not None
+
+    @property
+    def outcome_unknown(self) -> bool:
+        """It started and never finished, and is not safe to run again."""
+        if self.result or self.attempt is None or self.suspended:
             return False
         return self.attempt.effect not in REPEATABLE
 
 
 class RunState:
-    """All that is known about a run. Only `apply` changes it, in constant time for most entries."""
+    """All that is known about a run. Only `apply` changes it, mostly in constant time."""
 
     def __init__(self, start: RunStarted) -> None:
         self.start = start
@@ -101,22 +137,31 @@ class RunState:
         self.scopes = frozenset(start.scopes)
         self.messages: list[Message] = []
         self.replies: list[ModelReplied] = []
-        self.unread: Reply | None = None
+        self.latest_reply: Reply | None = None
         """The latest reply, while nothing but its results has come after it."""
         self.calls: list[Call] = []
         self.round: list[Call] = []
         """The calls of the latest reply, until all of them have results."""
         self.step = 0
+        """Which of the run's tool choices is in force."""
         self.consecutive_failures = 0
-        """Replies in a row that would not do."""
+        """Invalid replies in a row."""
+        self.rejection: ReplyRejected | None = None
+        """The latest, if it is the last thing that the model was told."""
         self.tokens = 0
         self.screenshots = 0
-        self.screenshots_spared = 0
+        self.screenshots_kept = 0
         """How many the latest eviction left."""
         self.call_ids: set[str] = set()
+        """The provider's ids in the history."""
         self.full_results: dict[str, str] = {}
+        """The whole text of each truncated result, by handle."""
         self.added: dict[str, Declaration] = {}
+        """The tools that were declared in mid-run."""
         self.revealed: dict[str, None] = {}
+        """The names of tools that results have asked to declare, in order."""
+        self.reveals = 0
+        """Grows whenever `revealed` changes."""
         self.decided: dict[str, CallDecided] = {}
         self.unsettled = unsettled_in(start.messages)
         self._nonce = start.nonce
@@ -141,12 +186,13 @@ class RunState:
         return f"{self._nonce}-{len(self.replies) + 1}-{index + 1}"
 
     def choice(self, ahead: int = 0) -> ToolChoice:
+        """The tool choice in force now, or some steps ahead."""
         choices, step = self.start.choices, self.step + ahead
         return choices[step] if step < len(choices) else self.start.then
 
     @property
     def pending(self) -> list[Pending]:
-        return [pending for call in self.round for pending in call.waiting]
+        return [pending for call in self.round for pending in call.pending]
 
     @property
     def text(self) -> str:
@@ -160,7 +206,17 @@ class RunState:
 
     @property
     def final(self) -> bool:
+        """The run can never be resumed."""
         return self.status in ("completed", "abandoned")
+
+    def request_failed(self, end: RunEnded) -> bool:
+        """Whether the run ended on a request that got no reply, which has no entry of its own."""
+        last = self.latest_reply
+        if end.failure is None:
+            return False
+        if last is None or last.ending == "continue":
+            return True
+        return bool(last.calls) and last.ending != "refusal"
 
     def apply(self, entry: Entry) -> None:
         match entry:
@@ -175,9 +231,9 @@ class RunState:
                 self._replied(entry)
             case RunEnded():
                 self.status, self.end = entry.status, entry
+                self._interrupt_calls()
             case CallHeld():
-                call = self._open[entry.id]
-                call.held, call.decisions = entry, {}
+                _pause(self._open[entry.id], entry)
             case CallDecided():
                 self._decided(entry)
             case MessageAdded(message=message):
@@ -187,25 +243,21 @@ class RunState:
                 (self._after_round.append if self.round else self._add)(message)
             case ReplyRejected():
                 self.consecutive_failures += 1
-                self.unread = None
+                self.latest_reply, self.rejection = None, entry
                 self._add(entry.note)
             case Compacted():
                 self._rewrite(entry.messages)
             case ScreenshotsEvicted():
                 self._rewrite(without_old_screenshots(self.messages, entry.kept))
-                self.screenshots_spared = self.screenshots
+                self.screenshots_kept = self.screenshots
             case ToolsEvicted():
                 self._rewrite(without_tools(self.messages, entry.names))
                 for name in entry.names:
                     self.added.pop(name, None)
                     self.revealed.pop(name, None)
+                self.reveals += 1
             case RunResumed():
-                if self.status == "failed":  # the model gets a fresh chance
-                    self.consecutive_failures = 0
-                    if self.unread and self.unread.ending in ("refusal", "length"):
-                        self.unread = None
-                self.status, self.end, self.scopes = "running", None, frozenset(entry.scopes)
-                self._nonce = entry.nonce or self._nonce
+                self._resumed(entry)
             case RunStarted():
                 raise ValueError("a run starts once")
             case _:
@@ -221,6 +273,7 @@ class RunState:
                     self.full_results[result.handle] = result.full
                 if result.reveals:
                     self.revealed.update(dict.fromkeys(result.reveals))
+                    self.reveals += 1
                 if result.media:
                     self.screenshots += sum(media.screenshot for media in result.media)
         elif isinstance(message, ToolsAdded):
@@ -232,7 +285,8 @@ class RunState:
             self._add(message)
 
     def _replied(self, entry: ModelReplied) -> None:
-        reply = self.unread = entry.reply
+        reply = self.latest_reply = entry.reply
+        self.rejection = None
         if not reply.discarded:
             self._add(reply.message)
             self.round = [Call(self.next_call_id(i), call) for i, call in enumerate(reply.calls)]
@@ -242,33 +296,44 @@ class RunState:
                     _start(call, early)
             self.calls += self.round
             if not self.round and reply.ending == "done":  # text cannot skip a later forced step
-                choices = self.start.choices
-                forced = (
-                    i for i in range(self.step, len(choices)) if choices[i].mode == "required"
-                )
-                self.step = next(forced, self.step)
+                self.step = self._next_forced_step()
         self._early.clear()
         self.replies.append(entry)
         self.tokens += reply.usage.total_tokens
 
+    def _next_forced_step(self) -> int:
+        choices = self.start.choices
+        forced = (i for i in range(self.step, len(choices)) if choices[i].mode == "required")
+        return next(forced, self.step)
+
+    def _resumed(self, entry: RunResumed) -> None:
+        if self.status == "failed":  # the model gets a fresh chance
+            self.consecutive_failures = 0
+            if self.latest_reply and self.latest_reply.ending in ("refusal", "length"):
+                self.latest_reply = None
+        self.status, self.end = "running", None
+        self.scopes = frozenset(entry.scopes)
+        self._nonce = entry.nonce or self._nonce
+        self._interrupt_calls()
+
+    def _interrupt_calls(self) -> None:
+        for call in self._open.values():
+            if call.status == "running":
+                call.status = "interrupted"
+
     def _decided(self, entry: CallDecided) -> None:
         self.decided[entry.id] = entry
-        for call in self.round:
-            for pending in call.held.pending if call.held else ():
-                if pending.id != entry.id:
-                    continue
-                call.decisions = {**call.decisions, entry.id: entry}
-                if call.held and call.held.inner is None:
-                    if entry.verdict == "approve":
-                        call.approved = pending.arguments
-                    elif entry.verdict == "edit":
-                        call.approved, call.edited = True, entry.text
+        for call in self._open.values():
+            for pending in call.questions:
+                if pending.id == entry.id:
+                    _decide(call, pending, entry)
 
     def _finished(self, entry: CallFinished) -> None:
         call = self._open.pop(entry.id)
+        call.status, call.pause = "finished", None
         call.result, call.finished = entry.result, entry.time
-        if doubt := entry.result.unsettled:
-            self.unsettled[doubt.id] = doubt
+        if unknown := entry.result.unsettled:
+            self.unsettled[unknown.id] = unknown
         for settled in entry.result.settles:
             self.unsettled.pop(settled, None)
         if self._open:
@@ -285,6 +350,7 @@ class RunState:
             self.consecutive_failures += 1
 
     def _took_step(self, calls: list[Call]) -> bool:
+        """Whether a round counts as progress, rather than as a mistake to correct."""
         choice, took = self.choice(), False
         for call in calls:
             if call.attempt is not None:
@@ -307,13 +373,31 @@ class RunState:
 
 
 def _start(call: Call, entry: CallStarted) -> None:
-    call.attempt, call.arguments, call.held, call.decisions = entry, entry.arguments, None, {}
+    call.status, call.pause, call.decisions = "running", None, {}
+    call.attempt, call.arguments = entry, entry.arguments
     call.attempts += 1
+
+
+def _pause(call: Call, entry: CallHeld) -> None:
+    call.status, call.pause, call.decisions = "pending", entry, {}
+    if not call.suspended and entry.pending[0].reason != "outcome_unknown":
+        call.times_asked += 1
+
+
+def _decide(call: Call, pending: Pending, entry: CallDecided) -> None:
+    call.status = "decided"
+    call.decisions = {**call.decisions, entry.id: entry}  # a copy: an earlier Result shares it
+    if call.suspended:  # the decision is about one of the tool's own questions
+        return
+    if entry.verdict == "approve":
+        call.approval = Approval(pending.arguments, call.approval.edited if call.approval else None)
+    elif entry.verdict == "edit":
+        call.approval = Approval(None, entry.text)
 
 
 def _stand_in(call: Call) -> ToolResult:
     error: ToolError
-    reasons = {pending.reason for pending in call.held.pending} if call.held else set()
+    reasons = {pending.reason for pending in call.questions}
     if call.attempt and call.attempt.effect == "idempotent":
         error = OutcomeUnknown("The call was interrupted.", hint=REPEATABLE_HINT)
     elif call.attempt and call.attempt.effect == "read":

@@ -1,4 +1,4 @@
-"""What is due next in a run. The driver does it and decides nothing."""
+"""Two pure functions: what a run does next, and what happens next to one call."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,8 +6,9 @@ from typing import Any
 from msgspec import Struct
 
 from toolturn.core.compaction import unseen_screenshots
+from toolturn.core.events import CallDecided, Pending, RejectionKind
 from toolturn.core.messages import Declaration, Message, Reply, Request, Text, ToolChoice
-from toolturn.core.state import FINAL_ANSWER, PAGER, RunState
+from toolturn.core.state import FINAL_ANSWER, PAGER, Call, RunState
 from toolturn.errors import LimitExceeded, ProviderError, ToolturnError
 
 OWN_TOOLS = (PAGER, FINAL_ANSWER)
@@ -35,13 +36,17 @@ class EvictScreenshots(Struct, frozen=True):
 
 
 class Reject(Struct, frozen=True):
+    """The reply was invalid, and the model is to be told why."""
+
     reason: str
+    kind: RejectionKind = "invalid"
 
 
 class Answer(Struct, frozen=True):
     """The run is over, provided that one of these passes as the typed answer, if one is wanted."""
 
     texts: tuple[str, ...]
+    cut_off: bool = False
 
 
 class Fail(Struct, frozen=True):
@@ -52,9 +57,12 @@ Step = AskModel | RunCalls | EvictScreenshots | Reject | Answer | Fail
 
 
 def next_step(state: RunState, limits: Limits, *, typed: bool) -> Step:
+    """`typed` says that the answer may come as a call of `final_answer`."""
     if state.round:
         return RunCalls()
-    if state.unread and (step := _after_reply(state, state.unread, typed)):
+    if not state.start.model:  # a Toolbox was given one reply, and has nobody to ask for another
+        return Answer(())
+    if state.latest_reply and (step := _after_reply(state, state.latest_reply, typed)):
         return step
     if state.consecutive_failures > limits.corrections:
         return Fail(_gave_up(state))
@@ -64,7 +72,7 @@ def next_step(state: RunState, limits: Limits, *, typed: bool) -> Step:
     if limits.tokens is not None and state.tokens >= limits.tokens:
         return Fail(LimitExceeded(f"{state.tokens} tokens used; the budget is {limits.tokens}."))
     # In batches, since each eviction loses the provider's cache.
-    if state.screenshots > max(3 * limits.screenshots, state.screenshots_spared):
+    if state.screenshots > max(3 * limits.screenshots, state.screenshots_kept):
         return EvictScreenshots(max(limits.screenshots, unseen_screenshots(state.messages)))
     return AskModel()
 
@@ -90,13 +98,13 @@ def _after_reply(state: RunState, reply: Reply, typed: bool) -> Step | None:
     if reply.ending == "refusal":
         return Fail(refusal(reply))
     if reply.ending == "malformed":
-        return Reject(MALFORMED_CALL)
+        return Reject(MALFORMED_CALL, "malformed_call")
     if count := len(reply.calls):
         calls = state.calls[-count:]
         answers = [call for call in calls if typed and call.name == FINAL_ANSWER]
         # An answer written before a failure beside it was known may be wrong.
         if answers and not any(call.error for call in calls):
-            return Answer((answers[-1].request.arguments,))
+            return Answer((answers[-1].request.arguments,), reply.ending == "length")
         return None
     if reply.ending == "continue":
         return None
@@ -105,7 +113,7 @@ def _after_reply(state: RunState, reply: Reply, typed: bool) -> Step | None:
     if reply.ending == "length" and not state.text.strip():
         message = "The model reached its token limit before it wrote anything. Raise max_tokens."
         return Fail(ProviderError(message, kind="invalid_reply"))
-    return Answer(_readings(state.text, reply))
+    return Answer(_readings(state.text, reply), reply.ending == "length")
 
 
 def _readings(whole: str, reply: Reply) -> tuple[str, ...]:
@@ -116,7 +124,7 @@ def _readings(whole: str, reply: Reply) -> tuple[str, ...]:
 
 
 def refusal(reply: Reply) -> ProviderError:
-    """The error for a reply that is void."""
+    """The error for a reply that is discarded."""
     if reply.ending == "malformed":
         return ProviderError(
             f"The model's reply was malformed ({reply.stop}).", kind="malformed_call"
@@ -138,8 +146,78 @@ def instruction_for(choice: ToolChoice) -> str:
 def _gave_up(state: RunState) -> ToolturnError:
     last = state.messages[-1]
     told = getattr(last, "text", None) or " ".join(r.text for r in getattr(last, "results", ()))
-    message = f"The model gave {state.consecutive_failures} unusable"
-    message += f" replies in a row. It was last told: {told}"
-    if told.startswith(MALFORMED_CALL):
+    count = state.consecutive_failures
+    message = f"The model gave {count} unusable replies in a row. It was last told: {told}"
+    if state.rejection and state.rejection.kind == "malformed_call":
         return ProviderError(message, kind="malformed_call")
     return LimitExceeded(message)
+
+
+class Check(Struct, frozen=True):
+    """Put the call through the gate's checks, and run it if it passes."""
+
+
+class Wait(Struct, frozen=True):
+    """Nothing can happen to the call now."""
+
+
+class Recover(Struct, frozen=True):
+    """The call may have taken effect. Find out, or ask a person."""
+
+
+class Deny(Struct, frozen=True):
+    """Tell the model that the call was not allowed."""
+
+    details: str
+
+
+class UseResult(Struct, frozen=True):
+    """Give the model the result that a person or the application supplied."""
+
+    decision: CallDecided
+
+
+class Expire(Struct, frozen=True):
+    """Deny these questions of a suspended tool, which nobody used in time."""
+
+    ids: tuple[str, ...]
+
+
+Action = Check | Wait | Recover | Deny | UseResult | Expire
+
+EXPIRED = "the request for approval expired"
+
+
+def next_action(call: Call, now: float) -> Action:
+    """What happens next to a call that no task is running."""
+    if call.status == "new":
+        return Check()
+    if call.status in ("running", "interrupted"):
+        return Recover() if call.outcome_unknown else Check()
+    if call.status == "finished":
+        return Wait()
+    if call.suspended:
+        return _after_suspension(call, now)
+    (question,) = call.questions
+    decision = call.decisions.get(question.id)
+    if decision and decision.verdict == "deny":
+        return Deny(f"The call was denied: {decision.text or 'no reason given'}")
+    if decision and decision.verdict == "result":
+        return UseResult(decision)
+    if _expired(question, now):
+        return Deny(f"The call was not run: {EXPIRED}.")
+    if decision:
+        return Check()
+    return Recover() if question.reason == "outcome_unknown" else Wait()
+
+
+def _after_suspension(call: Call, now: float) -> Action:
+    denied = {key for key, decision in call.decisions.items() if decision.verdict == "deny"}
+    expired = [p.id for p in call.questions if _expired(p, now) and p.id not in denied]
+    if expired:
+        return Expire(tuple(expired))
+    return Check() if call.status == "decided" else Wait()
+
+
+def _expired(pending: Pending, now: float) -> bool:
+    return pending.expires is not None and now > pending.expires

@@ -6,8 +6,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from toolturn import Reply, Request, ToolChoice, Usage
 from toolturn._util.concurrency import owned
-from toolturn.core.messages import Reply, Request, ToolChoice, ToolsAdded, Usage
 from toolturn.core.steps import instruction_for
 from toolturn.errors import ContextOverflow
 from toolturn.local.client import Client
@@ -16,6 +16,7 @@ from toolturn.local.grammar import answer_grammar
 from toolturn.local.planner import Planner
 from toolturn.local.profile import Profile
 from toolturn.local.prompts import answer_request, turns_of, typed_instructions
+from toolturn.messages import ToolsAdded
 from toolturn.providers import transport
 from toolturn.providers.backend import Backend
 from toolturn.providers.decoder import Delta

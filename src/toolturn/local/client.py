@@ -7,12 +7,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from toolturn import Reply, Request
 from toolturn._util.concurrency import owned
-from toolturn.core.events import TextDelta
-from toolturn.core.masking import Masker
-from toolturn.core.messages import Assistant, Reply, Request, Text
+from toolturn._util.masking import Masker
 from toolturn.errors import ProviderError
+from toolturn.events import TextDelta
 from toolturn.local.engine import Engine
+from toolturn.messages import Assistant, Text
 from toolturn.providers import transport
 from toolturn.providers.codec import EncodedHistory, Outgoing
 from toolturn.providers.credentials import KeyAuth

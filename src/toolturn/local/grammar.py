@@ -6,7 +6,7 @@ import logging
 from collections.abc import Sequence
 
 from toolturn._util.schemas import Schema, nodes, transform
-from toolturn.core.messages import Declaration
+from toolturn.messages import Declaration
 from toolturn.providers.text.calls import CLOSE, OPEN
 
 log = logging.getLogger("toolturn")

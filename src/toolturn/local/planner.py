@@ -8,11 +8,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.messages import Assistant, Reply, Request, ToolCall, Usage
+from toolturn import Reply, Request, Usage
 from toolturn.local.client import Client
 from toolturn.local.grammar import calls_grammar
 from toolturn.local.profile import Profile
 from toolturn.local.prompts import Turn, arguments_of, plan_request
+from toolturn.messages import Assistant, ToolCall
 from toolturn.providers.text.calls import CLOSE, read_calls
 
 

@@ -6,21 +6,21 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from toolturn import Request
 from toolturn._util.text import sendable_arguments
 from toolturn.core.compaction import DIGEST_HEADING
-from toolturn.core.messages import (
+from toolturn.local.profile import Profile
+from toolturn.messages import (
     Assistant,
     Declaration,
     Message,
     Note,
-    Request,
     Results,
     Text,
     ToolCall,
     ToolResult,
     User,
 )
-from toolturn.local.profile import Profile
 from toolturn.providers.codec import as_text, result_text
 from toolturn.providers.text.calls import CLOSE, OPEN
 from toolturn.providers.text.prompt import call_text, inert, tools_text

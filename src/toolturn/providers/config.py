@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from toolturn.core.masking import Masker
+from toolturn._util.masking import Masker
 from toolturn.errors import UsageError
 from toolturn.providers.backend import Backend
 from toolturn.providers.codec import Codec

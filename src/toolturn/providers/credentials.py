@@ -6,7 +6,7 @@ import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Protocol
 
-from toolturn.core.masking import Masker
+from toolturn._util.masking import Masker
 from toolturn.errors import ProviderError, UsageError
 
 Credential = str | Callable[[], str | Awaitable[str]] | None

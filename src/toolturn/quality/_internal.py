@@ -3,9 +3,11 @@
 Their other modules import only public modules and `toolturn._util`.
 """
 
-from toolturn.core.history import load_history
-from toolturn.core.state import FINAL_ANSWER, PAGER, RunState
+from toolturn.core.history import load_history, user_turn
+from toolturn.core.messages import AUTO
+from toolturn.core.state import FINAL_ANSWER, PAGER
 from toolturn.core.steps import refusal
+from toolturn.events import RunState
 from toolturn.providers.adapt import adapt, strict_obstacles
 from toolturn.providers.prices import cost
 from toolturn.tools.coercion import coerce
@@ -15,6 +17,7 @@ from toolturn.tools.serialization import to_jsonable
 from toolturn.tools.validation import SchemaValidator
 
 __all__ = [
+    "AUTO",
     "INTERNAL_TOOLS",
     "RunState",
     "SchemaValidator",
@@ -29,6 +32,7 @@ __all__ = [
     "strict_obstacles",
     "to_jsonable",
     "upfront_names",
+    "user_turn",
 ]
 
 INTERNAL_TOOLS = (FINAL_ANSWER, PAGER, SEARCH, OPEN)
@@ -37,5 +41,5 @@ INTERNAL_TOOLS = (FINAL_ANSWER, PAGER, SEARCH, OPEN)
 
 def upfront_names(registry: ToolRegistry) -> set[str]:
     """The tools that a first request declares, to a caller who has every scope."""
-    scopes = frozenset(scope for tool in registry.every() for scope in tool.scopes)
-    return {declared.name for declared in registry.shelf(scopes).upfront}
+    scopes = frozenset(scope for tool in registry.all() for scope in tool.scopes)
+    return {declared.name for declared in registry.scoped(scopes).upfront}

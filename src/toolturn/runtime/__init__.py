@@ -1,1 +1,1 @@
-"""The agent, its driver and its executor."""
+"""The loop: from a prompt, through requests and calls, to a result."""

@@ -1,42 +1,68 @@
-"""`Agent`: a model, its tools and its rules. It holds no run state."""
+"""`Agent`: a model, its tools and its rules. It keeps no run state."""
 
 import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from msgspec.structs import replace
 from typing_extensions import TypeForm
 
 from toolturn._util.concurrency import Closing, block
-from toolturn._util.options import as_list, check_each, check_limit, check_number
+from toolturn._util.masking import Masker
+from toolturn._util.options import as_list, check_each
 from toolturn.core.history import Prompt
-from toolturn.core.masking import Masker
 from toolturn.core.messages import Usage
 from toolturn.core.steps import Limits
 from toolturn.errors import UsageError, missing_extra
 from toolturn.providers.prices import cost, price_library
-from toolturn.runtime.config import Approver, Hooks, Policy, checked_approver
-from toolturn.runtime.journal import Journal, Listener, in_store, store_at
-from toolturn.runtime.loop.choices import Choice, read_choice
-from toolturn.runtime.loop.plan import Plan, result_of
-from toolturn.runtime.loop.runner import Runner
+from toolturn.runtime.config import Approver, Hooks, RunConfig
+from toolturn.runtime.conversation import Conversation
+from toolturn.runtime.journal import open_journals
 from toolturn.runtime.model import Model
 from toolturn.runtime.result import Out, Result
-from toolturn.runtime.telemetry import Spans, read_listeners
-from toolturn.runtime.verbs import Batches, Resumable, ResumeOptions, RunOptions, Verbs
+from toolturn.runtime.resume import Resumable, ResumeOptions, resume_run
+from toolturn.runtime.run import Run
+from toolturn.runtime.run_methods import RunMethods
+from toolturn.runtime.start import RunOptions, start_run
+from toolturn.telemetry import Listener, Spans, read_listeners
+from toolturn.tools.choice import Choice, read_choice
 from toolturn.tools.output import Output
-from toolturn.tools.registry import ToolRegistry, Tools
+from toolturn.tools.registry import ToolOwner, ToolRegistry, Tools
 from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
-    from toolturn.runtime.conversation import Conversation
-    from toolturn.store import StoreLocation
-    from toolturn.store.sql import Store
+    from toolturn.store import Store, StoreLocation
 
 
-class Agent(Verbs[Out], Closing):
+class Agent(RunMethods[Out], ToolOwner, Closing):
     """Runs the tool loop. One agent can serve any number of runs at once.
 
-    docs/reference.md describes each option.
+    Args:
+        model: A `service:model` string, a `Model`, or a list of these to fall back along.
+        tools: Functions, `Tool`s, `Group`s, toolsets, agents, or a `Toolbox`.
+        instructions: The system prompt.
+        output: The type of the answer, or its JSON Schema. By default it is text.
+        tool_choice: `"auto"`, `"none"`, `"required"`, a tool to force, a set of tools to allow,
+            or a list of these, one for each step.
+        parallel: False runs one call at a time, and tells the provider.
+        tool_search: Declare only the tools that match the prompt. By default, above 40 tools.
+        scopes: What each run is granted. A tool needs all of its scopes.
+        approver: Decides approvals at once, so that the run does not pause. Given the `Pending`,
+            it returns True, a dict of other arguments, or False or a reason to deny.
+        approval_ttl: Seconds after which a request for approval expires.
+        store: A SQLite path, a `postgresql://` URL or a `Store`, to keep runs in.
+        hooks: `Hooks` that check or change requests, replies, calls and results.
+        listeners: A `CallLog`, `Spans`, or functions that get the state and each journal entry.
+        secrets: Values to mask in results, errors and logs.
+        max_rounds: The most replies in a run.
+        max_corrections: The most invalid replies in a row.
+        max_concurrency: The most calls at once.
+        max_result_bytes: A longer result is truncated, and the model can page through it.
+        tool_timeout: Seconds for each call.
+        token_budget: Tokens for a run, checked before each request.
+        time_budget: Seconds for each `run` or `resume`.
+        cost_budget: US dollars for a run, checked before each request.
+        compact: Shorten the history when it overflows the model's context.
     """
 
     def __init__(
@@ -71,62 +97,52 @@ class Agent(Verbs[Out], Closing):
             raise UsageError(
                 "An agent needs a model, such as 'local:' or 'anthropic:claude-sonnet-5-6'."
             )
-        check_number("max_rounds", max_rounds, 1, whole=True)
-        check_number("max_corrections", max_corrections, 0, whole=True)
-        for name, budget in ("token", token_budget), ("time", time_budget), ("cost", cost_budget):
-            check_limit(f"{name}_budget", budget, 0)
         check_each("instructions", [instructions], str | None, "text")
-        if cost_budget is not None:
-            _require_prices(models)
-        plan = Plan(
+        self.config = RunConfig(
+            registry=ToolRegistry(tools or ()).unguarded(),
+            journals=open_journals(store),
+            masker=Masker(secrets, [m.masker for m in models]),
+            scopes=scope_set(scopes),
+            listeners=read_listeners(listeners),
+            hooks=as_list(hooks),
+            approver=approver,
+            parallel=bool(parallel),
+            tool_timeout=tool_timeout,
+            max_result_bytes=max_result_bytes,
+            max_concurrency=max_concurrency,
+            approval_ttl=approval_ttl,
             models=models,
             instructions=instructions or "",
             choices=read_choice(tool_choice),
-            parallel=bool(parallel),
             limits=Limits(max_rounds, max_corrections, token_budget),
             output=None if output in (None, str) else Output(output),
             tool_search=tool_search,
             compact=compact,
             time_budget=time_budget,
             cost_budget=cost_budget,
-        )
-        policy = Policy(
-            masker=Masker(secrets, [m.masker for m in models]),
-            approver=checked_approver(approver),
-            approval_ttl=approval_ttl,
-            hooks=as_list(hooks),
-            tool_timeout=tool_timeout,
-            max_result_bytes=max_result_bytes,
-            max_concurrency=max_concurrency,
-        )
-        self.runner = Runner(
-            plan=plan,
-            policy=policy,
-            catalog=ToolRegistry(tools or ()).unguarded(),
-            scopes=scope_set(scopes),
-            listeners=read_listeners(listeners),
-            store=store_at(store),
-        )
-        """For toolturn's own parts. It is not public API."""
+        ).checked()
+        """The options, checked, for toolturn's own parts. It is not public."""
+        if cost_budget is not None:
+            _require_prices(models)
 
     @property
     def store(self) -> "Store | None":
-        return self.runner.store
+        """Where runs are kept, if anywhere. It can be assigned."""
+        return self.config.journals.store
 
     @store.setter
     def store(self, location: "StoreLocation | None") -> None:
-        self.runner.store = store_at(location)
+        self.config = replace(self.config, journals=open_journals(location))
 
     @property
     def listeners(self) -> list[Listener | Spans]:
-        return self.runner.listeners
+        """The agent's listeners. One that is appended hears of later runs."""
+        return self.config.listeners
 
     def conversation(
         self, id: str | None = None, *, saved: str | bytes | None = None
-    ) -> "Conversation[Out]":
+    ) -> Conversation[Out]:
         """A chat that keeps its history: a new one, one in the store, or one from `to_json`."""
-        from toolturn.runtime.conversation import Conversation
-
         return Conversation(self, id, saved)
 
     def get(self, run_id: str) -> Result[Out]:
@@ -134,36 +150,40 @@ class Agent(Verbs[Out], Closing):
         return block(lambda: self.aget(run_id))
 
     async def aget(self, run_id: str) -> Result[Out]:
+        """The async form of `get`."""
         if self.store is None:
             raise UsageError("Only an agent with a store can look a run up by its id.")
-        return result_of(await Journal.read(self.store, run_id), self.runner.plan)
+        return Result(await self.config.journals.read(run_id), self.config.output)
 
     def as_tool(
         self, name: str = "ask_agent", description: str | None = None, **options: Any
     ) -> Tool:
-        """This agent as another's tool. Its approvals surface in the outer run."""
+        """This agent as another's tool, with `tool`'s options. Its approvals pause both."""
         from toolturn.runtime.subagent import agent_tool
 
-        return agent_tool(self.runner, name, description, options)
+        return agent_tool(self, name, description, options)
+
+    def as_tool_source(self) -> Tool:
+        """In another's list of tools, an agent stands for its `as_tool()`."""
+        return self.as_tool()
 
     async def aclose(self) -> None:
         """Release connections and servers. The agent stays usable."""
         try:
-            await self.runner.catalog.aclose()
+            await self.config.registry.aclose()
         finally:
-            for model in self.runner.plan.models:
+            for model in self.config.models:
                 await model.aclose()
-            if self.store:
-                await in_store(self.store, self.store.close)
+            await self.config.journals.aclose()
 
-    def _run(self, prompt: Prompt | None, options: RunOptions) -> Batches:
-        return self.runner.drive(lambda: self.runner.begin(prompt, options))
+    async def _start(self, prompt: Prompt | None, options: RunOptions) -> Run:
+        return await start_run(self.config, prompt, options)
 
-    def _resume(self, run: Resumable, options: ResumeOptions) -> Batches:
-        return self.runner.drive(lambda: self.runner.reopen(run, options))
+    async def _resume(self, run: Resumable, options: ResumeOptions) -> Run:
+        return await resume_run(self.config, run, options)
 
     def __repr__(self) -> str:
-        return f"Agent({self.runner.plan.models[0].spec!r})"
+        return f"Agent({self.config.models[0].spec!r})"
 
 
 def _require_prices(models: Sequence[Model]) -> None:
@@ -171,4 +191,6 @@ def _require_prices(models: Sequence[Model]) -> None:
         raise missing_extra("prices", "A cost budget")
     for model in models:
         if cost(model.spec, Usage(1, 1), time.time()) is None:
-            raise UsageError(f"No price is known for {model.spec}, so a cost budget cannot hold.")
+            raise UsageError(
+                f"No price is known for {model.spec}, so a cost budget cannot be kept."
+            )

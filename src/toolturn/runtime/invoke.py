@@ -1,100 +1,159 @@
-"""Calling the user's code, sync or async, within a time limit and whatever it raises."""
+"""Calling the user's code: a tool with its retries, its callbacks, and the hooks after it."""
 
 import asyncio
-import functools
-import inspect
-import itertools
-from collections.abc import Callable, Iterator
-from types import AsyncGeneratorType
+import random
 from typing import Any
 
-from toolturn._util import concurrency as threads
-from toolturn._util.concurrency import Outcome, ShieldedTask, caller, settle, start_blocking
+from msgspec import Struct
 
-_MOST_YIELDED = 1_000_000
+from toolturn._util.concurrency import (
+    TimedOut,
+    invoke,
+    unwrap,
+)
+from toolturn._util.text import describe
+from toolturn.core.failures import REPEATABLE_HINT
+from toolturn.core.state import Call
+from toolturn.errors import OutcomeUnknown, ToolError
+from toolturn.runtime.arguments import values_for
+from toolturn.runtime.config import CallView, RunConfig
+from toolturn.runtime.failures import classify, developer_advice, may_be_in_flight
+from toolturn.tools.callbacks import Callback
+from toolturn.tools.context import Context, Suspended
+from toolturn.tools.serialization import returned_error
+from toolturn.tools.tool import Tool
 
-
-class TimedOut(TimeoutError):
-    """toolturn's own limit passed. A thread cannot be stopped, so the function may still finish."""
-
-
-async def invoke(
-    call: Callable[[], Any],
-    *,
-    is_async: bool,
-    inline: bool = False,
-    timeout: float | None = None,
-    steadfast: bool = False,
-) -> Outcome:
-    """`inline` runs a blocking function on the caller's thread, where no time limit can hold."""
-    loop = asyncio.get_running_loop()
-    task = None
-    if is_async:
-        done: asyncio.Future[Outcome] = loop.create_future()
-        # In a task of its own, so that code which ignores cancellation cannot hold up the run.
-        task = (ShieldedTask if steadfast else asyncio.Task)(_awaited(call, done), loop=loop)
-    else:
-        submit = _inline(loop) if inline else threads.shared.submit
-        done = start_blocking(functools.partial(_drained, call), submit)
-    unlimited = timeout is None or (inline and not is_async)
-    timer = None if unlimited else loop.call_later(timeout or 0, _expire, done, timeout)
-    try:
-        outcome = await done
-    finally:
-        if timer:
-            timer.cancel()
-        if task and task.cancel():
-            await asyncio.wait([task], timeout=0.5)
-    return outcome if is_async else await _after_blocking(outcome, inline, timeout, steadfast)
+_MAX_RETRY_WAIT = 10.0
 
 
-async def _after_blocking(
-    outcome: Outcome, inline: bool, timeout: float | None, steadfast: bool
-) -> Outcome:
-    value, error = outcome
-    if isinstance(error, KeyboardInterrupt) and inline and (waiter := caller.get()):
-        waiter.submit(lambda: threads.unwrap(outcome))  # Ctrl-C is the caller's
-        await asyncio.sleep(0.1)  # so that the cancel arrives before the run goes on
-    if inspect.isawaitable(value) or inspect.isasyncgen(value):  # under a sync decorator
-        return await invoke(lambda: value, is_async=True, timeout=timeout, steadfast=steadfast)
-    return outcome
+class Allow(Struct, frozen=True):
+    """A call that may run, with exactly these values."""
+
+    tool: Tool
+    python_args: dict[str, Any]
+    json_args: dict[str, Any]
+    """The same, as they are shown and journalled."""
+    context: Context
+    repeats: tuple[str, ...] = ()
+    """Earlier calls, just like it and of unknown outcome, whose idempotency key it has."""
+    approved: bool = False
+
+    @property
+    def must_finish(self) -> bool:
+        """A cancel waits for it."""
+        tool = self.tool
+        writes = tool.effect == "write" or (self.approved and tool.effect != "read")
+        return tool.must_finish or (writes and not tool.cancellable)
 
 
-def _inline(loop: asyncio.AbstractEventLoop) -> Callable[[threads.Job], None]:
-    waiter = caller.get()
-    return waiter.submit if waiter and waiter.loop is loop else lambda job: job()
+class Outcome(Struct, frozen=True):
+    """How a tool's run ended."""
+
+    value: Any = None
+    exception: BaseException | None = None
+    failure: ToolError | None = None
+    """What the model is to be told, if the tool raised or returned an error."""
 
 
-def _drained(call: Callable[[], Any]) -> Any:
-    """A generator's body runs only when it is iterated."""
-    value = call()
-    return (
-        _bounded(list(itertools.islice(value, _MOST_YIELDED + 1)))
-        if isinstance(value, Iterator)
-        else value
+async def call_tool(config: RunConfig, call: Call, allowed: Allow) -> Outcome:
+    """Run a tool, and again after a transient error where that is safe."""
+    tool, python_args = allowed.tool, allowed.python_args
+    effect = "write" if allowed.approved and tool.effect != "read" else tool.effect
+    retries = 0 if allowed.approved else tool.retries
+    in_flight = False
+    for attempt in range(retries + 1):
+        if attempt:  # the tool may have changed them
+            python_args = values_for(allowed.json_args, call, tool) or python_args
+        value, error = await invoke(
+            tool.bind(python_args, allowed.context),
+            is_async=tool.is_async,
+            inline=tool.inline,
+            timeout=tool.timeout or config.tool_timeout,
+            must_finish=allowed.must_finish,
+        )
+        if error is None:
+            if (failure := returned_error(value)) is None:
+                return Outcome(value)
+        elif isinstance(error, Suspended):
+            return Outcome(None, error)
+        else:
+            failure = classify(error, effect, ours=isinstance(error, TimedOut))
+            in_flight |= not isinstance(error, ToolError) and may_be_in_flight(error)
+        wait = _retry_wait(failure, error, attempt) if attempt < retries else None
+        if wait is None:
+            break
+        await asyncio.sleep(wait)
+    assert failure
+    if error and not isinstance(error, ToolError):
+        advice = developer_advice(error, failure, effect)
+        config.log_exception(f"Tool {tool.name!r} failed.{advice}", error)
+    if in_flight and effect == "idempotent":
+        failure = OutcomeUnknown(failure.details, kind=failure.kind, hint=REPEATABLE_HINT)
+    return Outcome(value, error, failure)
+
+
+def _retry_wait(failure: ToolError, error: BaseException | None, attempt: int) -> float | None:
+    """Seconds before the next try, or None if there is to be none."""
+    client_timed_out = (
+        failure.kind == "timeout" and error and not isinstance(error, TimedOut | ToolError)
     )
+    if not (failure.kind == "transient" or client_timed_out):
+        return None
+    backoff: float = 0.2 * 2**attempt * random.uniform(0.5, 1)
+    wait = backoff if failure.retry_after is None else failure.retry_after
+    return wait if wait <= _MAX_RETRY_WAIT else None
 
 
-def _bounded(items: list[Any]) -> list[Any]:
-    if len(items) > _MOST_YIELDED:
-        raise OverflowError(f"the tool yielded over {_MOST_YIELDED} items")
-    return items
+async def after_hooks(config: RunConfig, call: Call, allowed: Allow, outcome: Outcome) -> Outcome:
+    """An error's details pass the hooks too, since they can have what a result would."""
+    failure = outcome.failure
+    kind = failure.kind if failure else None
+    view = CallView(call.id, call.name, allowed.python_args, allowed.context, kind)
+    shown = failure.details if failure else outcome.value
+    for hook in config.hooks_for("after_call"):
+        try:
+            new = await config.call_hook(hook, view, shown)
+        except Exception as error:
+            config.log_exception(f"A hook after {call.name!r} raised.", error)
+            why = error.details if isinstance(error, ToolError) else type(error).__name__
+            shown = f"The call ran, but a check withheld its result: {why}"
+            hint = "Do not repeat it. Tell the user."
+            failure = failure or ToolError(kind="permission", hint=hint)
+            break
+        shown = shown if new is None else new
+    if failure is None:
+        return Outcome(shown)
+    same = OutcomeUnknown if isinstance(failure, OutcomeUnknown) else ToolError
+    failure = same(shown, kind=failure.kind, hint=failure.hint, retry_after=failure.retry_after)
+    return Outcome(None, outcome.exception, failure)
 
 
-async def _awaited(call: Callable[[], Any], done: asyncio.Future[Outcome]) -> None:
+async def call_back(
+    config: RunConfig, tool: Tool, callback: Callback, python_args: dict[str, Any], context: Context
+) -> Any:
+    """Call one of a tool's callbacks, on the same terms as the tool."""
+    value, error = await invoke(
+        callback.bind(python_args, context),
+        is_async=callback.is_async,
+        inline=tool.inline,
+        timeout=tool.timeout or config.tool_timeout,
+    )
+    if error and not isinstance(error, Exception):
+        raise RuntimeError(describe(error)) from error
+    return unwrap((value, error))
+
+
+async def reconcile(
+    config: RunConfig, tool: Tool, python_args: dict[str, Any], context: Context
+) -> Any:
+    """Whether a call's effect happened: its result, False, or None for not known."""
+    if tool.reconcile is None:
+        return None
     try:
-        value = call()
-        while hasattr(type(value), "__await__"):
-            value = await value
-        if isinstance(value, AsyncGeneratorType):
-            items: list[Any] = []
-            async for item in value:
-                _bounded(items).append(item)
-            value = items
-        settle(done, (value, None))
-    except BaseException as error:
-        settle(done, (None, error))
-
-
-def _expire(done: asyncio.Future[Outcome], timeout: float | None) -> None:
-    settle(done, (None, TimedOut(f"no result within {timeout:g} s")))
+        found = await call_back(config, tool, tool.reconcile, python_args, context)
+    except Exception as error:
+        config.log_exception(f"The reconcile function of {tool.name!r} failed.", error)
+        return None
+    if found is True:
+        return "The call took effect."
+    return found if found or found is False else None  # an empty answer proves nothing

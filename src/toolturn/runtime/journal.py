@@ -1,186 +1,318 @@
-"""One run's journal: its state, its lease, and the events that wait to be streamed."""
+"""A run's journal, in memory or in a store, and the queue of events that wait to be streamed."""
 
 import asyncio
 import contextlib
-import logging
 import threading
 import weakref
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from toolturn._util.concurrency import T, Threads, settle, start_blocking, unwrap
+from toolturn._util.concurrency import Threads, settle, start_blocking, unwrap
 from toolturn.core.events import Entry, LiveEvent, RunStarted
 from toolturn.core.state import RunState
-from toolturn.errors import RunBusy, StoreError, ToolturnError
+from toolturn.errors import RunBusy, StoreError, ToolturnError, UsageError
 
 if TYPE_CHECKING:
-    from toolturn.store import StoreLocation
-    from toolturn.store.sql import Lease, Store
+    from toolturn.store import Lease, Store, StoreLocation
 
-Listener = Callable[[RunState, Entry], object]
-
-_store_threads: "weakref.WeakKeyDictionary[Store, Threads]" = weakref.WeakKeyDictionary()
+T = TypeVar("T")
 
 
-def store_at(location: "StoreLocation | None") -> "Store | None":
-    if location is None:
-        return None
-    from toolturn.store import open_store
+class Journal(ABC):
+    """A run's entries, and the state that they fold to. It has one writer at a time."""
 
-    return open_store(location)
+    store: "Store | None" = None
+    worker = ""
+    """Names this process, where another may have to ask whether it is dead."""
 
-
-def _threads(store: "Store") -> Threads:
-    return _store_threads.get(store) or _store_threads.setdefault(store, Threads(store.connections))
-
-
-async def in_store(store: "Store", work: Callable[[], T]) -> T:
-    """Do a store's blocking work off the event loop."""
-    return await _threads(store).run(work)
-
-
-async def _take(store: "Store", take: Callable[[], T], lease: Callable[[T], "Lease | None"]) -> T:
-    """Take a lease. If the caller is cancelled meanwhile, the lease is given up."""
-    taking = start_blocking(take, _threads(store).submit)
-
-    def give_up(_: object) -> None:
-        taken, error = taking.result()
-        if not error and (held := lease(taken)):
-            held.given_up = True
-
-    try:
-        result: T = unwrap(await asyncio.shield(taking))
-    except asyncio.CancelledError:
-        taking.add_done_callback(give_up)
-        raise
-    return result
-
-
-class Journal:
-    """With no store it lives in memory, shared by every `Result` of its run."""
-
-    def __init__(
-        self, entries: Sequence[Entry], store: "Store | None" = None, lease: "Lease | None" = None
-    ) -> None:
+    def __init__(self, entries: Sequence[Entry]) -> None:
         self.entries = list(entries)
         try:
             self.state = RunState.replay(self.entries)
         except (LookupError, ValueError) as error:
             raise StoreError(f"The journal is damaged: {error!r}") from None
-        self.store, self._lease = store, lease
-        self.listeners: Sequence[Listener] = ()
+        self.on_commit: Callable[[list[Entry]], None] | None = None
+        """Is given the entries that have become durable."""
         self.copied: set[str] = set()
-        """The calls that were open when the journal was saved or loaded with no store."""
-        self.outbox: list[Entry | LiveEvent] = []
-        self._published = self._written = len(self.entries)
-        self._writing = threading.Lock()
-        self._holder = threading.Lock()
-        self._failure: ToolturnError | None = None
-        self._waiter: asyncio.Future[None] | None = None
+        """The open calls that a copy of this journal could run too."""
+        self.live: dict[str, tuple[Any, BaseException | None]] = {}
+        """By call, what it returned and what it raised in this process. Neither is stored."""
+        self._published = len(self.entries)
 
-    @classmethod
-    async def create(cls, start: RunStarted, store: "Store | None") -> "Journal | None":
-        """A new journal, held by the caller. None if the store already has this run id."""
-        lease = None
-        if store and not (
-            lease := await _take(store, lambda: store.create(start), lambda got: got)
-        ):
-            return None
-        journal = cls([start], store, lease).hold()
-        journal._published = 0
-        return journal
-
-    @classmethod
-    async def acquire(cls, store: "Store", run_id: str) -> "Journal":
-        lease, entries = await _take(store, lambda: store.acquire(run_id), lambda got: got[0])
-        try:
-            return cls(entries, store, lease).hold()
-        except StoreError:
-            lease.given_up = True
-            raise
-
-    @classmethod
-    async def read(cls, store: "Store", run_id: str) -> "Journal":
-        """The journal as it stands, without holding it."""
-        return cls(await in_store(store, lambda: store.read(run_id)), store)
-
-    def hold(self) -> "Journal":
-        if not self._holder.acquire(blocking=False):
-            raise RunBusy(f"Run {self.state.start.id!r} is already running.")
-        self.outbox, self._waiter = [], None
-        return self
-
-    def mark_copied(self) -> None:
-        if not self.store:
-            self.copied.update(call.id for call in self.state.round)
+    @property
+    def id(self) -> str:
+        return self.state.start.id
 
     def record(self, entry: Entry) -> None:
-        """Apply an entry. It is durable, and is streamed, from the next `flush`."""
+        """Apply an entry. It is durable, and is streamed, from the next `commit`."""
         self.state.apply(entry)
         self.entries.append(entry)
 
-    async def flush(self, *, release: bool = False) -> None:
+    @abstractmethod
+    async def commit(self) -> None:
+        """Make what has been recorded durable."""
+
+    @abstractmethod
+    async def release(self) -> None:
+        """Commit, and stop being the run's writer."""
+
+    @abstractmethod
+    async def acquire(self) -> "Journal":
+        """Become the run's writer, and get its journal as it stands. Raises `RunBusy`."""
+
+    @abstractmethod
+    async def if_completed(self) -> "Journal | None":
+        """The journal as it stands, if the run has completed. Any number may read that."""
+
+    def mark_copied(self) -> None:  # noqa: B027
+        """Note that the entries were saved or loaded. A store makes its copies safe by itself."""
+
+    def _publish(self, count: int) -> None:
+        if count > self._published:
+            committed = self.entries[self._published : count]
+            self._published = count
+            if self.on_commit:
+                self.on_commit(committed)
+
+
+class Journals(ABC):
+    """Where an agent keeps its runs."""
+
+    store: "Store | None" = None
+
+    @abstractmethod
+    async def create(self, start: RunStarted, *, named: bool) -> Journal | None:
+        """A new journal, with the caller as its writer. None if its id has been used.
+
+        `named` says that the user chose the id, and so may give it again.
+        """
+
+    @abstractmethod
+    async def read(self, run_id: str) -> Journal:
+        """A run's journal as it stands."""
+
+    async def acquire(self, run_id: str) -> Journal:
+        """As `Journal.acquire`."""
+        return await (await self.read(run_id)).acquire()
+
+    async def if_completed(self, run_id: str) -> Journal | None:
+        """As `Journal.if_completed`."""
+        return await (await self.read(run_id)).if_completed()
+
+    async def latest(self, conversation: str, known: Journal | None) -> Journal | None:
+        """A conversation's latest run. That is `known`, unless another process has changed it."""
+        return known
+
+    async def aclose(self) -> None:  # noqa: B027
+        """Release any connections."""
+
+
+def open_journals(location: "StoreLocation | None") -> Journals:
+    if location is None:
+        return MemoryJournals()
+    from toolturn.store import open_store
+
+    return StoredJournals(open_store(location))
+
+
+class MemoryJournal(Journal):
+    """Shared by every `Result` of its run."""
+
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        super().__init__(entries)
+        self._writer = threading.Lock()
+
+    async def commit(self) -> None:
+        self._publish(len(self.entries))
+
+    async def release(self) -> None:
+        try:
+            self._publish(len(self.entries))
+        finally:
+            self.on_commit = None
+            self._writer.release()
+
+    async def acquire(self) -> Journal:
+        if not self._writer.acquire(blocking=False):
+            raise RunBusy(f"Run {self.id!r} is already running.")
+        return self
+
+    async def if_completed(self) -> Journal | None:
+        return self if self.state.status == "completed" else None
+
+    def mark_copied(self) -> None:
+        self.copied.update(call.id for call in self.state.round)
+
+
+class MemoryJournals(Journals):
+    def __init__(self) -> None:
+        self._named: dict[str, weakref.ref[MemoryJournal]] = {}
+
+    async def create(self, start: RunStarted, *, named: bool) -> Journal | None:
+        journal = MemoryJournal([start])
+        journal._published = 0
+        await journal.acquire()
+        if named:
+            reference = weakref.ref(journal)
+            if self._named.setdefault(start.id, reference) is not reference:
+                return None
+        return journal
+
+    async def read(self, run_id: str) -> Journal:
+        if run_id not in self._named:
+            raise UsageError("resume takes a Result, or a run's id where the agent has a store.")
+        journal = self._named[run_id]()
+        if journal is None:
+            raise UsageError(
+                f"The run id {run_id!r} has been used, and with no store its run is gone. "
+                "Choose a new one."
+            )
+        return journal
+
+
+class StoredJournal(Journal):
+    def __init__(
+        self, entries: Sequence[Entry], journals: "StoredJournals", lease: "Lease | None" = None
+    ) -> None:
+        from toolturn.store.liveness import this_worker
+
+        super().__init__(entries)
+        self.store, self.worker = journals.store, this_worker()
+        self._journals, self._lease = journals, lease
+        self._written = len(self.entries)
+        self._writing = threading.Lock()
+        self._failure: ToolturnError | None = None
+
+    async def commit(self) -> None:
+        count = len(self.entries)
+        if self._written < count:
+            await self._journals.run(lambda store: self._write(store, count, release=False))
+        self._publish(count)
+
+    async def release(self) -> None:
         count = len(self.entries)
         try:
-            if self.store and (release or self._written < count):
-                await in_store(self.store, lambda: self._write(count, release))
-            self.publish(count)
+            await self._journals.run(lambda store: self._write(store, count, release=True))
+            self._publish(count)
         finally:
-            if release:
-                self._holder.release()
+            self.on_commit = None
 
-    def _write(self, count: int, release: bool) -> None:
+    def _write(self, store: "Store", count: int, *, release: bool) -> None:
         with self._writing:
             # Nothing follows a failed write, so the store never has a journal with a gap.
             if self._failure:
                 raise self._failure
-            if self.store and self._lease and (release or self._written < count):
+            if self._lease and (release or self._written < count):
                 batch = self.entries[self._written :]
                 try:
-                    self.store.append(self._lease, batch, release=release)
+                    store.append(self._lease, batch, release=release)
                 except Exception as error:
                     known = error if isinstance(error, ToolturnError) else None
                     self._failure = known or StoreError(f"The journal cannot be written: {error!r}")
                     raise self._failure from None
                 self._written += len(batch)
 
-    def publish(self, count: int) -> None:
-        if count <= self._published:
-            return
-        fresh = self.entries[self._published : count]
-        self._published = count
-        self.outbox += fresh
-        for listener in self.listeners:
-            for entry in fresh:
-                try:
-                    listener(self.state, entry)
-                except Exception:
-                    logging.getLogger("toolturn").exception("A listener failed.")
+    async def acquire(self) -> Journal:
+        return await self._journals.acquire(self.id)  # another worker may have moved it on
+
+    async def if_completed(self) -> Journal | None:
+        return await self._journals.if_completed(self.id)
+
+
+_store_threads: "weakref.WeakKeyDictionary[Store, Threads]" = weakref.WeakKeyDictionary()
+
+
+class StoredJournals(Journals):
+    store: "Store"
+
+    def __init__(self, store: "Store") -> None:
+        self.store = store
+        self._threads = _store_threads.setdefault(store, Threads(store.connections))
+
+    async def run(self, work: Callable[["Store"], T]) -> T:
+        """Do the store's blocking work off the event loop."""
+        return await self._threads.run(lambda: work(self.store))
+
+    async def create(self, start: RunStarted, *, named: bool) -> Journal | None:
+        lease, _ = await self._take_lease(lambda: (self.store.create(start), []))
+        if lease is None:
+            return None
+        journal = StoredJournal([start], self, lease)
+        journal._published = 0
+        return journal
+
+    async def acquire(self, run_id: str) -> Journal:
+        lease, entries = await self._take_lease(lambda: self.store.acquire(run_id))
+        try:
+            return StoredJournal(entries, self, lease)
+        except StoreError:
+            lease.given_up = True
+            raise
+
+    async def _take_lease(self, take: Callable[[], tuple[T, list[Entry]]]) -> tuple[T, list[Entry]]:
+        """If the caller is cancelled meanwhile, the lease is given up."""
+        taking = start_blocking(take, self._threads.submit)
+
+        def give_up(_: object) -> None:
+            taken, error = taking.result()
+            if not error and (lease := taken[0]):
+                lease.given_up = True
+
+        try:
+            taken: tuple[T, list[Entry]] = unwrap(await asyncio.shield(taking))
+        except asyncio.CancelledError:
+            taking.add_done_callback(give_up)
+            raise
+        return taken
+
+    async def read(self, run_id: str) -> Journal:
+        return StoredJournal(await self.run(lambda store: store.read(run_id)), self)
+
+    async def if_completed(self, run_id: str) -> Journal | None:
+        summary = await self.run(lambda store: store.summary(run_id))
+        return await self.read(run_id) if summary.status == "completed" else None
+
+    async def latest(self, conversation: str, known: Journal | None) -> Journal | None:
+        runs = await self.run(lambda store: store.runs(conversation=conversation, limit=1))
+        if not runs:
+            return known
+        if known and (known.id, len(known.entries)) == (runs[0].id, runs[0].length):
+            return known
+        return await self.read(runs[0].id)
+
+    async def aclose(self) -> None:
+        await self.run(lambda store: store.close())
+
+
+class EventQueue:
+    """The events of one run that its consumer has not been given yet."""
+
+    def __init__(self) -> None:
+        self.waiting: list[Entry | LiveEvent] = []
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+
+    def put(self, events: Sequence[Entry | LiveEvent]) -> None:
+        self.waiting += events
         self.wake()
 
-    def reporter(self) -> Callable[[LiveEvent], None]:
-        """A function that streams an event from any thread."""
-        loop = asyncio.get_running_loop()
-
-        def add(event: LiveEvent) -> None:
-            self.outbox.append(event)
-            self.wake()
-
-        def report(event: LiveEvent) -> None:
-            if asyncio._get_running_loop() is loop:
-                return add(event)
-            with contextlib.suppress(RuntimeError):  # the loop has closed
-                loop.call_soon_threadsafe(add, event)
-
-        return report
+    def put_threadsafe(self, event: LiveEvent) -> None:
+        if asyncio._get_running_loop() is self._loop:
+            return self.put([event])
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self.put, [event])
 
     def take(self) -> list[Any]:
-        events, self.outbox = self.outbox, []
+        events, self.waiting = self.waiting, []
         return events
 
-    def woken(self) -> asyncio.Future[None]:
-        self._waiter = asyncio.get_running_loop().create_future()
-        return self._waiter
+    async def next(self) -> list[Any]:
+        """Wait for events, or for `wake`."""
+        if not self.waiting:
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        return self.take()
 
     def wake(self) -> None:
         if waiter := self._waiter:

@@ -1,7 +1,6 @@
 """`Model`: one request, with retries, to any service."""
 
 import asyncio
-import logging
 import os
 import random
 import time
@@ -13,11 +12,12 @@ import msgspec
 from msgspec.structs import replace
 
 from toolturn._util.concurrency import Closing, block, owned
+from toolturn._util.log import log
+from toolturn._util.masking import Masker
 from toolturn._util.options import check_number, checked
 from toolturn._util.textfile import read_text
 from toolturn.core.events import ReplyRestarted
 from toolturn.core.history import History, Prompt, instructions_with, opening_messages
-from toolturn.core.masking import Masker
 from toolturn.core.messages import Note, Reply, Request
 from toolturn.core.steps import instruction_for, refusal
 from toolturn.errors import ProviderError, UsageError
@@ -26,12 +26,10 @@ from toolturn.providers.config import ModelConfig, connect
 from toolturn.providers.credentials import Credential
 from toolturn.providers.decoder import Delta
 from toolturn.providers.prices import cost
-from toolturn.runtime.loop.choices import Choice, read_choice
+from toolturn.tools.choice import Choice, read_choice
 from toolturn.tools.registry import ToolRegistry, Tools
 
-log = logging.getLogger("toolturn")
-
-_LONGEST_WAIT = 60.0
+_MAX_WAIT = 60.0
 
 Batch = Sequence[Delta | ReplyRestarted | Reply]
 
@@ -119,27 +117,26 @@ class Model(Closing):
             error.__context__ = error.__cause__ = None
             # A kept connection that the server has just closed is no reason to wait.
             wait = 0 if error.kind == "connection" and not attempt else error.retry_after
-            wait = min(0.5 * 2**attempt, 8) * random.uniform(0.6, 1) if wait is None else wait
+            if wait is None:
+                wait = min(0.5 * 2**attempt, 8) * random.uniform(0.6, 1)
             if begun:
                 yield [ReplyRestarted(str(error))]
-            if not error.retryable or attempt == self.retries or wait > _LONGEST_WAIT:
+            if not error.retryable or attempt == self.retries or wait > _MAX_WAIT:
                 raise error
             log.info("Retrying in %.1f s: %s", wait, error)
             await asyncio.sleep(wait)
 
     async def areply(self, prompt: Prompt | None = None, **options: Unpack[ReplyOptions]) -> Reply:
         """Make one request and run nothing."""
-        catalog = ToolRegistry(checked(options, ReplyOptions).get("tools") or ())
-        await catalog.refresh()
+        registry = ToolRegistry(checked(options, ReplyOptions).get("tools") or ())
+        await registry.refresh()
         messages = opening_messages(options.get("history"), prompt)
         steps, then = read_choice(options.get("tool_choice"))
         choice = steps[0] if steps else then
         if not self.backend.supports_tool_choice(choice):
-            log.warning(
-                "%s cannot be held to this tool_choice, so it is only told of it.", self.spec
-            )
+            log.warning("%s cannot enforce this tool_choice, so it is only told of it.", self.spec)
             messages.append(Note(instruction_for(choice)))
-        declared = tuple(tool.declaration for tool in catalog.every())
+        declared = tuple(tool.declaration for tool in registry.all())
         instructions = instructions_with(options.get("instructions", ""), messages)
         request = Request(messages, instructions, declared, choice, options.get("parallel", True))
         reply = [batch[-1] async for batch in self.respond(request)][-1]
@@ -154,6 +151,7 @@ class Model(Closing):
         return block(lambda: self.areply(prompt, **options))
 
     async def aclose(self) -> None:
+        """Release the connections. The model stays usable."""
         await self.backend.aclose()
 
     def __repr__(self) -> str:

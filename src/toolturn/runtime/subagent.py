@@ -5,46 +5,48 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from toolturn._util.masking import Masker
 from toolturn._util.text import encode
 from toolturn.core.events import Entry
-from toolturn.core.masking import Masker
 from toolturn.errors import OutcomeUnknown, ToolError, ToolturnError, UsageError
-from toolturn.runtime.config import Hooks, Policy
-from toolturn.runtime.journal import Journal, in_store
-from toolturn.runtime.loop.decisions import Decisions
-from toolturn.runtime.loop.runner import Runner
-from toolturn.runtime.result import Result
-from toolturn.runtime.verbs import drain
+from toolturn.runtime.agent import Agent
+from toolturn.runtime.config import Hooks, RunConfig
+from toolturn.runtime.decisions import Decisions
+from toolturn.runtime.journal import Journal, MemoryJournal
+from toolturn.runtime.resume import abandon, resume_run
+from toolturn.runtime.run import Run
+from toolturn.runtime.start import start_run
 from toolturn.tools.context import Context, Suspended
 from toolturn.tools.tool import Tool, tool
 
-_LONGEST_RUN = 3600
+_MAX_RUN_SECONDS = 3600
 
 
-def agent_tool(runner: Runner, name: str, description: str | None, options: Any) -> Tool:
-    tools = runner.catalog.every()
-    only_reads = not runner.catalog.dynamic and all(
+def agent_tool(agent: Agent[Any], name: str, description: str | None, options: Any) -> Tool:
+    registry = agent.config.registry
+    tools = registry.all()
+    only_reads = not registry.dynamic and all(
         t.effect == "read" and not t.runs_alone for t in tools
     )
     defaults = {
         "effect": "read" if only_reads else "write",
         "retries": 0,
-        "timeout": _LONGEST_RUN,
+        "timeout": _MAX_RUN_SECONDS,
         "cancellable": True,  # the inner run lets its own started writes finish
-        # A read may start early and be voided, so one that can pause must not.
+        # A read may start early and be discarded, so one that can pause must not.
         "exclusive": any(t.external for t in tools),
     }
     options = defaults | options
-    instructions = runner.plan.instructions[:500]
+    instructions = agent.config.instructions[:500]
     text = description or f"Hand a task to another agent. Its instructions: {instructions}"
-    inner = _InnerAgent(runner, writes=options["effect"] != "read")
-    made: Tool = tool(inner, name=name, description=text, **options)
+    inner = _InnerAgent(agent, writes=options["effect"] != "read")
+    made: Tool = tool(inner, name=name, description=text, abandon=inner.abandon, **options)
     return made
 
 
 class _InnerAgent:
-    def __init__(self, runner: Runner, *, writes: bool) -> None:
-        self._runner, self._writes = runner, writes
+    def __init__(self, agent: Agent[Any], *, writes: bool) -> None:
+        self._agent, self._writes = agent, writes
 
     async def __call__(self, ctx: Context, task: str) -> Any:
         """
@@ -52,14 +54,15 @@ class _InnerAgent:
             task: The whole task. The agent sees nothing else of this conversation.
         """
         try:
-            result = await self._advance(ctx, task)
+            run = await self._open(ctx, task)
+            result = await run.finish()
         except ToolturnError as error:
             wrote = error.result and any(
                 c.attempt and c.attempt.effect != "read" for c in error.result.calls
             )
             raise (OutcomeUnknown if wrote else ToolError)(f"The agent failed: {error}") from error
         if result.status == "paused":
-            saved = result.id if self._runner.store else encode(result.journal.entries).decode()
+            saved = result.id if self._agent.store else encode(result.journal.entries).decode()
             raise Suspended(tuple(result.pending), saved)
         if result.unsettled:
             raise OutcomeUnknown(
@@ -69,39 +72,42 @@ class _InnerAgent:
 
     async def abandon(self, saved: str) -> None:
         """The outer run has ended, so nobody may approve what this one waits for."""
-        if self._runner.store:
-            await self._runner.abandon(saved)
+        if self._agent.store:
+            await abandon(self._agent.config, saved)
 
-    async def _advance(self, ctx: Context, task: str) -> Result[Any]:
+    async def _open(self, ctx: Context, task: str) -> Run:
         """The inner run gets the outer one's deps and guards, and no more than its scopes."""
-        runner = self._runner
-        if ctx.policy:
-            runner = replace(runner, policy=_within(ctx.policy, runner.policy))
-        scopes = runner.scopes & ctx.scopes if runner.scopes else ctx.scopes
+        config = self._agent.config
+        if ctx.config:
+            config = _within(ctx.config, config)
+        scopes = config.scopes & ctx.scopes if config.scopes else ctx.scopes
         options: Any = {"deps": ctx.deps, "scopes": scopes}
-        saved, made = ctx.resumed or (None, ())
-        if saved is None and runner.store and self._writes and ctx.call_id:
-            # Named after the call, so that a rerun goes on with it and repeats no write.
+        if ctx.resumed:
+            saved, decided = ctx.resumed
+            return await resume_run(config, self._saved(saved), options, Decisions(made=decided))
+        if self._agent.store and self._writes and ctx.call_id:
+            # Named after the call, so that a rerun resumes it and repeats no write.
             run_id = f"run-{ctx.call_id}"
             if await self._is_stored(run_id):
-                saved = run_id
-            else:
-                options["run_id"] = run_id
-        if saved is None:
-            return await drain(runner.drive(lambda: runner.begin(task, options)))
-        run = saved if runner.store else Journal(msgspec.json.decode(saved, type=list[Entry]))
-        return await drain(runner.drive(lambda: runner.reopen(run, options, Decisions(made=made))))
+                return await resume_run(config, run_id, options)
+            options["run_id"] = run_id
+        return await start_run(config, task, options)
+
+    def _saved(self, saved: str) -> Journal | str:
+        if self._agent.store:
+            return saved
+        return MemoryJournal(msgspec.json.decode(saved, type=list[Entry]))
 
     async def _is_stored(self, run_id: str) -> bool:
-        store = self._runner.store
         try:
-            return bool(store and await in_store(store, lambda: store.summary(run_id)))
+            await self._agent.config.journals.read(run_id)
         except UsageError:
             return False
+        return True
 
 
-def _within(outer: Policy, inner: Policy) -> Policy:
-    """The inner policy, with the outer one's secrets and its hooks on calls."""
+def _within(outer: RunConfig, inner: RunConfig) -> RunConfig:
+    """The inner config, with the outer one's secrets and its hooks on calls."""
     on_calls = [
         Hooks(before_call=hooks.before_call, after_call=hooks.after_call)
         for hooks in outer.hooks

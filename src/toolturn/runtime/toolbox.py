@@ -1,22 +1,20 @@
 """`Toolbox`: the same executor, for people who keep their own loop and SDK."""
 
-import asyncio
-import contextlib
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import msgspec
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import Closing, ShieldedTask, block, owned
+from toolturn._util.concurrency import Closing, block, owned
+from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, checked
 from toolturn._util.text import encode
-from toolturn.core.events import ModelReplied, Pending, RunEnded, RunStarted
+from toolturn.core.events import ModelReplied, Pending, RunStarted
 from toolturn.core.failures import unsettled_call
-from toolturn.core.history import unsettled_in, with_unique_ids
-from toolturn.core.masking import Masker
+from toolturn.core.history import with_unique_ids
 from toolturn.core.messages import Assistant, Note, Reply, ToolCall, Unsettled
 from toolturn.core.state import Call, RunState
 from toolturn.core.steps import refusal
@@ -24,31 +22,50 @@ from toolturn.errors import ApprovalRequired, UsageError
 from toolturn.providers.codec import Codec
 from toolturn.providers.config import dialect_codec
 from toolturn.providers.services import SERVICES
-from toolturn.runtime.calls.executor import Executor
-from toolturn.runtime.calls.run import Run
-from toolturn.runtime.config import Approver, Hooks, Policy, checked_approver
-from toolturn.runtime.journal import Journal, Listener, in_store, store_at
-from toolturn.runtime.loop.opening import new_nonce
-from toolturn.runtime.telemetry import Spans, listeners_for_run, read_listeners
-from toolturn.tools.registry import ScopedTools, ToolRegistry, Tools
+from toolturn.runtime.config import Approver, Hooks, RunConfig
+from toolturn.runtime.journal import open_journals
+from toolturn.runtime.run import Run
+from toolturn.runtime.start import new_nonce
+from toolturn.telemetry import Listener, Spans, read_listeners
+from toolturn.tools.registry import ScopedTools, ToolOwner, ToolRegistry, Tools
 from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
-    from toolturn.store import StoreLocation
+    from toolturn.store import Store, StoreLocation
 
-_KEPT_CHARACTERS = 256 << 20
+_MAX_KEPT_CHARACTERS = 256 << 20
 
 OnEvent = Callable[[Any], Awaitable[object]]
 
 
 class ExecuteOptions(TypedDict, total=False):
+    """The options of `Toolbox.execute` and `Toolbox.acall`."""
+
     deps: Any
+    """Anything that the tools need, as `Context.deps`."""
     approver: Approver | None
+    """In place of the toolbox's."""
     conversation: str
+    """Whose calls these are. An unknown outcome affects only its own conversation."""
 
 
-class Toolbox(Closing):
-    """Declares tools in any dialect, and validates and runs the calls of a provider's reply."""
+class Toolbox(ToolOwner, Closing):
+    """Declares tools in any dialect, and validates and runs the calls of a provider's reply.
+
+    Args:
+        tools: Functions, `Tool`s, `Group`s, toolsets or agents.
+        scopes: What each call is granted. A tool needs all of its scopes.
+        approver: Decides the calls that need approval, since nothing here can pause.
+        hooks: `Hooks` on calls.
+        listeners: A `CallLog`, `Spans`, or functions that get the state and each journal entry.
+        secrets: Values to mask in results, errors and logs.
+        store: A SQLite path, a `postgresql://` URL or a `Store`, to journal the calls in.
+        embeddings: Rank `search` by meaning too: True, or a model's name or folder.
+        parallel: False runs one call at a time.
+        max_concurrency: The most calls of one reply at once.
+        max_result_bytes: A longer result is truncated, and the model can page through it.
+        tool_timeout: Seconds for each call.
+    """
 
     def __init__(
         self,
@@ -66,50 +83,68 @@ class Toolbox(Closing):
         max_result_bytes: int | None = 5 * 1024,
         tool_timeout: float | None = 120,
     ) -> None:
-        self.catalog = ToolRegistry(tools, embeddings=embeddings).unguarded()
-        self.catalog.guarded = bool(hooks or secrets)
-        self.scopes, self._parallel = scope_set(scopes), parallel
-        self.listeners = read_listeners(listeners)
+        registry = ToolRegistry(tools, embeddings=embeddings).unguarded()
+        registry.guarded = bool(hooks or secrets)
         masker = Masker(secrets)
         # The client is the caller's, so its key is most likely one of these.
         for variable in {name for service in SERVICES.values() for name in service.key_variables}:
             masker.add_credential(os.environ.get(variable, "").strip())
-        self.policy = Policy(
+        self.config = RunConfig(
+            registry=registry,
+            journals=open_journals(store),
             masker=masker,
-            approver=checked_approver(approver),
+            scopes=scope_set(scopes),
+            listeners=read_listeners(listeners),
             hooks=as_list(hooks),
+            approver=approver,
+            parallel=bool(parallel),
             tool_timeout=tool_timeout,
             max_result_bytes=max_result_bytes,
             max_concurrency=max_concurrency,
-        )
-        self.store = store_at(store)
+        ).checked()
+        """The options, checked, for toolturn's own parts. It is not public."""
         self._codecs: dict[str, Codec[Any]] = {}
         self._full_results: dict[str, str] = {}
         self._unsettled: dict[str, dict[str, Unsettled]] = {}
 
+    @property
+    def store(self) -> "Store | None":
+        """Where calls are journalled, if anywhere."""
+        return self.config.journals.store
+
+    @property
+    def listeners(self) -> list[Listener | Spans]:
+        """The toolbox's listeners. One that is appended hears of later calls."""
+        return self.config.listeners
+
+    def as_tool_source(self) -> ToolRegistry:
+        """In another's list of tools, a toolbox stands for its own tools."""
+        return self.config.registry
+
     async def list_tools(self) -> Sequence[Tool]:
         """The tools within the grant."""
-        return (await self._shelf()).granted
+        return (await self._scoped()).granted
 
-    async def _shelf(self) -> ScopedTools:
-        await self.catalog.refresh()
-        return self.catalog.shelf(self.scopes)
+    async def _scoped(self) -> ScopedTools:
+        await self.config.registry.refresh()
+        return self.config.registry.scoped(self.config.scopes)
 
-    def _shelf_now(self) -> ScopedTools:
-        return block(self._shelf) if self.catalog.dynamic else self.catalog.shelf(self.scopes)
+    def _scoped_now(self) -> ScopedTools:
+        registry = self.config.registry
+        return block(self._scoped) if registry.dynamic else registry.scoped(self.config.scopes)
 
     def search(self, query: str, k: int = 10) -> list[Tool]:
         """The tools that best match a query, best first."""
-        return self._shelf_now().search(query, k)
+        return self._scoped_now().search(query, k)
 
     def declare(self, dialect: str) -> list[dict[str, Any]]:
         """The dialect's `tools` value, as plain JSON data."""
-        shelf = self._shelf_now()
+        scoped = self._scoped_now()
         if dialect == "mcp":
             from toolturn.tools.mcp_declarations import mcp_declaration
 
-            return [mcp_declaration(tool) for tool in shelf.granted]
-        codec, tools = self._codec(dialect), shelf.everything(self._pages(shelf))
+            return [mcp_declaration(tool) for tool in scoped.granted]
+        codec, tools = self._codec(dialect), scoped.everything(self._pages(scoped))
         declared: list[dict[str, Any]] = msgspec.json.decode(codec.start(tools).declared or b"[]")
         return declared
 
@@ -118,9 +153,9 @@ class Toolbox(Closing):
             raise UsageError("MCP has no replies to execute. Run one of its calls with acall.")
         return self._codecs.get(dialect) or self._codecs.setdefault(dialect, dialect_codec(dialect))
 
-    def _pages(self, shelf: ScopedTools) -> bool:
-        return self.policy.max_result_bytes is not None or any(
-            t.max_result_bytes for t in shelf.granted
+    def _pages(self, scoped: ScopedTools) -> bool:
+        return self.config.max_result_bytes is not None or any(
+            t.max_result_bytes for t in scoped.granted
         )
 
     def execute(
@@ -135,9 +170,10 @@ class Toolbox(Closing):
     async def aexecute(
         self, reply: Any, dialect: str, **options: Unpack[ExecuteOptions]
     ) -> list[dict[str, Any]]:
-        codec, shelf = self._codec(dialect), await self._shelf()
-        wire = codec.start(shelf.everything(self._pages(shelf)))
-        decoder = codec.decoder(wire, "application/json")
+        """The async form of `execute`."""
+        codec, scoped = self._codec(dialect), await self._scoped()
+        encoded = codec.start(scoped.everything(self._pages(scoped)))
+        decoder = codec.decoder(encoded, "application/json")
         try:
             decoder.feed(encode(codec.sdk_reply(reply)))
         except (TypeError, AttributeError):
@@ -148,12 +184,12 @@ class Toolbox(Closing):
         assert isinstance(decoded, Reply)
         if decoded.discarded and (decoded.calls or not decoded.text):
             raise refusal(decoded)
-        state = await self._run(decoded, shelf, options)
+        state = (await self._run(decoded, scoped, options)).state
         messages = state.history()[len(state.start.messages) :] or [decoded.message]
         items = []
         for message in messages:
-            items += codec.render(message, wire)
-            wire.last = items[-1] if items else None
+            items += codec.render(message, encoded)
+            encoded.last = items[-1] if items else None
         return codec.sdk_messages(msgspec.json.decode(encode(items)), reply)
 
     async def acall(
@@ -164,121 +200,110 @@ class Toolbox(Closing):
         on_event: OnEvent | None = None,
         **options: Unpack[ExecuteOptions],
     ) -> Call:
-        """Run one call, given its arguments as JSON text. The result is whole, not capped."""
+        """Run one call, given its arguments as JSON text. The result is whole, not truncated."""
         reply = Reply(Assistant((ToolCall("call", name, arguments),)))
-        state = await self._run(reply, await self._shelf(), options, on_event, for_model=False)
-        return state.calls[0]
+        run = await self._run(reply, await self._scoped(), options, on_event, for_model=False)
+        return run.result().calls[0]
 
     @property
     def unsettled(self) -> list[Unsettled]:
         """The calls whose outcome is unknown."""
-        return [doubt for doubts in list(self._unsettled.values()) for doubt in doubts.values()]
+        return [call for calls in list(self._unsettled.values()) for call in calls.values()]
 
     def settle(self, call_id: str) -> None:
-        """Say that an unknown outcome has been looked into, so that writes go on unasked."""
-        if not [doubts.pop(call_id) for doubts in self._unsettled.values() if call_id in doubts]:
+        """Say that an unknown outcome has been looked into, so that writes run unasked again."""
+        if not [calls.pop(call_id) for calls in self._unsettled.values() if call_id in calls]:
             raise UsageError(f"No call with an unknown outcome has the id {call_id!r}.")
 
     async def _run(
         self,
         reply: Reply,
-        shelf: ScopedTools,
+        scoped: ScopedTools,
         options: ExecuteOptions,
         on_event: OnEvent | None = None,
         for_model: bool = True,
-    ) -> RunState:
+    ) -> Run:
         conversation = checked(options, ExecuteOptions).get("conversation", "")
-        approver = options.get("approver") or self.policy.approver or _nobody
-        policy = replace(self.policy, approver=approver, for_model=for_model)
-        now, nonce = time.time(), new_nonce()
-        doubts = tuple(self._unsettled.get(conversation, {}).values())
-        earlier = (
-            (Note("Earlier calls have unknown outcomes.", unsettled=doubts),) if doubts else ()
-        )
-        scopes = tuple(sorted(self.scopes))
-        start = RunStarted(
-            now, f"run-{nonce[:16]}", nonce, earlier, parallel=self._parallel, scopes=scopes
-        )
-        journal = await Journal.create(start, self.store)
+        approver = options.get("approver") or self.config.approver
+        config = replace(self.config, approver=approver or _nobody, for_model=for_model)
+        start = self._first_entry(conversation)
+        journal = await config.journals.create(start, named=False)
         assert journal
-        journal.listeners, state = listeners_for_run(self.listeners, policy.masker), journal.state
-        state.full_results = self._full_results
         # The caller's history is not at hand, so an id that is filled in must be new to it too.
-        turn = with_unique_ids(reply.message, set(), f"call{nonce[:12]}")
-        reply = replace(reply, message=turn)
-        journal.record(ModelReplied(now, reply, now))
-        executor = Executor(Run(journal, policy, shelf, options.get("deps")), paging=for_model)
+        turn = with_unique_ids(reply.message, set(), f"call{start.nonce[:12]}")
+        journal.record(ModelReplied(start.time, replace(reply, message=turn), start.time))
+        run = Run(
+            journal,
+            config,
+            config.registry,
+            scoped,
+            deps=options.get("deps"),
+            full_results=self._full_results,
+            on_interrupt=lambda: self._results_lost(journal.state, conversation),
+        )
         try:
-            await _refuse_if_held(executor)
-            with self._unsettled_if_lost(state, conversation):
-                async with owned(executor.run_round()) as batches:
-                    async for events in batches:
-                        if on_event:
-                            for event in events:
-                                await on_event(event)
+            if pending := await run.find_pending(approvals=approver is None):
+                raise _cannot_pause(pending)
+            async with owned(run.events()) as batches:
+                async for events in batches:
+                    for event in events if on_event else ():
+                        await on_event(event)  # type: ignore[misc]
         finally:
-            ending = ShieldedTask(
-                self._end(executor, conversation), loop=asyncio.get_running_loop()
-            )
-            with self._unsettled_if_lost(state, conversation):
-                await asyncio.shield(ending)
-        return state
+            await run.stop("cancelled")
+            self._remember(journal.state, conversation)
+        return run
 
-    @contextlib.contextmanager
-    def _unsettled_if_lost(self, state: RunState, conversation: str) -> Iterator[None]:
+    def _first_entry(self, conversation: str) -> RunStarted:
+        nonce = new_nonce()
+        unknown = tuple(self._unsettled.get(conversation, {}).values())
+        earlier = (Note("Earlier calls have unknown outcomes.", unsettled=unknown),)
+        return RunStarted(
+            time.time(),
+            f"run-{nonce[:16]}",
+            nonce,
+            earlier if unknown else (),
+            parallel=self.config.parallel,
+            scopes=tuple(sorted(self.config.scopes)),
+        )
+
+    def _results_lost(self, state: RunState, conversation: str) -> None:
         """A caller that is cancelled gets no results, and may retry while its write still runs."""
-        try:
-            yield
-        except BaseException:
-            for call in state.calls:
-                if call.attempt and call.attempt.effect != "read":
-                    doubt = unsettled_call(call.request, call.id)
-                    self._unsettled.setdefault(conversation, {})[call.id] = doubt
-            raise
+        for call in state.calls:
+            if call.attempt and call.attempt.effect != "read":
+                unknown = unsettled_call(call.request, call.id)
+                self._unsettled.setdefault(conversation, {})[call.id] = unknown
 
-    async def _end(self, executor: Executor, conversation: str) -> None:
-        await executor.stop()
-        state = executor.state
-        started = {call.id for call in state.calls if call.attempt}
-        found = unsettled_in(state.history()[len(state.start.messages) :])
-        if doubts := {key: doubt for key, doubt in found.items() if key in started}:
-            self._unsettled.setdefault(conversation, {}).update(doubts)
-        for settled in unsettled_in(state.start.messages).keys() - state.unsettled.keys():
-            self._unsettled[conversation].pop(settled, None)
-        if any(call.result and call.result.handle for call in state.calls):
+    def _remember(self, state: RunState, conversation: str) -> None:
+        for call in state.calls:
+            if call.attempt and call.result and call.result.unsettled:
+                self._unsettled.setdefault(conversation, {})[call.id] = call.result.unsettled
+            for settled in call.result.settles if call.result else ():
+                self._unsettled[conversation].pop(settled, None)
+        if state.full_results:
+            self._full_results.update(state.full_results)
             kept = 0
             for handle, text in reversed(list(self._full_results.items())):
-                if kept > _KEPT_CHARACTERS:
+                if kept > _MAX_KEPT_CHARACTERS:
                     self._full_results.pop(handle, None)
                 kept += len(text)
-        executor.journal.record(RunEnded(time.time(), "abandoned" if state.round else "completed"))
-        await executor.journal.flush(release=True)
-
-    def __repr__(self) -> str:
-        return f"Toolbox({len(self.catalog.every())} tools)"
 
     async def aclose(self) -> None:
-        await self.catalog.aclose()
-        if self.store:
-            await in_store(self.store, self.store.close)
+        """Release connections and servers. The toolbox stays usable."""
+        await self.config.registry.aclose()
+        await self.config.journals.aclose()
+
+    def __repr__(self) -> str:
+        return f"Toolbox({len(self.config.registry.all())} tools)"
 
 
-async def _refuse_if_held(executor: Executor) -> None:
-    """Nothing here can pause, so find out before anything runs."""
-    run = executor.run
-    for call in run.state.round:
-        tool = run.tool(call.name)
-        gated = tool and (tool.approval or (tool.effect == "write" and run.state.unsettled))
-        if tool and (tool.external or (gated and run.policy.approver is _nobody)):
-            await executor.gate.admit(call, ask=False)
-    if pending := tuple(run.state.pending):
-        names = ", ".join(dict.fromkeys(item.name for item in pending))
-        message = f"Nothing was run: {names} needs a decision. Pass approver=."
-        if any(item.reason == "external" for item in pending):
-            message = f"Nothing was run: a Toolbox cannot wait for an external tool ({names})."
-        elif pending[0].unsettled:
-            message += " An earlier write's outcome is unknown: see Toolbox.settle."
-        raise ApprovalRequired(message, pending)
+def _cannot_pause(pending: Sequence[Pending]) -> ApprovalRequired:
+    names = ", ".join(dict.fromkeys(item.name for item in pending))
+    message = f"Nothing was run: {names} needs a decision. Pass approver=."
+    if any(item.reason == "external" for item in pending):
+        message = f"Nothing was run: a Toolbox cannot wait for an external tool ({names})."
+    elif pending[0].unsettled:
+        message += " An earlier write's outcome is unknown: see Toolbox.settle."
+    return ApprovalRequired(message, tuple(pending))
 
 
 async def _nobody(pending: Pending) -> str:

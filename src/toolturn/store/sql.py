@@ -23,8 +23,6 @@ from toolturn.store.tables import (
     read_entries,
 )
 
-__all__ = ["STATUSES", "Lease", "SQLStore", "Store"]
-
 T = TypeVar("T")
 
 _MAX_ID_LENGTH = 200

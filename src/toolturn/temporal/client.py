@@ -6,29 +6,27 @@ from typing import Any, Generic
 
 import msgspec
 
+from toolturn import Agent, Pending, Result
 from toolturn._util.options import check_number
-from toolturn.core.events import TEMPORAL_ROUTE, Entry, Pending
-from toolturn.core.history import History, Prompt
-from toolturn.core.state import RunState
 from toolturn.errors import RunBusy, ToolturnError, UsageError
-from toolturn.runtime.agent import Agent
-from toolturn.runtime.journal import Journal, in_store
-from toolturn.runtime.loop.choices import Choice
-from toolturn.runtime.loop.driver import Driver
-from toolturn.runtime.loop.plan import result_of
-from toolturn.runtime.result import Finished, Out, Result
-from toolturn.runtime.verbs import ResumeOptions, RunOptions
-from toolturn.temporal.activities import BEAT_SECONDS, record_cancel
+from toolturn.events import TEMPORAL_ROUTE, Entry, Finished, RunState
+from toolturn.messages import History, Prompt
+from toolturn.runtime.result import Out
+from toolturn.runtime.resume import ResumeOptions, cancel, resume_run
+from toolturn.runtime.run import Run
+from toolturn.runtime.start import RunOptions, start_run
+from toolturn.temporal.activities import BEAT_SECONDS
 from toolturn.temporal.connection import (
     TASK_QUEUE,
     Connection,
     Route,
     Temporal,
     checked_queue,
+    journals_of,
     reporting,
-    store_of,
 )
 from toolturn.temporal.workflow import Job, RunWorkflow, workflow_id
+from toolturn.tools.choice import Choice
 
 _FIRST_POLL = 0.01
 
@@ -63,8 +61,8 @@ class Client(Generic[Out]):
         check_number("heartbeat_seconds", heartbeat_seconds, 2 * BEAT_SECONDS)
         check_number("recheck_seconds", recheck_seconds, 1)
         check_number("poll_seconds", poll_seconds, _FIRST_POLL)
-        self._store = store_of(agent)
-        self._runner = agent.runner
+        self._journals = journals_of(agent)
+        self._config = agent.config
         self._connection = Connection(temporal, namespace)
         self._task_queue = checked_queue(task_queue)
         self._timing = heartbeat_seconds, recheck_seconds
@@ -94,7 +92,7 @@ class Client(Generic[Out]):
             metadata={**(metadata or {}), TEMPORAL_ROUTE: msgspec.to_builtins(route)},
         )
         try:
-            run_id = await _recorded(self._runner.begin(prompt, options))
+            run_id = await _recorded(start_run(self._config, prompt, options))
         except RunBusy:  # by an earlier call, which may not have reached Temporal
             if run_id is None:
                 raise
@@ -117,13 +115,13 @@ class Client(Generic[Out]):
             approve=approve, deny=deny, edit=edit, results=results, rerun=rerun, scopes=scopes
         )
         await self._connection.get()  # first, so that a wrong address records nothing
-        run_id = await _recorded(self._runner.reopen(run_id, options))
+        run_id = await _recorded(resume_run(self._config, run_id, options))
         await self._signal(run_id, "wake")
 
     async def cancel(self, run_id: str) -> None:
         """Stop a queued or paused run now, and a running one once its worker hears of it."""
         try:
-            await record_cancel(self._runner, run_id)
+            await cancel(self._config, run_id)
         except RunBusy:
             await self._signal(run_id, "cancel")
         else:
@@ -134,22 +132,20 @@ class Client(Generic[Out]):
 
         It ends when the run completes or pauses. Leaving early does not stop the run.
         """
-        journal = await Journal.read(self._store, run_id)
+        journal = await self._journals.read(run_id)
         fresh = list(journal.entries)
         wait = _FIRST_POLL
         while True:
             for entry in fresh:
                 yield entry
-            if not _goes_on(journal.state):
+            if not _continues(journal.state):
                 break
             wait = _FIRST_POLL if fresh else min(wait * 1.5, self._poll_seconds)
             await asyncio.sleep(wait)
-            fresh = await in_store(
-                self._store, lambda: self._store.read(run_id, len(journal.entries))
-            )
+            fresh = await self._journals.run(lambda store: store.read(run_id, len(journal.entries)))
             for entry in fresh:
                 journal.record(entry)
-        result = result_of(journal, self._runner.plan)
+        result = Result[Out](journal, self._config.output)
         if result.status not in ("completed", "paused"):
             why = journal.state.end and journal.state.end.error
             how = f"failed. {why}" if why else f"was {result.status}."
@@ -176,14 +172,13 @@ class Client(Generic[Out]):
             )
 
 
-def _goes_on(state: RunState) -> bool:
+def _continues(state: RunState) -> bool:
     """`toolturn approve` leaves a run paused, with nothing pending, until a worker takes it."""
     return state.status == "running" or (state.status == "paused" and not state.pending)
 
 
-async def _recorded(opening: Awaitable[Driver | Result[Any]]) -> str:
+async def _recorded(opening: Awaitable[Run]) -> str:
     """Let go of a run that was just opened, leaving it for a worker."""
-    opened = await opening
-    if isinstance(opened, Driver):
-        await opened.stop("running")
-    return opened.journal.state.start.id
+    run = await opening
+    await run.release()
+    return run.journal.id

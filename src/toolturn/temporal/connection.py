@@ -10,10 +10,10 @@ import temporalio.client
 from temporalio.envconfig import ClientConfig
 from temporalio.service import RPCError
 
-from toolturn.core.events import TEMPORAL_ROUTE, RunStarted
+from toolturn import Agent
 from toolturn.errors import ToolturnError, UsageError
-from toolturn.runtime.agent import Agent
-from toolturn.store import Store
+from toolturn.events import TEMPORAL_ROUTE, RunStarted
+from toolturn.runtime.journal import StoredJournals
 from toolturn.temporal.workflow import RunWorkflow, workflow_id
 
 Temporal = str | temporalio.client.Client | None
@@ -35,15 +35,16 @@ class TemporalUnavailable(ToolturnError):
     """Temporal cannot be reached, or has refused a request."""
 
 
-def store_of(agent: Agent[Any]) -> Store:
+def journals_of(agent: Agent[Any]) -> StoredJournals:
     if not isinstance(agent, Agent):
         raise UsageError(f"Temporal runs an Agent, not {type(agent).__name__}.")
-    if agent.store is None:
+    journals = agent.config.journals
+    if not isinstance(journals, StoredJournals):
         raise UsageError(
             "Workers and clients share runs through the agent's store, and this agent has none. "
             "Give it store='postgresql://...'."
         )
-    return agent.store
+    return journals
 
 
 def checked_queue(name: str) -> str:

@@ -8,20 +8,18 @@ from typing import Any
 import temporalio.worker
 from msgspec.structs import replace
 
+from toolturn import Agent, Hooks
 from toolturn._util.options import check_number
 from toolturn.errors import UsageError
-from toolturn.runtime.agent import Agent
-from toolturn.runtime.config import Hooks
-from toolturn.runtime.journal import in_store
-from toolturn.runtime.loop.runner import Runner
+from toolturn.runtime.config import RunConfig
 from toolturn.temporal.activities import BEAT_SECONDS, Activities, DepsFactory
 from toolturn.temporal.connection import (
     TASK_QUEUE,
     Connection,
     Temporal,
     checked_queue,
+    journals_of,
     reporting,
-    store_of,
 )
 from toolturn.temporal.workflow import RunWorkflow
 
@@ -29,7 +27,8 @@ _MAX_RUNS = 100
 
 
 class Worker:
-    """
+    """Advances the runs that Temporal gives it.
+
     Args:
         agent: It needs a store that the clients and the other workers share.
         temporal: `host:port` or a connected client. By default, Temporal's own configuration.
@@ -37,7 +36,7 @@ class Worker:
         deps: Given a run's `RunStarted`, returns its `deps`. It may be async, and must not block.
         max_runs: The most that this worker advances at once: 100, or fewer at a low request rate.
         requests_per_second: The most model requests that this worker begins.
-        drain_seconds: How long `stop` lets runs go on before it hands them to other workers.
+        drain_seconds: How long `stop` lets runs continue before it hands them to other workers.
     """
 
     def __init__(
@@ -52,8 +51,8 @@ class Worker:
         requests_per_second: float | None = None,
         drain_seconds: float = 20,
     ) -> None:
-        self._store = store_of(agent)
-        runner = agent.runner
+        self._journals = journals_of(agent)
+        config = agent.config
         check_number("drain_seconds", drain_seconds, 0)
         if max_runs is not None:
             check_number("max_runs", max_runs, 1)
@@ -61,11 +60,11 @@ class Worker:
             raise UsageError("A worker's deps is a function from a run's RunStarted to its deps.")
         if requests_per_second is not None:
             check_number("requests_per_second", requests_per_second, 0.001)
-            max_runs = _runs_at(requests_per_second, max_runs, runner.policy.tool_timeout)
-            runner = _paced(runner, requests_per_second)
+            max_runs = _runs_at(requests_per_second, max_runs, config.tool_timeout)
+            config = _paced(config, requests_per_second)
         self.task_queue = checked_queue(task_queue)
         self.max_runs = int(max_runs or _MAX_RUNS)
-        self._activities = Activities(runner, self._store, deps)
+        self._activities = Activities(config, deps)
         self._drain_seconds = drain_seconds
         self._connection = Connection(temporal, namespace)
         self.ready = asyncio.Event()
@@ -74,9 +73,9 @@ class Worker:
 
     async def run(self) -> None:
         """Work until `stop` is called and the last run has been finished or handed over."""
-        await in_store(self._store, lambda: self._store.runs(limit=0))
+        await self._journals.run(lambda store: store.runs(limit=0))
         client = await self._connection.get()
-        with reporting("The worker cannot go on"):
+        with reporting("The worker cannot continue"):
             async with temporalio.worker.Worker(
                 client,
                 task_queue=self.task_queue,
@@ -109,7 +108,7 @@ def _runs_at(rate: float, wanted: int | None, hook_timeout: float | None) -> int
     return wanted or min(most, _MAX_RUNS)
 
 
-def _paced(runner: Runner, rate: float) -> Runner:
+def _paced(config: RunConfig, rate: float) -> RunConfig:
     queue = asyncio.Lock()
     next_turn = 0.0
 
@@ -119,5 +118,5 @@ def _paced(runner: Runner, rate: float) -> Runner:
             await asyncio.sleep(next_turn - time.monotonic())
             next_turn = time.monotonic() + 1 / rate
 
-    hooks = [*runner.policy.hooks, Hooks(before_request=take_turn)]
-    return replace(runner, policy=replace(runner.policy, hooks=hooks))
+    hooks = [*config.hooks, Hooks(before_request=take_turn)]
+    return replace(config, hooks=hooks)

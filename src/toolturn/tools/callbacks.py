@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from typing_extensions import is_typeddict
 
+from toolturn._util.concurrency import is_async
 from toolturn._util.patterns import lazy_pattern
 from toolturn.errors import ToolDefinitionError
 from toolturn.tools.context import Context, is_context
@@ -21,15 +22,6 @@ _THE_KEY = lazy_pattern(r"_*(k?|\w*key|idem\w*|call_id)")
 _STANDS_FOR_ALL = lazy_pattern(
     r"_*(.{0,2}|\w*(args?|arguments|params|parameters)|call|data|fields|inputs?|payload|values|vals)"
 )
-
-
-def is_async(function: Any) -> bool:
-    while isinstance(function, functools.partial):
-        function = function.func
-    return any(
-        inspect.iscoroutinefunction(f) or inspect.isasyncgenfunction(f)
-        for f in (function, type(function).__call__)
-    )
 
 
 def copied(values: dict[str, Any]) -> dict[str, Any]:

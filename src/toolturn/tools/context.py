@@ -18,17 +18,20 @@ class Context(Generic[Deps]):
     """Injected into a parameter of this type, and hidden from the model."""
 
     deps: Deps = field(repr=False)
+    """What `run` was given as `deps`."""
     run_id: str = ""
     call_id: str = ""
     tool: str = ""
+    """The name of the tool that is being called."""
     scopes: frozenset[str] = frozenset()
+    """What the run has been granted."""
     full_results: Mapping[str, str] = field(default_factory=dict, repr=False)
     """The whole of each capped result so far, by handle."""
     resumed: tuple[Any, tuple[CallDecided, ...]] | None = field(default=None, repr=False)
     """After the tool raised `Suspended`: the state that it gave, and the decisions since."""
     report: Callable[[CallProgress], None] | None = field(default=None, repr=False)
-    policy: Any = field(default=None, repr=False)
-    """The run's rules, for a tool that is itself a run."""
+    config: Any = field(default=None, repr=False)
+    """The run's `RunConfig`, for a tool that is itself a run. It is not public."""
     repeats: str | None = field(default=None, repr=False)
     """The earlier call whose key this one has."""
 
@@ -60,7 +63,14 @@ def is_context(annotation: Any) -> bool:
 
 
 class Suspended(Exception):
-    """Raised by a tool that is itself a run, to pause the outer run for its pending calls."""
+    """Raised by a tool to pause the run for questions of its own.
+
+    The tool is called again once one of them is decided, with `Context.resumed` set.
+
+    Args:
+        pending: The questions. Their ids must be unique within the run.
+        state: JSON data, not None, that the tool needs in order to resume.
+    """
 
     def __init__(self, pending: tuple[Pending, ...], state: Any) -> None:
         super().__init__("the tool is waiting for decisions")

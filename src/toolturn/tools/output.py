@@ -1,7 +1,7 @@
 """A typed answer: its schema, its validation, and the tool that can carry it."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from toolturn._util.text import encode, exact_json, parse_repairing
@@ -57,6 +57,20 @@ class Output(Validator):
             if not (isinstance(value, dict) and value.keys() == {"value"}):
                 text = exact_json({"value": value})
         return self._validator.validate(text)["value"]
+
+    def first_valid(self, texts: Sequence[str], *, cut_off: bool) -> str:
+        """The first text that `read` takes. Raises the last one's error if there is none."""
+        for text in texts:
+            if cut_off and not text.rstrip().endswith(("}", "]", '"', "`")):  # 12 of 1250
+                problem = ToolError("It was cut off by the token limit. Make it shorter.")
+                continue
+            try:
+                self.read(text)
+            except ToolError as error:
+                problem = error
+            else:
+                return text
+        raise problem
 
     def instructions(self, by_tool: bool) -> str:
         if by_tool:

@@ -18,10 +18,10 @@ from pydantic_core import SchemaValidator
 from toolturn._util.schemas import Schema, nodes, resolve, transform
 from toolturn._util.text import encode, preview, truncate
 from toolturn.tools.coercion import KEY_CHECK, Problems, coerce
-from toolturn.tools.validation import MOST_EXPLAINED, TOO_DEEP_TO_SAY, Validator
+from toolturn.tools.validation import MAX_EXPLAINED, TOO_DEEP_TO_SAY, Validator
 from toolturn.tools.validation_cost import validation_cost
 
-_MOST_REPEATS = 500_000
+_MAX_REPEATS = 500_000
 _KEYS_WITH_SPELLINGS = frozenset(
     {"int", "float", "decimal", "bool", "uuid", "date", "time", "datetime", "timedelta"}
 )
@@ -78,15 +78,15 @@ class TypeValidator(Validator):
         visits, repeats = (
             validation_cost(fit.value, self.schema, tagged=True) if self._recursive else (0, 0)
         )
-        if repeats > MOST_EXPLAINED and problems:
+        if repeats > MAX_EXPLAINED and problems:
             return None, problems
-        if repeats > max(_MOST_REPEATS, 100 * (visits - repeats)):
+        if repeats > max(_MAX_REPEATS, 100 * (visits - repeats)):
             return None, {(): "they nest alternatives too deeply to be checked; flatten them"}
         try:
             # As JSON, so that strict models take dates as text; a Decimal travels as text too.
             return self._validate_json(encode(fit.value)), problems
         except ValidationError as invalid:
-            if repeats > MOST_EXPLAINED and invalid.error_count() > MOST_EXPLAINED:
+            if repeats > MAX_EXPLAINED and invalid.error_count() > MAX_EXPLAINED:
                 return None, {(): TOO_DEEP_TO_SAY}
             reported = {path[0] for path in problems if path}
             for error in invalid.errors(include_url=False, include_context=False):

@@ -1,19 +1,22 @@
-"""The tools that an agent has, and which of them a run is offered."""
+"""The tools that an agent has, and which of them a run may use and declares."""
 
 import asyncio
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
-from toolturn.core.messages import Declaration
-from toolturn.core.state import PAGER
+from toolturn.core.compaction import tools_by_recency, undeclared
+from toolturn.core.messages import Declaration, Message, Results, ToolsAdded
+from toolturn.core.state import PAGER, RunState
+from toolturn.core.steps import OWN_TOOLS
 from toolturn.errors import ToolDefinitionError, UsageError
+from toolturn.search.embeddings import Embeddings, require_extra
 from toolturn.tools.pager import PAGE_BYTES, pager
-from toolturn.tools.search.embeddings import Embeddings, require_extra
 from toolturn.tools.serialization import Revealing, has_own_text
 from toolturn.tools.tool import Tool, tool
 
 if TYPE_CHECKING:
-    from toolturn.tools.search.ranking import ToolRanker
+    from toolturn.search.ranking import ToolRanker
 
 SEARCH, OPEN = "search_tools", "open_tools"
 SEARCH_ABOVE = 40
@@ -32,13 +35,27 @@ class Toolset(Protocol):
 
 
 class Group:
-    """Tools that are declared only once the model opens them by name."""
+    """Tools that are declared only once the model opens them by name.
+
+    Args:
+        name: What the model opens the group by.
+        description: Tells the model when to open it.
+        tools: Functions, tools or toolsets.
+    """
 
     def __init__(self, name: str, description: str, tools: "Tools") -> None:
-        self.name, self.description, self.catalog = name, description, ToolRegistry(tools)
+        self.name, self.description, self.registry = name, description, ToolRegistry(tools)
 
 
-ToolSource = Tool[..., Any] | Callable[..., Any] | Toolset | Group
+class ToolOwner(ABC):
+    """An `Agent` or a `Toolbox`, which can stand in another's list of tools."""
+
+    @abstractmethod
+    def as_tool_source(self) -> "Tool | ToolRegistry":
+        """What takes this object's place in that list."""
+
+
+ToolSource = Tool[..., Any] | Callable[..., Any] | Toolset | Group | ToolOwner
 Tools = Iterable[ToolSource] | Toolset
 
 
@@ -57,23 +74,21 @@ class ToolRegistry:
         self._add(sources)
         self._listings: list[Sequence[Tool]] = []
         self._by_name = _by_name(self._fixed)
-        self._shelves: dict[tuple[frozenset[str], bool | None], ScopedTools] = {}
+        self._scoped: dict[tuple[frozenset[str], bool | None], ScopedTools] = {}
 
     def _add(self, source: Any) -> None:
         if isinstance(source, Tool):
             self._fixed.append(source)
         elif isinstance(source, ToolRegistry | Group):
             group = source if isinstance(source, Group) else None
-            inner = source if isinstance(source, ToolRegistry) else source.catalog
+            inner = source if isinstance(source, ToolRegistry) else source.registry
             self._fixed += inner._fixed
             self.guarded |= inner.guarded
             self.embeddings = self.embeddings or inner.embeddings
             self._toolsets += [(toolset, own or group) for toolset, own in inner._toolsets]
             self._group_of |= {t.name: group for t in inner._fixed if group} | inner._group_of
-        elif hasattr(source, "as_tool"):  # an Agent
-            self._fixed.append(source.as_tool())
-        elif isinstance(toolbox := getattr(source, "catalog", None), ToolRegistry):
-            self._add(toolbox)
+        elif isinstance(source, ToolOwner):
+            self._add(source.as_tool_source())
         elif hasattr(source, "list_tools"):
             self._toolsets.append((source, None))
         elif callable(source):
@@ -96,11 +111,14 @@ class ToolRegistry:
             )
         return self
 
+    def extended(self, tools: Tools | None) -> "ToolRegistry":
+        return ToolRegistry([self, tools]).unguarded() if tools else self
+
     @property
     def dynamic(self) -> bool:
         return bool(self._toolsets)
 
-    def every(self) -> list[Tool]:
+    def all(self) -> list[Tool]:
         """Whatever their scopes, as of the last refresh."""
         return list(self._by_name.values())
 
@@ -118,17 +136,17 @@ class ToolRegistry:
             self._by_name = _by_name([*self._fixed, *(t for found in listings for t in found)])
             for (_, group), found in zip(self._toolsets, listings, strict=True):
                 self._group_of |= {t.name: group for t in found if group}
-            self._listings, self._shelves = listings, {}
+            self._listings, self._scoped = listings, {}
 
-    def shelf(self, scopes: frozenset[str], search: bool | None = False) -> "ScopedTools":
+    def scoped(self, scopes: frozenset[str], search: bool | None = False) -> "ScopedTools":
         """The tools within a grant, as of the last refresh. The same object until they change."""
-        shelf = self._shelves.get((scopes, search))
-        if shelf is None:
-            if len(self._shelves) >= 64:
-                self._shelves = {}
-            shelf = ScopedTools(self._by_name, self._group_of, scopes, search, self.embeddings)
-            self._shelves[scopes, search] = shelf
-        return shelf
+        tools = self._scoped.get((scopes, search))
+        if tools is None:
+            if len(self._scoped) >= 64:
+                self._scoped = {}
+            tools = ScopedTools(self._by_name, self._group_of, scopes, search, self.embeddings)
+            self._scoped[scopes, search] = tools
+        return tools
 
     async def aclose(self) -> None:
         outcomes = await asyncio.gather(
@@ -217,7 +235,7 @@ class ScopedTools:
         if not isinstance(query, str) or not isinstance(k, int) or k < 0:
             raise UsageError("search takes a text, and a whole number of tools that is 0 or more.")
         if self._ranker is None:
-            from toolturn.tools.search.ranking import ToolRanker
+            from toolturn.search.ranking import ToolRanker
 
             self._ranker = ToolRanker([t.declaration for t in self.granted], self._embeddings)
         return [self.granted[position] for position in self._ranker.search(query, k)]
@@ -260,6 +278,83 @@ class ScopedTools:
             effect="read",
             max_result_bytes=PAGE_BYTES,
         )
+
+
+class DeclaredTools:
+    """One run's tools. What it declares only grows, unless a tool is withdrawn or evicted."""
+
+    def __init__(
+        self, state: RunState, registry: ToolRegistry, scoped: ScopedTools, answer: Tool | None
+    ) -> None:
+        self._state, self._registry = state, registry
+        self.scoped = scoped
+        self.extra = {answer.name: answer} if answer else {}
+        """The tool that carries a typed answer, which is in no registry."""
+        self.upfront = state.start.tools
+        """What each request declares before any `ToolsAdded`."""
+        self._withdrawn: set[str] = set()
+        nothing_changed = not (state.replies or state.added) and self.upfront is scoped.upfront
+        self._declared_for = (scoped, 0) if nothing_changed else None
+
+    def get(self, name: str) -> Tool | None:
+        return self.extra.get(name) or self.scoped.get(name)
+
+    async def refresh(self, search: bool | None) -> None:
+        await self._registry.refresh()
+        self.scoped = self._registry.scoped(self._state.scopes, search)
+
+    @property
+    def dynamic(self) -> bool:
+        return self._registry.dynamic
+
+    def additions(self, wanted: Sequence[str]) -> ToolsAdded | None:
+        """The tools to declare before the next request: new, changed, revealed or wanted."""
+        state = self._state
+        version = self.scoped, state.reveals
+        if version == self._declared_for and not wanted:
+            return None
+        self._declared_for = version
+        declared = {tool.name: tool for tool in state.start.tools} | state.added
+        withdrawn = {name for name in declared if not self.get(name)}
+        if withdrawn != self._withdrawn:
+            self._withdrawn = withdrawn
+            self.upfront = tuple(t for t in state.start.tools if t.name not in withdrawn)
+        always = [tool.name for tool in self.scoped.upfront]
+        names = dict.fromkeys([*declared, *always, *self.extra, *wanted, *state.revealed])
+        current = (tool.declaration for name in names if (tool := self.get(name)))
+        new = tuple(tool for tool in current if declared.get(tool.name) != tool)
+        return ToolsAdded(new) if new else None
+
+    def surplus(self, limit: int, wanted: Sequence[str]) -> tuple[str, ...]:
+        """Where there are too many tools, the stalest of those that can be found again.
+
+        Half of the room is freed, since each eviction loses the provider's cache.
+        """
+        state = self._state
+        if len(self.upfront) + len(state.added) <= limit:
+            return ()
+        declared = ({tool.name for tool in self.upfront} | state.added.keys()) - self._withdrawn
+        if len(declared) <= limit:
+            return ()
+        latest = state.messages[-2:]  # the last round's results, and the tools that they added
+        results = [r for message in latest if isinstance(message, Results) for r in message.results]
+        opened = [name for result in results if result.name != SEARCH for name in result.reveals]
+        fixed = [tool.name for tool in (*self.upfront, *self.scoped.upfront)]
+        evictable = declared - {*fixed, *OWN_TOOLS, *wanted, *opened}
+        room = max(limit - len(declared - evictable), 0)
+        just_found = len(evictable.intersection(tools_by_recency(latest)))
+        kept = min(max(room // 2, just_found), room)
+        newest_first = [name for name in tools_by_recency(state.messages) if name in evictable]
+        return tuple(newest_first[kept:])
+
+    def messages(self) -> Sequence[Message]:
+        """The history, without the declarations of tools that were withdrawn."""
+        if not self._withdrawn:
+            return self._state.messages
+        return [
+            undeclared(message, self._withdrawn) if isinstance(message, ToolsAdded) else message
+            for message in self._state.messages
+        ]
 
 
 def _one_string(name: str, **keywords: Any) -> dict[str, Any]:

@@ -122,8 +122,8 @@ class Signature(Validator):
     def _annotation(self, parameter: Parameter) -> Any:
         name, annotation = parameter.name, parameter.annotation
         if parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD):
-            mend = "Name each parameter, take a list or a dict, or use Tool.from_schema."
-            raise self._error(name, f"takes any number of arguments. {mend}")
+            advice = "Name each parameter, take a list or a dict, or use Tool.from_schema."
+            raise self._error(name, f"takes any number of arguments. {advice}")
         if annotation is parameter.empty:
             if type(parameter.default) in (str, int, float, bool):
                 return type(parameter.default)
@@ -133,9 +133,9 @@ class Signature(Validator):
         except Exception as error:
             if is_context(annotation):
                 return Context
-            mend = "Define or import the type before the tool, outside `if TYPE_CHECKING`."
+            advice = "Define or import the type before the tool, outside `if TYPE_CHECKING`."
             raise self._error(
-                name, f"has a type that cannot be resolved ({error}). {mend}"
+                name, f"has a type that cannot be resolved ({error}). {advice}"
             ) from None
 
     def _build(self, fields: dict[str, Any]) -> TypeValidator:

@@ -4,11 +4,12 @@ import copy
 import functools
 import inspect
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
+from toolturn._util.concurrency import is_async
 from toolturn._util.options import check_each, check_limit, check_number
 from toolturn._util.schemas import Schema
 from toolturn._util.text import fix_surrogates
@@ -16,7 +17,7 @@ from toolturn.core.events import Effect
 from toolturn.core.messages import Declaration
 from toolturn.core.state import REPEATABLE
 from toolturn.errors import ToolDefinitionError, UsageError
-from toolturn.tools.callbacks import Callback, is_async
+from toolturn.tools.callbacks import Callback
 from toolturn.tools.context import Context, is_context
 from toolturn.tools.validation import SchemaValidator, Validator
 
@@ -24,29 +25,47 @@ P = ParamSpec("P", default=...)
 Q = ParamSpec("Q", default=...)
 R = TypeVar("R", default=Any)
 
-SMALLEST_CAP = 256
-SHORTEST_TIMEOUT = 1e-6
+MIN_RESULT_BYTES = 256
+MIN_TIMEOUT = 1e-6
 
 
 class ToolOptions(TypedDict, total=False):
-    """See docs/tools.md for what each option does."""
+    """The options of `tool`, `Tool.from_schema` and `Tool.replace`."""
 
     effect: Effect | None
+    """What the tool does to the world: `read`, `idempotent` or `write`."""
     approval: bool | Callable[..., Any]
+    """True to ask a person before each call, or a predicate that says when to."""
     preview: Callable[..., Any] | None
+    """Describes a call for the person who approves it."""
     reconcile: Callable[..., Any] | None
+    """Finds out whether a call of unknown outcome took effect."""
     external: bool
+    """The application runs the tool, and gives its result to `resume`."""
     timeout: float | None
+    """Seconds for each call, in place of the agent's `tool_timeout`."""
     retries: int | None
+    """Further tries after a transient error. 2 by default, for reads and idempotent tools."""
     max_result_bytes: int | None
+    """The size at which this tool's results are truncated."""
     scopes: Iterable[str]
+    """The run must have all of these."""
     exclusive: bool
+    """No other call of the run runs at the same time."""
     inline: bool
+    """A blocking function runs on the caller's thread, with no time limit."""
     strict: bool | None
+    """False keeps the tool out of the provider's strict mode."""
     cancellable: bool
+    """A cancel stops this write, and does not wait for it."""
     pinned: bool
+    """The tool is always declared, even in a large catalogue."""
     batch: str | None
+    """Once a call fails, later calls of its reply with the same `batch` are skipped."""
     native: dict[str, Any] | None
+    """By dialect, a provider's own tool that stands in for this one."""
+    abandon: Callable[[Any], Awaitable[object]] | None
+    """Gets the state of a `Suspended` call whose run will never resume."""
 
 
 class Tool(Generic[P, R]):
@@ -84,13 +103,15 @@ class Tool(Generic[P, R]):
         self.effect: Effect | None = options.get("effect") or ("write" if approval else None)
         self.runs_alone = bool(options.get("exclusive") or approval or self.effect == "write")
         writes = self.effect == "write" or (bool(approval) and self.effect != "read")
-        self.must_finish = writes and not options.get("cancellable")
+        self.cancellable = options.get("cancellable", False)
+        self.must_finish = writes and not self.cancellable
         self.scopes = scope_set(options.get("scopes"))
         self.inline = options.get("inline", False)
         self.timeout = options.get("timeout")
         self.max_result_bytes = options.get("max_result_bytes")
         self.pinned = options.get("pinned", False)
         self.batch = options.get("batch")
+        self.abandon = options.get("abandon")
         retries = options.get("retries")
         self.retries = (2 if retries is None else retries) if self.effect in REPEATABLE else 0
         if retries and not self.retries:
@@ -107,6 +128,7 @@ class Tool(Generic[P, R]):
 
     @property
     def schema(self) -> Schema:
+        """The JSON Schema of the arguments."""
         return self.validator.schema
 
     @classmethod
@@ -208,8 +230,8 @@ def scope_set(scopes: Iterable[str] | None) -> frozenset[str]:
 
 
 def _check_options(name: str, description: str, options: Mapping[str, Any]) -> None:
-    def require(holds: object, problem: str) -> None:
-        if not holds:
+    def require(condition: object, problem: str) -> None:
+        if not condition:
             raise ToolDefinitionError(f"Tool {name!r}: {problem}")
 
     require(isinstance(name, str) and name.strip(), "a tool needs a name.")
@@ -222,8 +244,10 @@ def _check_options(name: str, description: str, options: Mapping[str, Any]) -> N
     effects = (None, *REPEATABLE, "write")
     require(effect in effects, f"effect is 'read', 'idempotent' or 'write', not {effect!r}.")
     try:
-        check_limit("timeout", options.get("timeout"), SHORTEST_TIMEOUT)
-        check_limit("max_result_bytes", options.get("max_result_bytes"), SMALLEST_CAP, whole=True)
+        check_limit("timeout", options.get("timeout"), MIN_TIMEOUT)
+        check_limit(
+            "max_result_bytes", options.get("max_result_bytes"), MIN_RESULT_BYTES, whole=True
+        )
         check_number("retries", options.get("retries") or 0, 0, whole=True)
         scope_set(options.get("scopes"))
     except UsageError as error:
@@ -251,7 +275,14 @@ def tool(
     description: str | None = None,
     **options: Unpack[ToolOptions],
 ) -> Any:
-    """Make a tool of a function. Its schema comes from the signature and the docstring."""
+    """Make a tool of a function. Its schema comes from the signature and the docstring.
+
+    Args:
+        function: Sync or async, with annotated parameters.
+        name: By default, the function's.
+        description: By default, the docstring without its parameter section.
+        options: See `ToolOptions`.
+    """
     if function is None:
         return functools.partial(tool, name=name, description=description, **options)
     if isinstance(function, Tool):

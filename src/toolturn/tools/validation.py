@@ -12,8 +12,8 @@ from toolturn.errors import ToolDefinitionError, ToolError
 from toolturn.tools.coercion import ENOUGH_PROBLEMS, Path, Problems, coerce
 from toolturn.tools.validation_cost import validation_cost
 
-_MOST_PROBLEMS = 20
-MOST_EXPLAINED = 20_000
+_MAX_PROBLEMS = 20
+MAX_EXPLAINED = 20_000
 """Visits of a schema past which a validator is not asked for its errors."""
 TOO_DEEP_TO_SAY = "they do not match the schema, in unions nested too deeply to say where"
 _SHAPES: dict[str, type | tuple[type, ...]] = {
@@ -61,9 +61,9 @@ class Validator(ABC):
             raise ToolError(details, kind="validation") from error
         if problems:
             lines = [f"{_dotted(path)}: {what}" for path, what in problems.items()]
-            rest = "many" if len(lines) > ENOUGH_PROBLEMS else len(lines) - _MOST_PROBLEMS
-            more = [f"and {rest} more"] if lines[_MOST_PROBLEMS:] else []
-            raise ToolError("; ".join(lines[:_MOST_PROBLEMS] + more), kind="validation")
+            rest = "many" if len(lines) > ENOUGH_PROBLEMS else len(lines) - _MAX_PROBLEMS
+            more = [f"and {rest} more"] if lines[_MAX_PROBLEMS:] else []
+            raise ToolError("; ".join(lines[:_MAX_PROBLEMS] + more), kind="validation")
         return value
 
     def as_text(self, shown: Any) -> str:
@@ -119,9 +119,9 @@ class SchemaValidator(Validator):
         import jsonschema_rs
 
         visits, repeats = validation_cost(value, self.schema)
-        if repeats > MOST_EXPLAINED:
+        if repeats > MAX_EXPLAINED:
             yield (), TOO_DEEP_TO_SAY
-        elif visits > MOST_EXPLAINED:
+        elif visits > MAX_EXPLAINED:
             try:
                 self._validator.validate(value)
             except jsonschema_rs.ValidationError as first:

@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
+from toolturn import Media, events
 from toolturn._util.text import encode, is_object
-from toolturn.core import events
-from toolturn.core.messages import (
+from toolturn.messages import (
     Declaration,
-    Media,
     Note,
     ProviderItem,
     Reasoning,

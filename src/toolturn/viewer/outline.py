@@ -6,13 +6,11 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from toolturn import Call, events
 from toolturn._util.text import encode, truncate
-from toolturn.core import events
-from toolturn.core.events import Entry
-from toolturn.core.messages import Note, ToolsAdded, User
-from toolturn.core.state import Call, RunState
+from toolturn.events import Entry, RunState
+from toolturn.messages import Note, ToolsAdded, User
 from toolturn.providers.prices import cost
-from toolturn.runtime.telemetry import request_failed
 
 Actor = Literal["application", "model", "tool"]
 _VERDICTS = {
@@ -150,7 +148,7 @@ class Outline:
 
     def _ended(self, entry: events.RunEnded) -> None:
         self._stop_all(entry.time)
-        if request_failed(self.state, entry):
+        if self.state.request_failed(entry):
             step = self._add("request", "application", "Request", self.state.start.model)
             step.time = self.entries[-2].time
             step.error = "no reply"

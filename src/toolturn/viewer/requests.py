@@ -5,16 +5,13 @@ from typing import Any
 
 from msgspec import Struct
 
+from toolturn import Agent, Model, Request
 from toolturn._util.text import encode
-from toolturn.core.events import Entry, ModelReplied
-from toolturn.core.messages import Request
-from toolturn.core.state import RunState
 from toolturn.core.steps import next_request
 from toolturn.errors import ToolturnError
+from toolturn.events import Entry, ModelReplied, RunState
 from toolturn.providers.codec import Codec
 from toolturn.providers.services import find_service
-from toolturn.runtime.agent import Agent
-from toolturn.runtime.model import Model
 
 _FROM_AGENT = "Rebuilt from the journal with the agent's own settings."
 _FROM_DEFAULTS = "Rebuilt from the journal with default settings. --agent adds the model's own."
@@ -58,11 +55,11 @@ class Requests:
             self._codecs[key] = self._codec(*key)
         codec, note = self._codecs[key]
         sent = _encoded(next_request(state, state.start.tools, state.messages, self._memo), codec)
-        body = self._agent.runner.policy.masker.values(sent.body) if self._agent else sent.body
+        body = self._agent.config.masker.values(sent.body) if self._agent else sent.body
         return Sent(sent.path, sent.note or note, body)
 
     def _codec(self, spec: str, producer: str) -> tuple[Codec[Any] | None, str]:
-        own = [m for m in self._agent.runner.plan.models if m.spec == spec] if self._agent else []
+        own = [m for m in self._agent.config.models if m.spec == spec] if self._agent else []
         if own:
             codecs: list[Any] = [getattr(model.backend, "codec", None) for model in own]
             return next((c for c in codecs if c and c.producer == producer), codecs[0]), _FROM_AGENT

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from toolturn import Agent
 from toolturn.errors import StoreError, UsageError
 from toolturn.quality import Report
-from toolturn.runtime.agent import Agent
 from toolturn.store import RunSummary, Store
 from toolturn.viewer.changes import change
 from toolturn.viewer.details import sections

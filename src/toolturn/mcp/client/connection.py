@@ -11,6 +11,7 @@ from toolturn._util.concurrency import Closing, block
 from toolturn._util.options import check_limit
 from toolturn._util.text import describe
 from toolturn.errors import ToolDefinitionError, ToolError, UsageError
+from toolturn.mcp.base import log, need_sdk
 from toolturn.mcp.client import content
 from toolturn.mcp.client.listing import Kind, ToolList, list_all
 from toolturn.mcp.client.reconnector import Reconnector
@@ -28,7 +29,6 @@ from toolturn.mcp.client.target import (
     make_masker,
 )
 from toolturn.mcp.errors import NotRun
-from toolturn.mcp.shared import log, need_sdk
 from toolturn.messages import Media, Message
 from toolturn.tools.validation import SchemaValidator
 

@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from toolturn._util.text import encode
 from toolturn.errors import OutcomeUnknown, ToolError
-from toolturn.mcp.shared import OUTCOME
+from toolturn.mcp.base import OUTCOME
 from toolturn.messages import Assistant, Media, Message, Text, User
 from toolturn.tools.serialization import returned_error
 

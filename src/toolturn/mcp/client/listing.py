@@ -6,9 +6,9 @@ import time
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any, Literal
 
+from toolturn.mcp.base import log
 from toolturn.mcp.client.reconnector import Reconnector
 from toolturn.mcp.errors import ServerError
-from toolturn.mcp.shared import log
 
 if TYPE_CHECKING:
     from mcp import Client

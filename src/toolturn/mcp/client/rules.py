@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from typing import Any
 
-from toolturn import Tool
+from toolturn import Tool, ToolOptions
 from toolturn.errors import ToolDefinitionError, UsageError
-from toolturn.tools.tool import ToolOptions
 
 SCREENSHOT_TOOLS = ("screenshot", "browser_screenshot", "*take?screenshot")
 """Names that promise a picture of the present. `get_screenshot` may fetch a stored one."""

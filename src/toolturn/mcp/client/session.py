@@ -18,10 +18,10 @@ from pydantic import ValidationError
 
 from toolturn._util.concurrency import run_on, unwrap
 from toolturn._util.text import describe, encode, truncate
+from toolturn.mcp.base import log
 from toolturn.mcp.client.target import Elicitation, RequestContext, call_callback, current_request
 from toolturn.mcp.client.transports import Child, http_transport, repair
 from toolturn.mcp.errors import ConnectionLost, NotRun, ServerError, SessionExpired
-from toolturn.mcp.shared import log
 
 T = TypeVar("T")
 

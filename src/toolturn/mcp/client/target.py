@@ -11,10 +11,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 from urllib.parse import parse_qsl, urlsplit
 
-from toolturn.core.masking import Masker
+from toolturn._util.concurrency import invoke, is_async
+from toolturn._util.masking import Masker
 from toolturn.errors import UsageError
-from toolturn.runtime.invoke import invoke
-from toolturn.tools.callbacks import is_async
 
 Protocol = Literal["auto", "handshake", "sse"]
 

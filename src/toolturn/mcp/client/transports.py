@@ -22,8 +22,8 @@ from pydantic import TypeAdapter, ValidationError
 from toolturn._util.limits import MAX_REPLY_BYTES
 from toolturn._util.supervisor import EXIT_NOTICE, supervised
 from toolturn._util.text import encode, preview
+from toolturn.mcp.base import is_loopback, log
 from toolturn.mcp.client.target import Target, current_request
-from toolturn.mcp.shared import is_loopback, log
 
 MAX_STDERR_BYTES = 64 << 10
 MAX_STDERR_SHOWN = 1500

@@ -12,9 +12,9 @@ from mcp.server import ServerRequestContext
 from mcp.shared.exceptions import MCPError
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolturn.core.events import CallProgress, CallStarted, Pending
+from toolturn import Pending, Toolbox
 from toolturn.errors import UsageError
-from toolturn.runtime.toolbox import Toolbox
+from toolturn.events import CallProgress, CallStarted
 from toolturn.tools.serialization import to_jsonable
 
 QUESTION = "approval"
@@ -53,7 +53,7 @@ class ServedCall:
                 self.name,
                 json.dumps(self.arguments),
                 deps=deps,
-                approver=toolbox.policy.approver or self._approve,
+                approver=toolbox.config.approver or self._approve,
                 conversation=conversation,
                 on_event=self._report,
             )
@@ -95,7 +95,7 @@ class ServedCall:
         accepted = isinstance(answer, types.ElicitResult) and answer.action == "accept"
         if not accepted or any(value is False for value in (answer.content or {}).values()):
             return "the user did not approve it"
-        for call_id in pending.unsettled:  # the person has been told, and chose to go on
+        for call_id in pending.unsettled:  # the person has been told, and chose to continue
             with contextlib.suppress(UsageError):
                 self._toolbox.settle(call_id)
         return True
@@ -115,7 +115,7 @@ class ServedCall:
         if earlier := {d.name for d in self._toolbox.unsettled if d.id in pending.unsettled}:
             names = ", ".join(sorted(earlier))
             parts.append(f"An earlier call to {names} may have taken effect. This may repeat it.")
-        text = self._toolbox.policy.masker.values("\n\n".join(filter(None, parts)))
+        text = self._toolbox.config.masker.values("\n\n".join(filter(None, parts)))
         return re.sub(r"[^\n -~]", _visible, text)
 
     async def _report(self, event: Any) -> None:
@@ -125,7 +125,7 @@ class ServedCall:
         done = int(self._progress) + 1 if event.done is None else event.done
         if done > self._progress:  # the protocol wants it to increase
             self._progress = done
-            message = self._toolbox.policy.masker.values(event.message) or None
+            message = self._toolbox.config.masker.values(event.message) or None
             await self._request.session.report_progress(done, event.total, message)
 
 

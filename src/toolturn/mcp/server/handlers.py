@@ -11,6 +11,8 @@ from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
+from toolturn import Tool, Toolbox, Tools
+from toolturn._util.log import log
 from toolturn._util.options import check_limit
 from toolturn.errors import (
     ApprovalRequired,
@@ -19,14 +21,10 @@ from toolturn.errors import (
     ToolturnError,
     UsageError,
 )
+from toolturn.mcp.base import LAST_ANSWERS_SECONDS
 from toolturn.mcp.server.call import QUESTION, ServedCall
 from toolturn.mcp.server.results import ResultWriter, failure
-from toolturn.mcp.shared import LAST_ANSWERS_SECONDS
-from toolturn.runtime.config import log
-from toolturn.runtime.toolbox import Toolbox
 from toolturn.tools.mcp_declarations import mcp_declaration, output_of
-from toolturn.tools.registry import Tools
-from toolturn.tools.tool import Tool
 
 _MOST_WAITING = 1024
 
@@ -119,13 +117,13 @@ class ToolServer:
             if call.task.cancelled():
                 raise OutcomeUnknown("The server stopped before the call ended.")
             writer = self._writers.get(call.name) or ResultWriter(None)
-            return writer.write(call.task.result(), self.toolbox.policy.masker)
+            return writer.write(call.task.result(), self.toolbox.config.masker)
         except ToolError as refusal:
             return failure(refusal)
         except ApprovalRequired:
             return failure(ToolError("This tool's results come from outside, so it is not served."))
         except ToolturnError as error:  # the journal's, whose message may name the database
-            self.toolbox.policy.log_exception(f"Serving {params.name!r} failed.", error)
+            self.toolbox.config.log_exception(f"Serving {params.name!r} failed.", error)
             return failure(OutcomeUnknown("The server failed. Its log has the cause."))
 
     def _park(self, call: ServedCall) -> str:
@@ -187,17 +185,19 @@ class ToolServer:
     def _ended(self, call: ServedCall) -> None:
         self._running.discard(call)
         if self._unknown_ttl is not None:
-            for doubt in self.toolbox.unsettled:
-                if doubt.id not in self._expiring:
-                    self._expiring.add(doubt.id)
-                    call.task.get_loop().call_later(self._unknown_ttl, self._forget, doubt.id)
+            for unknown in self.toolbox.unsettled:
+                if unknown.id not in self._expiring:
+                    self._expiring.add(unknown.id)
+                    call.task.get_loop().call_later(self._unknown_ttl, self._forget, unknown.id)
 
     def _forget(self, call_id: str) -> None:
-        """Nobody can call `settle` on a server, so a doubt would block a client for ever."""
+        """Nobody can call `settle` on a server, so a client would be blocked for ever."""
         self._expiring.discard(call_id)
         with contextlib.suppress(UsageError):
             self.toolbox.settle(call_id)
-            log.warning("The outcome of call %s is still unknown. Writes go on unasked.", call_id)
+            log.warning(
+                "The outcome of call %s is still unknown. Writes run unasked again.", call_id
+            )
 
 
 def _client_of(request: ServerRequestContext[Any]) -> str:

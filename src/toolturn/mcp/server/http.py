@@ -15,8 +15,8 @@ from starlette.responses import JSONResponse
 
 from toolturn._util.options import as_list
 from toolturn.errors import UsageError
+from toolturn.mcp.base import LAST_ANSWERS_SECONDS, is_loopback
 from toolturn.mcp.server.handlers import ToolServer
-from toolturn.mcp.shared import LAST_ANSWERS_SECONDS, is_loopback
 
 PATH = "/mcp"
 
@@ -40,7 +40,7 @@ def guarded_app(server: ToolServer, host: str, token: str | None, origins: Itera
     )
     app = server.sdk.streamable_http_app(streamable_http_path=PATH, transport_security=security)
     if token:
-        server.toolbox.policy.masker.add_credential(token)
+        server.toolbox.config.masker.add_credential(token)
         app.add_middleware(_RequireToken, token)
     return app
 

@@ -10,12 +10,11 @@ import jsonschema_rs
 import msgspec
 from mcp import types
 
+from toolturn import Call, Media
+from toolturn._util.masking import Masker
 from toolturn.core.failures import error_fields
-from toolturn.core.masking import Masker
-from toolturn.core.messages import Media
-from toolturn.core.state import Call
 from toolturn.errors import OutcomeUnknown, ToolError
-from toolturn.mcp.shared import OUTCOME
+from toolturn.mcp.base import OUTCOME
 from toolturn.tools.mcp_declarations import WRAPPER, Output
 from toolturn.tools.serialization import as_json
 

@@ -7,11 +7,10 @@ import signal
 from collections.abc import Iterable
 from typing import Any
 
+from toolturn import Toolbox, Tools
 from toolturn.errors import UsageError
+from toolturn.mcp.base import is_loopback, need_sdk
 from toolturn.mcp.server.stdio import claim_stdio
-from toolturn.mcp.shared import is_loopback, need_sdk
-from toolturn.runtime.toolbox import Toolbox
-from toolturn.tools.registry import Tools
 
 LOOPBACK = "127.0.0.1"
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from toolturn._util import concurrency as threads
-from toolturn.mcp.shared import LAST_ANSWERS_SECONDS
+from toolturn.mcp.base import LAST_ANSWERS_SECONDS
 
 if TYPE_CHECKING:
     from toolturn.mcp.server.handlers import ToolServer

@@ -8,7 +8,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from toolturn.core.masking import Masker
+from toolturn._util.masking import Masker
 from toolturn.errors import ProviderError, UsageError, missing_extra
 from toolturn.providers.config import ModelConfig
 

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
+from toolturn._util.masking import Masker
 from toolturn._util.text import encode
-from toolturn.core.masking import Masker
 from toolturn.errors import FailureKind, ProviderError, UsageError, missing_extra
 from toolturn.providers.anthropic.codec import AnthropicCodec, AnthropicQuirks
 from toolturn.providers.anthropic.codec import prepare as prepare_claude

@@ -70,7 +70,7 @@ async def aevaluate(
     opened = model if isinstance(model, Model) else Model(model)
     try:
         await registry.refresh()
-        report = await _Evaluation(opened, registry.every(), options).run(loaded)
+        report = await _Evaluation(opened, registry.all(), options).run(loaded)
     finally:
         if opened is not model:
             await opened.aclose()

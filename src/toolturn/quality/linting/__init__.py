@@ -99,7 +99,7 @@ async def _live_subjects(sources: list[Any]) -> list[Subject]:
     for source in sources:
         registry = ToolRegistry([source])
         await registry.refresh()
-        tools = registry.every()
+        tools = registry.all()
         upfront = upfront_names(registry)
         for tool in tools:
             subject = Subject(

@@ -4,12 +4,12 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+from toolturn import Model
 from toolturn._util.concurrency import block
 from toolturn.errors import UsageError
 from toolturn.quality.probing.checks import run_checks
 from toolturn.quality.probing.endpoint import Endpoint
 from toolturn.quality.probing.results import Check, Probe
-from toolturn.runtime.model import Model
 
 __all__ = ["Check", "Probe", "aprobe", "probe"]
 

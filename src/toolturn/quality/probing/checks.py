@@ -9,9 +9,10 @@ import json
 from collections.abc import Awaitable, Mapping
 from typing import Any
 
+from toolturn import Request, ToolChoice
 from toolturn._util.text import is_object, preview
-from toolturn.core.messages import AUTO, Request, ToolChoice
 from toolturn.providers.text.calls import read_calls
+from toolturn.quality._internal import AUTO
 from toolturn.quality.probing import samples
 from toolturn.quality.probing.endpoint import Endpoint, Observation, RequestFailed
 from toolturn.quality.probing.results import Check, unknown

@@ -5,13 +5,12 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from toolturn.core.messages import Reply, Request
+from toolturn import Model, Reply, Request
 from toolturn.errors import ProviderError, UsageError
 from toolturn.providers import Decoder, EncodedHistory
 from toolturn.providers.http import HttpBackend
 from toolturn.quality.probing.results import Check, unknown
 from toolturn.quality.probing.samples import HELLO, asking
-from toolturn.runtime.model import Model
 
 _ALL_ON = {
     "tool_protocol": "native",

@@ -4,16 +4,9 @@ import struct
 import zlib
 from typing import Any
 
-from toolturn.core.history import user_turn
-from toolturn.core.messages import (
-    Assistant,
-    Declaration,
-    Media,
-    Request,
-    Results,
-    ToolCall,
-    ToolResult,
-)
+from toolturn import Media, Request
+from toolturn.messages import Assistant, Declaration, Results, ToolCall, ToolResult
+from toolturn.quality._internal import user_turn
 
 COLOURS = {"green": (0, 170, 0), "yellow": (255, 235, 0)}
 

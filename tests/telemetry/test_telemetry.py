@@ -206,7 +206,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, export
 
 agent.run("Hi")
-assert "toolturn.runtime.telemetry.spans" not in sys.modules
+assert "toolturn.telemetry.spans" not in sys.modules
 
 provider = TracerProvider()
 exporter = export.ConsoleSpanExporter(formatter=lambda span: span.name + " ")

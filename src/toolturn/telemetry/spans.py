@@ -7,9 +7,9 @@ from typing import Any
 from opentelemetry import context, trace
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer
 
+from toolturn._util.masking import Masker
 from toolturn._util.text import encode
 from toolturn.core.events import CallFinished, CallHeld, CallStarted, Entry, ModelReplied, RunEnded
-from toolturn.core.masking import Masker
 from toolturn.core.messages import (
     Assistant,
     Media,
@@ -22,8 +22,7 @@ from toolturn.core.messages import (
     User,
 )
 from toolturn.core.state import RunState
-from toolturn.runtime.telemetry import request_failed
-from toolturn.runtime.telemetry.call_log import arguments_of, call_with
+from toolturn.telemetry.call_log import arguments_of, call_with
 
 Attributes = dict[str, Any]
 
@@ -157,7 +156,7 @@ class RunSpans:
         # The message may quote the conversation, so only the type is always recorded.
         kind = (entry.error or "").partition(":")[0] or None
         said = entry.error if self._contents else None
-        if request_failed(state, entry):
+        if state.request_failed(entry):
             _end(self._start_chat(state, state.start.model, self._latest), entry.time, kind, said)
         self._run.set_attribute("toolturn.run.status", entry.status)
         _end(self._run, entry.time, kind, said)

@@ -1,20 +1,31 @@
-"""From a call's outcome to the result that the model reads: serialise, mask, cap."""
+"""From a call's outcome to the result that the model reads: serialise, mask, truncate."""
 
+from msgspec import Struct
 from msgspec.structs import replace
 
+from toolturn._util.masking import Masker
 from toolturn.core.failures import error_fields, unsettled_call
-from toolturn.core.masking import Masker
 from toolturn.core.messages import Media, ToolResult
 from toolturn.core.state import PAGER, Call
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.tools.serialization import Rendered, as_json, to_jsonable
 from toolturn.tools.truncation import capped, exceeds, handle_for, head_and_tail, pointer
 
-_LONGEST_UNPAGED_ERROR = 1 << 20
+_MAX_UNPAGED_ERROR = 1 << 20
+
+
+class Resolved(Struct, frozen=True):
+    """A call's outcome. From the gate, that of a call which is not to run."""
+
+    outcome: Rendered | ToolError
+    wrote: bool = False
+    error: str | None = None
+    """The kind of error, where the outcome is the text of one that is written already."""
+    settles: tuple[str, ...] = ()
 
 
 def success(
-    call: Call, output: Rendered, masker: Masker, limit: int | None, wrote: bool, error: str | None
+    call: Call, output: Rendered, resolved: Resolved, masker: Masker, limit: int | None
 ) -> ToolResult:
     """`limit` is None where the model could not call the pager."""
     text, handle, full = masker.values(output.text), None, None
@@ -24,18 +35,24 @@ def success(
             text = capped(full, handle, limit)
         else:
             text = f"{masker.values(output.summary)}\n[{pointer(handle, len(full))}]"
-    if call.edited:  # and approved again, where a hook then changed them
-        ran = call.edited if call.approved is True else as_json(call.approved)
+    if call.approval and call.approval.edited:
+        approved = (
+            call.approval.arguments
+        )  # set where a hook changed the edit, and that was approved
+        ran = call.approval.edited if approved is None else as_json(approved)
         text += f"\n[A person changed the arguments to: {masker.values(ran)}]"
-    reveals = (*output.reveals, PAGER) if handle else output.reveals
-    request = call.request
-    media = (
-        tuple([_masked_file(m, masker) if m.is_text else m for m in output.media])
-        if output.media
-        else ()
-    )
+    media = output.media and tuple([_masked_file(file, masker) for file in output.media])
     return ToolResult(
-        request.id, request.name, text, media, error, handle, full, wrote, None, reveals
+        call.request.id,
+        call.request.name,
+        text,
+        media,
+        resolved.error,
+        handle,
+        full,
+        resolved.wrote,
+        reveals=(*output.reveals, PAGER) if handle else output.reveals,
+        settles=resolved.settles,
     )
 
 
@@ -57,19 +74,21 @@ def failure(
     if limit and exceeds(details, limit):
         full, handle = details, handle_for(details)
         fields["details"] = capped(details, handle, max(limit - 300, 300))
-    elif len(details) > _LONGEST_UNPAGED_ERROR:
-        fields["details"] = head_and_tail(details, _LONGEST_UNPAGED_ERROR)
-    request, doubt = call.request, None
+    elif len(details) > _MAX_UNPAGED_ERROR:
+        fields["details"] = head_and_tail(details, _MAX_UNPAGED_ERROR)
+    request, unknown = call.request, None
     if isinstance(error, OutcomeUnknown):
-        doubt = unsettled_call(request, call.id)
+        unknown = unsettled_call(request, call.id)
     kind, reveals = str(fields["error"]), (PAGER,) if handle else ()
-    wrote = wrote or bool(doubt)
+    wrote = wrote or bool(unknown)
     return ToolResult(
-        request.id, request.name, as_json(fields), (), kind, handle, full, wrote, doubt, reveals
+        request.id, request.name, as_json(fields), (), kind, handle, full, wrote, unknown, reveals
     )
 
 
 def _masked_file(file: Media, masker: Masker) -> Media:
+    if not file.is_text:
+        return file
     text = masker.values(file.data.decode(errors="surrogateescape"))
     return replace(file, data=text.encode(errors="surrogateescape"))
 

@@ -14,7 +14,7 @@ Embeddings = bool | str
 
 DEFAULT_MODEL = "Xenova/all-MiniLM-L6-v2"
 _WEIGHTS = ("onnx/model_quantized.onnx", "onnx/model.onnx", "model.onnx")
-_MOST_TOKENS = 256
+_MAX_TOKENS = 256
 _loading = threading.Lock()
 
 
@@ -68,7 +68,7 @@ class Encoder:
         import tokenizers
 
         tokenizer = tokenizers.Tokenizer.from_file(tokenizer_file)
-        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_MOST_TOKENS)
+        tokenizer.padding, tokenizer.truncation = None, tokenizers.Truncation(_MAX_TOKENS)
         self._tokenizer = tokenizer.compile()
         onnxruntime.disable_telemetry_events()
         options = onnxruntime.SessionOptions()
@@ -83,7 +83,7 @@ class Encoder:
         """One text at a time: in a batch, a quantised model's output depends on the others."""
         import numpy
 
-        text = text[: _MOST_TOKENS * 16].encode(errors="replace").decode()
+        text = text[: _MAX_TOKENS * 16].encode(errors="replace").decode()
         ids = numpy.array([self._tokenizer.encode(text).ids], dtype=numpy.int64)
         inputs = {"input_ids": ids, "attention_mask": ids * 0 + 1, "token_type_ids": ids * 0}
         states = self._session.run(None, {name: inputs[name] for name in self._inputs})[0]

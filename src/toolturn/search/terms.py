@@ -36,7 +36,7 @@ _ENDINGS = [
     )
 ]
 _BEGINNING = 4
-_LONGEST_WORD = 40
+_MAX_WORD = 40
 
 
 def terms(text: str) -> list[str]:
@@ -48,7 +48,7 @@ def terms(text: str) -> list[str]:
             found += map("".join, pairwise(run))
             found += (WEAK + character for character in run if not "ぁ" <= character <= "ゟ")
         else:
-            stems += _stems(run[: _LONGEST_WORD * 4])
+            stems += _stems(run[: _MAX_WORD * 4])
     found += stems
     found += [WEAK + stem[:_BEGINNING] for stem in stems if len(stem) >= _BEGINNING]
     return found + [f"{WEAK}{first} {second}" for first, second in pairwise(stems)]
@@ -66,7 +66,7 @@ def _stems(run: str) -> tuple[str, ...]:
     words = [part.lower() for part in _PART.findall(run)] if run.isascii() else [run.casefold()]
     if len(words) > 1:  # so that "github" finds "GitHub", and "s3" is a word
         words.append(run.lower())
-    return tuple(_stem(word[:_LONGEST_WORD]) for word in words if word not in _STOP_WORDS)
+    return tuple(_stem(word[:_MAX_WORD]) for word in words if word not in _STOP_WORDS)
 
 
 def _stem(word: str) -> str:

@@ -13,7 +13,7 @@ from toolturn.tools.tool import Tool
 
 def values_for(shown: dict[str, Any], call: Call, tool: Tool) -> dict[str, Any] | None:
     """The Python values behind JSON arguments that were shown or recorded, if they still fit."""
-    sent = call.edited or call.request.arguments
+    sent = call.argument_text
     with contextlib.suppress(ToolError):
         values: dict[str, Any] = tool.validator.validate(sent)
         if to_jsonable(values) != shown:
@@ -38,10 +38,10 @@ def changed_to(
     return fresh | {key: values[key] for key in wanted.keys() - changes.keys()}
 
 
-def same_arguments(doubt: Unsettled, call: Call, tool: Tool, shown: dict[str, Any]) -> bool:
+def same_arguments(earlier: Unsettled, call: Call, tool: Tool, shown: dict[str, Any]) -> bool:
     try:
-        if parse_arguments(doubt.arguments) == parse_arguments(call.request.arguments):
+        if parse_arguments(earlier.arguments) == parse_arguments(call.request.arguments):
             return True
-        return bool(to_jsonable(tool.validator.validate(doubt.arguments)) == shown)
+        return bool(to_jsonable(tool.validator.validate(earlier.arguments)) == shown)
     except (ToolError, ValueError):
         return False

@@ -9,7 +9,9 @@ from toolturn._util.options import check_each
 from toolturn._util.patterns import lazy_pattern
 
 MARKER = "[masked by toolturn]"
-SHORTEST_CREDENTIAL = 12  # shorter keys are placeholders, such as "ollama", that occur in real data
+MIN_CREDENTIAL_LENGTH = (
+    12  # shorter keys are placeholders, such as "ollama", that occur in real data
+)
 _RECENT_CREDENTIALS = 16
 
 _PATTERNS = lazy_pattern(
@@ -39,7 +41,7 @@ class Masker:
         self._index()
 
     def add_credential(self, credential: str) -> None:
-        if len(credential) >= SHORTEST_CREDENTIAL and credential not in self._credentials:
+        if len(credential) >= MIN_CREDENTIAL_LENGTH and credential not in self._credentials:
             self._credentials = [*self._credentials[1 - _RECENT_CREDENTIALS :], credential]
             self._index()
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 
 from toolturn._util.schemas import nodes
 from toolturn.core.messages import Declaration
-from toolturn.tools.search.embeddings import Embeddings, encoder
-from toolturn.tools.search.terms import WEAK, spaced, terms
+from toolturn.search.embeddings import Embeddings, encoder
+from toolturn.search.terms import WEAK, spaced, terms
 
 _SATURATION, _LENGTH_PENALTY = 1.8, 0.75  # BM25's k1 and b
 _WEAK_WEIGHT = 0.3

@@ -7,15 +7,16 @@ import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each
-from toolturn.core.events import RunEnded
-from toolturn.core.masking import Masker
+from toolturn.core.events import Entry
 from toolturn.core.state import RunState
 from toolturn.errors import missing_extra
-from toolturn.runtime.journal import Listener
-from toolturn.runtime.telemetry.call_log import CallLog
+from toolturn.telemetry.call_log import CallLog
 
-__all__ = ["CallLog", "Spans", "listeners_for_run", "read_listeners", "within_call"]
+__all__ = ["CallLog", "Listener", "Spans", "listeners_for_run", "read_listeners", "within_call"]
+
+Listener = Callable[[RunState, Entry], object]
 
 _CONTENTS_VARIABLE = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 _NO_SCOPE = contextlib.nullcontext()
@@ -41,7 +42,7 @@ class Spans:
         self.contents = contents
 
     def for_run(self, masker: Masker) -> Listener:
-        from toolturn.runtime.telemetry.spans import RunSpans
+        from toolturn.telemetry.spans import RunSpans
 
         return RunSpans(self.tracer, masker, contents=self.contents)
 
@@ -87,10 +88,3 @@ def within_call(
             )
             return scope
     return _NO_SCOPE
-
-
-def request_failed(state: RunState, end: RunEnded) -> bool:
-    """Whether the run ended on a request that got no reply, of which the journal has no entry."""
-    last = state.unread
-    awaited = last is None or last.ending == "continue" or (last.calls and last.ending != "refusal")
-    return bool(awaited) and (end.error or "").startswith(("ProviderError", "ContextOverflow"))

@@ -7,10 +7,10 @@ from typing import Any, TextIO
 
 import msgspec
 
+from toolturn._util.masking import Masker
 from toolturn._util.patterns import lazy_pattern
 from toolturn._util.text import encode, is_object
 from toolturn.core.events import CallFinished, Entry, RunEnded
-from toolturn.core.masking import Masker
 from toolturn.core.state import Call, RunState
 from toolturn.errors import UsageError
 
@@ -62,7 +62,7 @@ class CallLog:
             "tool": masker.error(call.name),
             "effect": attempt and attempt.effect,
             "ran": attempt is not None,
-            "approved": call.approved is not None,
+            "approved": call.approval is not None,
             "error": call.error if result else "interrupted",
             "seconds": round(time - attempt.time, 6) if attempt else 0,
             "result_bytes": len((result.full or result.text).encode()) if result else 0,

@@ -6,15 +6,15 @@ from typing import Any
 
 from msgspec import Struct
 
+from toolturn._util.masking import Masker
 from toolturn._util.options import as_list
 from toolturn._util.text import fix_surrogates, truncate
 from toolturn.core.events import CallDecided, Entry, MessageAdded, Pending
 from toolturn.core.failures import error_fields
-from toolturn.core.masking import Masker
 from toolturn.core.messages import Note
 from toolturn.core.state import RunState
 from toolturn.errors import OutcomeUnknown, ToolError, UsageError
-from toolturn.runtime.calls.faults import classify
+from toolturn.runtime.failures import classify
 from toolturn.tools.registry import ScopedTools
 from toolturn.tools.serialization import as_json, render, returned_error, to_jsonable
 from toolturn.tools.tool import Tool
@@ -53,12 +53,7 @@ class Decisions(Struct, frozen=True, kw_only=True):
                 raise UsageError(
                     f"{decision.id} is given both {first.verdict} and {decision.verdict}."
                 )
-        open_calls = {
-            p.id: (p, call)
-            for call in state.round
-            if call.held and not call.result
-            for p in call.held.pending
-        }
+        open_calls = {p.id: (p, call) for call in state.round for p in call.questions}
         entries: list[Entry] = []
         for key, decision in chosen.items():
             earlier = state.decided.get(key)
@@ -83,7 +78,7 @@ class Decisions(Struct, frozen=True, kw_only=True):
                 raise UsageError(
                     f"{key} is pending as {pending.reason}: use {' or '.join(options.values())}."
                 )
-            if decision.verdict == "edit" and call.held and call.held.inner is None:
+            if decision.verdict == "edit" and not call.suspended:
                 _check_edit(decision, tool(call.name))
             entries.append(decision)
         return entries
@@ -114,7 +109,7 @@ class Decisions(Struct, frozen=True, kw_only=True):
                 yield CallDecided(now, key, "result", masker.values(output.text), output.media)
 
 
-def require_tools(state: RunState, made: Sequence[Entry], shelf: ScopedTools) -> None:
+def require_tools(state: RunState, made: Sequence[Entry], scoped: ScopedTools) -> None:
     """Or an approved call would be answered as an unknown tool, and its approval lost."""
     verdicts = {
         entry.id: entry.verdict
@@ -122,8 +117,8 @@ def require_tools(state: RunState, made: Sequence[Entry], shelf: ScopedTools) ->
         if isinstance(entry, CallDecided)
     }
     for call in state.round:
-        if call.held and not (call.result or shelf.get(call.name) or call.name in shelf.withheld):
-            if {verdicts.get(p.id) for p in call.held.pending} & {"approve", "edit", "rerun"}:
+        if call.pause and not (scoped.get(call.name) or call.name in scoped.withheld):
+            if {verdicts.get(p.id) for p in call.questions} & {"approve", "edit", "rerun"}:
                 raise UsageError(
                     f"This agent has no tool {call.name!r}. Give it to resume in tools=."
                 )

@@ -1,1 +1,0 @@
-"""From a prompt to its result: opening a run, driving it and asking the model."""

@@ -1,0 +1,230 @@
+"""Getting a run's next reply: declare the tools, send, fall back and recover from a refusal."""
+
+import re
+import time
+from collections.abc import AsyncGenerator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from toolturn._util.concurrency import owned
+from toolturn._util.log import log
+from toolturn._util.patterns import lazy_pattern
+from toolturn._util.text import describe
+from toolturn.core import steps
+from toolturn.core.compaction import Attachments, compacted, without_attachments
+from toolturn.core.events import (
+    Compacted,
+    MessageAdded,
+    ModelReplied,
+    ReplyRejected,
+    ReplyRestarted,
+    TextDelta,
+    ToolsEvicted,
+)
+from toolturn.core.history import with_unique_ids
+from toolturn.core.messages import AUTO, CallReady, Message, Note, Reply, Request, User
+from toolturn.errors import ContextOverflow, LimitExceeded, ProviderError, Refused
+from toolturn.providers.prices import cost
+from toolturn.providers.quirks import Quirks
+from toolturn.runtime.config import RunConfig
+from toolturn.runtime.executor import Executor
+from toolturn.runtime.journal import EventQueue, Journal
+from toolturn.runtime.model import Batch, Model
+from toolturn.tools.registry import DeclaredTools
+
+_MAX_COMPACTIONS_IN_A_ROW = 5
+_ABOUT_FORCING = lazy_pattern(r"tool[\W_]*choice", re.I)
+_ABOUT_MEDIA = lazy_pattern(r"\b(images?|audio|video|multimodal)\b", re.I)
+
+
+class Requester:
+    def __init__(
+        self,
+        journal: Journal,
+        config: RunConfig,
+        tools: DeclaredTools,
+        executor: Executor,
+        queue: EventQueue,
+    ) -> None:
+        self._journal, self._state = journal, journal.state
+        self._config, self._tools = config, tools
+        self._executor, self._queue = executor, queue
+        self.encode_cache: dict[Any, Any] = {}
+        """What the back ends have encoded so far."""
+        self._choice_told: object = None
+        """The latest tool choice that the model was told of in words."""
+        self._left_out: Attachments | None = None
+        """Attachments that are not sent, to see whether they are what was refused."""
+        self._compactions = 0
+        self._replies_priced = 0
+        self._spent = 0.0
+
+    async def request_reply(self) -> AsyncGenerator[Sequence[Any]]:
+        """One request, to the first model of the chain that answers it."""
+        queue, config = self._queue, self._config
+        if config.cost_budget is not None:
+            self._check_cost(config.cost_budget)
+        await self._declare_tools()
+        hooks = config.hooks and config.hooks_for("after_reply")
+        for model in config.models[-1:] if self._left_out else config.models:
+            request = await self._request_for(model)
+            await self._journal.commit()
+            if queue.waiting:
+                yield queue.take()
+            asked, quirks = time.time(), model.backend.quirks
+            try:
+                async with owned(model.respond(request)) as batches:
+                    async for batch in batches:
+                        if isinstance(batch[-1], Reply):
+                            reply = batch[-1]
+                        events = queue.take() if queue.waiting else []
+                        if not hooks:  # nothing is shown or started before the hooks have seen it
+                            self._follow(batch, events)
+                        if events:
+                            yield events
+                break
+            except ProviderError as error:
+                if self._recover(error, model, request, quirks):
+                    return
+                if model is config.models[-1]:
+                    raise
+                log.warning("Falling back to the next model. %s", error)
+        if hooks:
+            reply = await self._through_hooks(hooks, reply)
+        self._record(reply, asked)
+        if reply.discarded:
+            self._executor.discard_early()
+            if reply.ending == "malformed":
+                yield [*queue.take(), ReplyRestarted("The reply was malformed.")]
+        elif hooks and reply.text:
+            yield [TextDelta(reply.text)]
+
+    def _follow(self, batch: Batch, events: list[Any]) -> None:
+        """Add a batch's deltas to `events`, and start the reads that are whole."""
+        for item in batch:
+            if isinstance(item, CallReady):
+                if not isinstance(batch[-1], Reply):
+                    self._executor.start_early(item)
+            elif not isinstance(item, Reply):
+                events.append(item)
+                if isinstance(item, ReplyRestarted):
+                    self._executor.discard_early()
+
+    def _record(self, reply: Reply, asked: float) -> None:
+        self._compactions = 0
+        if self._left_out:
+            log.warning(
+                "%s refused an attachment, so it was removed from the history.", reply.model
+            )
+            messages = self._without_left_out(self._state.messages)
+            self._journal.record(Compacted(time.time(), tuple(messages)))
+            self._left_out = None
+        message = with_unique_ids(reply.message, self._state.call_ids)
+        if message is not reply.message:
+            reply = replace(reply, message=message)
+        self._journal.record(ModelReplied(time.time(), reply, asked))
+
+    def _check_cost(self, budget: float) -> None:
+        for entry in self._state.replies[self._replies_priced :]:
+            self._spent += cost(entry.reply.model, entry.reply.usage, entry.time) or 0
+            self._replies_priced += 1
+        if self._spent >= budget:
+            raise LimitExceeded(f"${self._spent:.4f} spent; the cost budget is ${budget:g}.")
+
+    async def _declare_tools(self) -> None:
+        state, tools = self._state, self._tools
+        if tools.dynamic and state.replies:
+            await tools.refresh(self._config.tool_search)
+        wanted = [name for name in state.choice().names if name not in steps.OWN_TOOLS]
+        if tools.scoped.searching and not state.replies:
+            prompt = next((m.text for m in reversed(state.messages) if isinstance(m, User)), "")
+            wanted += [tool.name for tool in await tools.scoped.matches(prompt)]
+        if added := tools.additions(wanted):
+            self._journal.record(MessageAdded(time.time(), added))
+        if state.added:
+            limits = (model.backend.quirks.max_tools for model in self._config.models)
+            limit = min(filter(None, limits), default=None)
+            if limit and (names := tools.surplus(limit, wanted)):
+                self._journal.record(ToolsEvicted(time.time(), names))
+
+    async def _request_for(self, model: Model) -> Request:
+        state, tools = self._state, self._tools
+        request = steps.next_request(state, tools.upfront, tools.messages(), self.encode_cache)
+        choice = request.choice
+        if choice is not AUTO and not model.backend.supports_tool_choice(choice):
+            occasion = choice, state.step if choice.mode == "required" else None
+            if self._choice_told != occasion:
+                self._choice_told = occasion
+                note = Note(steps.instruction_for(choice))
+                self._journal.record(MessageAdded(time.time(), note))
+                request = replace(request, messages=tools.messages())
+        if self._left_out:
+            request = replace(request, messages=self._without_left_out(request.messages))
+        if hooks := self._config.hooks and self._config.hooks_for("before_request"):
+            frozen = replace(request, messages=tuple(request.messages))
+            request = await self._through_hooks(hooks, frozen)
+        return request
+
+    async def _through_hooks(self, hooks: Sequence[Any], value: Any) -> Any:
+        for hook in hooks:
+            try:
+                new = await self._config.call_hook(hook, value)
+                if not isinstance(new, type(value) | None):
+                    raise TypeError(f"it must return a {type(value).__name__} or None, not {new!r}")
+            except Exception as error:
+                message = self._config.masker.error(f"A hook refused: {describe(error)}")
+                raise Refused(message) from error
+            value = value if new is None else new
+        return value
+
+    def _recover(
+        self, error: ProviderError, model: Model, request: Request, sent_with: Quirks
+    ) -> bool:
+        """Change what a failure calls for, and say whether the next request may succeed."""
+        if error.kind == "malformed_call":
+            note = Note(f"{steps.MALFORMED_CALL} {error}")
+            self._journal.record(ReplyRejected(time.time(), note, "malformed_call"))
+            return True
+        if isinstance(error, ContextOverflow):
+            return self._compact()
+        forced = request.choice.mode != "none" and request.choice != AUTO
+        if forced and error.status in (400, 404, 422) and _ABOUT_FORCING.search(str(error)):
+            log.warning("%s refuses this tool_choice, so toolturn enforces it itself.", model.spec)
+            model.backend.stop_forcing()
+            return model.backend.quirks != sent_with  # another run may have changed them first
+        if model is not self._config.models[-1]:  # the next may take the request as it is
+            return False
+        # Servers word it in any way, and only a request that then succeeds removes anything.
+        maybe_media = error.kind == "request" or (
+            error.kind == "server" and _ABOUT_MEDIA.search(str(error))  # llama.cpp gives a 500
+        )
+        if maybe_media and self._leave_out_more():
+            return True
+        self._left_out = None
+        return error.status == 413 and self._compact()
+
+    def _compact(self) -> bool:
+        self._compactions += 1
+        if not self._config.compact or self._compactions > _MAX_COMPACTIONS_IN_A_ROW:
+            return False
+        shorter = compacted(self._state.messages)
+        if shorter is None:
+            return False
+        self._journal.record(Compacted(time.time(), shorter))
+        self._choice_told = self._left_out = None
+        return True
+
+    def _leave_out_more(self) -> bool:
+        """First the attachments that the model has not seen, then all of them."""
+        messages = self._state.messages
+        tried = self._left_out and without_attachments(messages, self._left_out)
+        stages: list[Attachments] = ["all"] if self._left_out else ["unseen", "all"]
+        for which in stages:
+            if without_attachments(messages, which) not in (None, tried):
+                self._left_out = which
+                return True
+        return False
+
+    def _without_left_out(self, messages: Sequence[Message]) -> Sequence[Message]:
+        return (self._left_out and without_attachments(messages, self._left_out)) or messages

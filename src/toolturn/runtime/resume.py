@@ -1,0 +1,144 @@
+"""From an earlier run and some decisions to a `Run`, and ending a run that is not at work."""
+
+import contextlib
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from toolturn.core.events import Pending, RunEnded, RunResumed
+from toolturn.errors import UsageError
+from toolturn.runtime.config import RunConfig
+from toolturn.runtime.decisions import Decisions, require_tools
+from toolturn.runtime.journal import Journal
+from toolturn.runtime.result import Result
+from toolturn.runtime.run import Run
+from toolturn.runtime.start import SharedOptions, new_nonce
+from toolturn.tools.tool import scope_set
+
+
+class ResumeOptions(SharedOptions, total=False):
+    """The options of `resume`. A call is named by its `Pending`, or by that one's id."""
+
+    approve: Iterable[str | Pending]
+    """Run these calls."""
+    deny: Iterable[str | Pending] | Mapping[str, str]
+    """Tell the model that these were denied. A dict gives the reasons."""
+    edit: Mapping[str, Mapping[str, Any]] | None
+    """Run these calls with other arguments."""
+    results: Mapping[str, Any] | None
+    """The results of external calls, and of calls whose outcome is unknown."""
+    rerun: Iterable[str | Pending]
+    """Run these interrupted calls again, with the same idempotency key."""
+
+
+Resumable = Result[Any] | str | None
+"""A result, or a run's id."""
+
+
+async def resume_run(
+    config: RunConfig,
+    run: Resumable | Journal,
+    options: ResumeOptions,
+    decisions: Decisions | None = None,
+) -> Run:
+    """Acquire an earlier run and record the decisions. A finished one has nothing left to do."""
+    if isinstance(run, Result):  # what cannot be stored is still at hand
+        at_hand: ResumeOptions = {"deps": run.deps, "tools": run.tools}
+        options = {**at_hand, **options}
+    source = _journal_or_id(run)
+    if not options.get("results"):
+        if isinstance(source, Journal):
+            completed = await source.if_completed()
+        else:
+            completed = await config.journals.if_completed(source)
+        if completed:
+            return Run.stopped(completed, config)
+    return await resume_acquired(config, await _acquire(config, source), options, decisions)
+
+
+async def resume_acquired(
+    config: RunConfig, journal: Journal, options: ResumeOptions, decisions: Decisions | None = None
+) -> Run:
+    """Resume a journal of which the caller is the writer. Any error releases it."""
+    try:
+        if not journal.state.final:
+            return await _resumed(config, journal, options, decisions)
+        await _settle(config, journal, options.get("results"))
+    except BaseException:
+        await journal.release()
+        raise
+    await journal.release()
+    if journal.state.status == "abandoned":
+        raise UsageError(f"Run {journal.id!r} was ended by a later prompt, which denied its calls.")
+    return Run.stopped(journal, config)
+
+
+async def _resumed(
+    config: RunConfig, journal: Journal, options: ResumeOptions, decisions: Decisions | None
+) -> Run:
+    state = journal.state
+    given: dict[str, Any] = dict(options)
+    deps, own_tools, granted = (given.pop(key, None) for key in ("deps", "tools", "scopes"))
+    registry = config.registry.extended(own_tools)
+    await registry.refresh()
+    scopes = state.scopes if granted is None else scope_set(granted)
+    scoped = registry.scoped(scopes, config.tool_search)
+    decided = (decisions or Decisions(**given)).entries(state, config.masker, scoped.get)
+    require_tools(state, decided, scoped)
+    # Copies go their own ways from here, so their later calls need ids of their own.
+    nonce = new_nonce() if journal.copied else None
+    for entry in RunResumed(time.time(), tuple(sorted(scopes)), nonce), *decided:
+        journal.record(entry)
+    return Run(journal, config, registry, scoped, deps=deps, own_tools=own_tools)
+
+
+async def _settle(config: RunConfig, journal: Journal, results: Mapping[str, Any] | None) -> None:
+    """Record what has become known of a finished run's unknown outcomes."""
+    state = journal.state
+    given = Decisions(results=results).results or {}
+    known = {key: value for key, value in given.items() if key in state.unsettled}
+    if known and (conversation := state.start.conversation):
+        latest = await config.journals.latest(conversation, journal)
+        if latest and latest.id != journal.id:
+            raise UsageError(f"The conversation has moved on. Settle this in run {latest.id!r}.")
+    for entry in Decisions(results=known).entries(state, config.masker, lambda _: None):
+        journal.record(entry)
+
+
+async def abandon(config: RunConfig, run: str | Journal) -> Journal:
+    """End a run for good, which denies what it waits for, in its inner runs too."""
+    journal = await _acquire(config, run)
+    try:
+        if not journal.state.final:
+            tools = {tool.name: tool for tool in config.registry.all()}
+            for call in journal.state.round:
+                tool = tools.get(call.name)
+                if tool and tool.abandon and call.pause and call.suspended:
+                    with contextlib.suppress(UsageError):  # the inner run has been deleted
+                        await tool.abandon(call.pause.inner)
+            journal.record(RunEnded(time.time(), "abandoned"))
+    finally:
+        await journal.release()
+    return journal
+
+
+async def cancel(config: RunConfig, run_id: str) -> str:
+    """Cancel a run on which no worker is at work, and give its status."""
+    journal = await config.journals.acquire(run_id)
+    run = Run(journal, config, config.registry, config.registry.scoped(frozenset()))
+    if journal.state.status in ("running", "paused"):
+        await run.stop("cancelled")
+    else:
+        await run.release()
+    return journal.state.status
+
+
+def _journal_or_id(run: Resumable | Journal) -> Journal | str:
+    source = run.journal if isinstance(run, Result) else run
+    if not isinstance(source, Journal | str):
+        raise UsageError("resume takes a Result, or a run's id where the agent has a store.")
+    return source
+
+
+async def _acquire(config: RunConfig, run: Journal | str) -> Journal:
+    return await (run.acquire() if isinstance(run, Journal) else config.journals.acquire(run))

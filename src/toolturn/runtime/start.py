@@ -1,0 +1,170 @@
+"""From a prompt to a `Run`, whose first journal entry fixes what its requests will say."""
+
+import os
+import time
+from collections.abc import Iterable
+from typing import Any, Literal, NamedTuple, TypedDict
+
+from toolturn.core.events import RunStarted
+from toolturn.core.history import History, Prompt, instructions_with, opening_messages
+from toolturn.core.messages import Message, ToolChoice, ToolsAdded
+from toolturn.core.state import FINAL_ANSWER
+from toolturn.core.steps import OWN_TOOLS
+from toolturn.errors import RunBusy, ToolDefinitionError, UsageError
+from toolturn.runtime.config import RunConfig
+from toolturn.runtime.run import Run
+from toolturn.tools.choice import Choice, read_choice
+from toolturn.tools.output import Output
+from toolturn.tools.registry import ScopedTools, Tools
+from toolturn.tools.serialization import to_jsonable
+from toolturn.tools.tool import Tool, scope_set
+
+
+class SharedOptions(TypedDict, total=False):
+    """What both `run` and `resume` take."""
+
+    deps: Any
+    """Anything that the tools need, as `Context.deps`. It is never stored or sent."""
+    tools: Tools | None
+    """Tools for this run, beside the agent's."""
+    scopes: Iterable[str] | None
+    """What the run is granted, in place of the agent's `scopes`."""
+
+
+class RunOptions(SharedOptions, total=False):
+    """The options of `run` and `stream`."""
+
+    history: History | None
+    """Earlier messages: a `Result.messages`, or OpenAI-style dicts."""
+    run_id: str | None
+    """Makes the request safe to send twice: an id that has been used runs nothing again."""
+    tool_choice: Choice
+    """In place of the agent's."""
+    metadata: dict[str, Any] | None
+    """JSON data to keep in the journal."""
+
+
+class Turn(NamedTuple):
+    """A run's place in its conversation."""
+
+    conversation: str | None = None
+    number: int = 0
+
+
+_NO_CONVERSATION = Turn()
+
+
+def new_nonce() -> str:
+    return os.urandom(10).hex()
+
+
+async def start_run(
+    config: RunConfig, prompt: Prompt | None, options: RunOptions, turn: Turn = _NO_CONVERSATION
+) -> Run:
+    """Record a new run. A run id that has been used gives that run, with nothing left to do."""
+    messages = opening_messages(options.get("history"), prompt)
+    own_tools, granted = options.get("tools"), options.get("scopes")
+    registry = config.registry.extended(own_tools)
+    await registry.refresh()
+    scopes = config.scopes if granted is None else scope_set(granted)
+    scoped = registry.scoped(scopes, config.tool_search)
+    start = _first_entry(config, messages, scoped, scopes, options, turn)
+    journal = await config.journals.create(start, named=options.get("run_id") is not None)
+    if journal is None:
+        return await _sent_again(config, start)
+    return Run(journal, config, registry, scoped, deps=options.get("deps"), own_tools=own_tools)
+
+
+async def _sent_again(config: RunConfig, start: RunStarted) -> Run:
+    journal = await config.journals.read(start.id)
+    first, status = journal.state.start, journal.state.status
+    used = f"The run id {start.id!r} has been used"
+    if (first.conversation, first.messages[-1]) != (start.conversation, start.messages[-1]):
+        raise UsageError(f"{used} for another prompt or conversation. Choose a new one.")
+    if status in ("completed", "paused"):
+        return Run.stopped(journal, config)
+    error = RunBusy if status == "running" else UsageError
+    raise error(f"{used} by a run that has not finished. To continue it, call resume.")
+
+
+def _first_entry(
+    config: RunConfig,
+    messages: list[Message],
+    scoped: ScopedTools,
+    scopes: frozenset[str],
+    options: RunOptions,
+    turn: Turn,
+) -> RunStarted:
+    given = options.get("tool_choice")
+    choices, then = config.choices if given is None else read_choice(given)
+    choices = tuple([_checked_choice(choice, scoped) for choice in choices])
+    then = _checked_choice(then, scoped)
+    instructions = instructions_with(config.instructions, messages)
+    schema = None
+    extra: tuple[Tool, ...] = ()
+    if output := config.output:
+        how = _how_to_answer(config, output, scoped, then)
+        if how == "tool":
+            if FINAL_ANSWER in scoped.tools:
+                raise ToolDefinitionError(f"With output=, the name {FINAL_ANSWER!r} is toolturn's.")
+            extra = (output.tool,)
+        elif how != "prompt":
+            schema = output.schema
+        if how != "native":
+            instructions = f"{instructions}\n\n{output.instructions(how == 'tool')}".lstrip()
+    # A tool that the history added stays where it was added.
+    added = frozenset([t.name for m in messages if isinstance(m, ToolsAdded) for t in m.tools])
+    nonce, metadata = new_nonce(), options.get("metadata")
+    return RunStarted(
+        time=time.time(),
+        id=_run_id(options.get("run_id"), nonce),
+        nonce=nonce,
+        messages=tuple(messages),
+        model=config.models[0].spec,
+        instructions=instructions,
+        tools=scoped.declared(extra, without=added),
+        choices=choices,
+        then=then,
+        parallel=config.parallel,
+        output_schema=schema,
+        scopes=tuple(sorted(scopes)),
+        conversation=turn.conversation,
+        turn=turn.number,
+        metadata=None if metadata is None else to_jsonable(metadata),
+    )
+
+
+def _run_id(given: str | None, nonce: str) -> str:
+    if given is None:
+        return f"run-{nonce[:16]}"
+    if not (isinstance(given, str) and 0 < len(given) <= 200 and given.isprintable()):
+        raise UsageError(f"run_id is printable text of 1 to 200 characters, not {given!r}.")
+    return given
+
+
+def _how_to_answer(
+    config: RunConfig, output: Output, scoped: ScopedTools, choice: ToolChoice
+) -> Literal["native", "tool", "json", "prompt"]:
+    """A way that every model of the chain has. `json` sends the schema and also prompts it."""
+    backends = [model.backend for model in config.models]
+    support = {
+        b.quirks.output if b.supports_output_schema(output.schema) else "none" for b in backends
+    }
+    if support == {"with_tools"}:
+        return "native"
+    can_call = choice.mode != "none" and all(b.quirks.tool_protocol == "native" for b in backends)
+    if scoped.tools and choice.mode != "none":
+        return "tool" if can_call else "prompt"
+    if can_call and support & {"json_mode", "none"}:
+        return "tool"
+    return "prompt" if "none" in support else "json"
+
+
+def _checked_choice(choice: ToolChoice, scoped: ScopedTools) -> ToolChoice:
+    for name in choice.names:
+        if name not in scoped.tools:
+            raise UsageError(f"tool_choice names {name!r}, which is not one of this run's tools.")
+    if choice.mode == "required" and not scoped.tools:
+        raise UsageError("tool_choice requires a call, and this run has no tools.")
+    restricts = choice.mode == "auto" and choice.names
+    return ToolChoice("auto", (*choice.names, *OWN_TOOLS)) if restricts else choice
