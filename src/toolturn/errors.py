@@ -133,6 +133,13 @@ class OutcomeUnknown(ToolError):
     """Raised by a tool that cannot tell whether its effect happened."""
 
 
+class ReturnedError(ToolError):
+    """An error that a tool returned or a server reported, which promises nothing of its effect.
+
+    Raise it to pass on such an error. Its words decide whether the outcome is unknown.
+    """
+
+
 def missing_extra(extra: str, feature: str) -> UsageError:
     return UsageError(
         f"{feature} needs the {extra!r} extra. Install toolturn again with it; "

@@ -59,6 +59,12 @@ class RunStarted(Value, frozen=True, tag="run_started"):
     conversation: str | None = None
     turn: int = 0
     metadata: dict[str, Any] | None = None
+    has_deps: bool = False
+    """It was given `deps`, which are not stored, so `resume` must be given them too."""
+    parent: str | None = None
+    """For an inner agent's run, the id of the run that called it."""
+    parent_call: str | None = None
+    """The id of that call."""
 
 
 class RunResumed(Value, frozen=True, tag="run_resumed"):
@@ -117,6 +123,8 @@ class CallDecided(Value, frozen=True, tag="call_decided"):
     error: str | None = None
     unknown: bool = False
     """The result is that nobody knows whether the call had its effect."""
+    by: str | None = None
+    """Who decided, if the application said."""
 
 
 class CallStarted(Value, frozen=True, tag="call_started"):

@@ -42,8 +42,10 @@ async def resume_run(
     decisions: Decisions | None = None,
 ) -> Run:
     """Acquire an earlier run and record the decisions. A finished one has nothing left to do."""
-    if isinstance(run, Result):  # what cannot be stored is still at hand
-        at_hand: ResumeOptions = {"deps": run.deps, "tools": run.tools}
+    if isinstance(run, Result):  # what cannot be stored may still be at hand
+        at_hand: ResumeOptions = {"tools": run.tools}
+        if run.deps is not None:
+            at_hand["deps"] = run.deps
         options = {**at_hand, **options}
     source = _journal_or_id(run)
     if not options.get("results"):
@@ -77,6 +79,11 @@ async def _resumed(
     config: RunConfig, journal: Journal, options: ResumeOptions, decisions: Decisions | None
 ) -> Run:
     state = journal.state
+    if state.start.has_deps and "deps" not in options:
+        raise UsageError(
+            f"Run {journal.id!r} began with deps, which are not stored. Give them to resume as "
+            "deps=, or pass deps=None if its tools need none. Nothing was recorded."
+        )
     given: dict[str, Any] = dict(options)
     deps, own_tools, granted = (given.pop(key, None) for key in ("deps", "tools", "scopes"))
     registry = config.registry.extended(own_tools)

@@ -131,6 +131,7 @@ def _first_entry(
         conversation=turn.conversation,
         turn=turn.number,
         metadata=None if metadata is None else to_jsonable(metadata),
+        has_deps=options.get("deps") is not None,
     )
 
 

@@ -41,7 +41,9 @@ class Activities:
             # With no lease at first, so that a needless look never makes the run busy.
             if not _is_due(seen := await self._read(run_id)):
                 return seen.state.status
-            options = ResumeOptions(deps=await self._deps_for(seen.state.start))
+            options = ResumeOptions()
+            if self._deps:
+                options["deps"] = await self._deps_for(self._deps, seen.state.start)
             journal = await self._config.journals.acquire(run_id)
             if not _is_due(journal):
                 await journal.release()
@@ -55,12 +57,10 @@ class Activities:
             await self._read(run_id)
             return await cancel(self._config, run_id)
 
-    async def _deps_for(self, start: RunStarted) -> Any:
-        if self._deps is None:
-            return None
+    async def _deps_for(self, make: DepsFactory, start: RunStarted) -> Any:
         # Only the application's own keys, so that `Deps(**start.metadata)` works.
         own = {key: value for key, value in (start.metadata or {}).items() if key != TEMPORAL_ROUTE}
-        return await self._config.call_hook(self._deps, replace(start, metadata=own))
+        return await self._config.call_hook(make, replace(start, metadata=own))
 
     async def _read(self, run_id: str) -> Journal:
         try:

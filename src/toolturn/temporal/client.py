@@ -115,6 +115,7 @@ class Client(Generic[Out]):
             approve=approve, deny=deny, edit=edit, results=results, rerun=rerun, scopes=scopes
         )
         await self._connection.get()  # first, so that a wrong address records nothing
+        options["deps"] = None  # nothing runs here
         run_id = await _recorded(resume_run(self._config, run_id, options))
         await self._signal(run_id, "wake")
 

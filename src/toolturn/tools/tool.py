@@ -64,6 +64,8 @@ class ToolOptions(TypedDict, total=False):
     """Once a call fails, later calls of its reply with the same `batch` are skipped."""
     native: dict[str, Any] | None
     """By dialect, a provider's own tool that stands in for this one."""
+    read_only_hint: bool
+    """Its server says that it only reads. With no `effect`, its failures then stop nothing."""
     abandon: Callable[[Any], Awaitable[object]] | None
     """Gets the state of a `Suspended` call whose run will never resume."""
 
@@ -101,6 +103,8 @@ class Tool(Generic[P, R]):
         self.external = options.get("external", False)
         # Whatever is worth asking about has effects.
         self.effect: Effect | None = options.get("effect") or ("write" if approval else None)
+        hinted = self.effect is None and options.get("read_only_hint", False)
+        self.only_reads = self.effect == "read" or hinted
         self.runs_alone = bool(options.get("exclusive") or approval or self.effect == "write")
         writes = self.effect == "write" or (bool(approval) and self.effect != "read")
         self.cancellable = options.get("cancellable", False)
