@@ -19,9 +19,38 @@ _PATTERNS = lazy_pattern(
       (\bbearer\s+) (?=[a-z._~+/=-]{0,200}\d | [a-z._~+/=-]{20}) [\w.~+/=-]{8,}
     | (\bauthorization["']?\s*[:=]\s*["']?basic\s+) [\w+/=]+
     | (://[^\s/:@"']{0,200}:) [^\s/"']{1,500} (?=@)
-    | ([?&](?:api[_-]?key|key|(?:access_)?token|password|(?:client_)?secret|signature)=) [^\s&"'\\]+
+    | (://[^\s?"'<>]{1,500}\?) [\w.~%+/-]{12,}+ (?![=\[:;$])
     """
 )
+# With or without the rest of its URL: some libraries quote only the path.
+_QUERY_FIELD = lazy_pattern(
+    rf"""(?x)
+    (?P<lead> (?:[?&\#]|\\u0026) (?:amp;)? (?P<name>[\w.~%+:$\[\]-]{{1,100}}) = )
+    (?P<value> (?: {re.escape(MARKER)} | \\/ | '(?=\w) | [^\s&"'\\<>] )++ )
+    """
+)
+_HARMLESS_NAME = lazy_pattern(
+    r"(?i)page|(per|max)[_-]?(page|results)|page[_-]?size|limit|offset|count|size|sort|order"
+    r"|format|alt|type|units?|lang|language|locale|(api[_-]?)?version|v|date|start|end|from|to"
+    r"|q|query|city|country|currency|status|fields|id"
+)
+# A few short words or numbers, such as "New+York" or "2024-10-21".
+_PLAIN_VALUE = lazy_pattern(r"(?:(?:[A-Z]?[a-z]{1,12}|[A-Z]{1,3}|\d{1,6})(?:[-+_.,]|%20|$)){1,4}")
+_PUNCTUATION = ").,;:"  # of the sentence that quotes the URL
+
+
+def _masked_field(field: re.Match[str]) -> str:
+    value = field["value"].rstrip(_PUNCTUATION)
+    plain = _HARMLESS_NAME.fullmatch(field["name"]) and _PLAIN_VALUE.fullmatch(value)
+    if plain or value.lower() in ("", "true", "false"):
+        return field[0]
+    return field["lead"] + MARKER + field["value"][len(value) :]
+
+
+def mask_shapes(text: str) -> str:
+    """Mask bearer tokens, passwords in URLs, and a query's values unless plainly harmless."""
+    text = _PATTERNS.sub(lambda found: found[found.lastindex or 0] + MARKER, text)
+    return _QUERY_FIELD.sub(_masked_field, text)
 
 
 def _spellings(secret: str) -> set[str]:
@@ -65,8 +94,8 @@ class Masker:
         return re.sub("|".join(map(re.escape, longest_first)), MARKER, text)
 
     def error(self, text: str) -> str:
-        """Mask known secrets, and anything shaped like a bearer token or a password in a URL."""
-        return _PATTERNS.sub(lambda m: m[m.lastindex or 0] + MARKER, self.values(text))
+        """Mask known secrets, and anything that is shaped like one."""
+        return mask_shapes(self.values(text))
 
     def __repr__(self) -> str:
         return "Masker()"

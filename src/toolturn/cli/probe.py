@@ -11,6 +11,7 @@ import typer
 from toolturn._util.text import truncate
 from toolturn.cli.loading import make_model
 from toolturn.cli.options import BaseUrlOption, JsonOption, ModelOption
+from toolturn.cli.private import make_private
 from toolturn.cli.terminal import one_line, print_json
 from toolturn.quality import Probe, probe
 
@@ -47,6 +48,7 @@ def main(
     else:
         _show(found)
     if output:
+        make_private(output)
         found.save(output)
 
 

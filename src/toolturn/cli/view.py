@@ -11,6 +11,7 @@ import typer
 
 from toolturn.cli.loading import load_agent
 from toolturn.cli.options import StoreOption, existing_store, store_location
+from toolturn.cli.private import make_private
 from toolturn.cli.terminal import safe
 from toolturn.errors import UsageError
 
@@ -84,6 +85,7 @@ def _open_browser(url: str) -> None:
 def _write(path: Path, html: bytes) -> None:
     if path.suffix.lower() not in (".html", ".htm"):  # so that it never replaces a store or report
         raise UsageError(f"--export takes the name of an .html file, not {path.name!r}.")
+    make_private(path)
     try:
         path.write_bytes(html)
     except OSError as error:

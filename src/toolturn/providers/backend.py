@@ -1,7 +1,7 @@
 """A back end answers one request, once. Retries belong to the `Model`."""
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncGenerator, Sequence
+from collections.abc import AsyncGenerator, Hashable, Sequence
 
 from toolturn._util.schemas import Schema
 from toolturn.core.messages import Reply, Request, ToolChoice
@@ -28,6 +28,9 @@ class Backend(ABC):
 
     quirks: Quirks = Quirks()
     """What the model can do. The loop reads `output`, `max_tools` and `paging`, among others."""
+
+    account: Hashable | None = None
+    """What a rate limit applies to. Models whose back ends have equal accounts wait together."""
 
     @abstractmethod
     def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:

@@ -4,7 +4,7 @@ import dataclasses
 import os
 import pkgutil
 import re
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -18,6 +18,7 @@ from toolturn.providers.credentials import Auth, Credential, KeyAuth
 from toolturn.providers.services import SERVICES, Service, codec_type, find_service
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_SECRET_HEADER = re.compile("auth|key|token|secret", re.IGNORECASE)
 # Options of the vendors' SDKs. As settings they would be sent in the body, or overwritten there.
 _SDK_OPTIONS = {
     "default_headers": "headers=",
@@ -80,6 +81,7 @@ def _http_backend(config: ModelConfig, service: Service) -> Backend:
     url = config.base_url or os.environ.get(service.url_variable or "") or service.base_url
     config.base_url = str(url or "").strip()  # the SDKs also take URL objects
     config.headers = _checked_headers(config, service)
+    credential = _credential_id(config, service)  # before `prepare` takes its settings
     if service.prepare:
         pkgutil.resolve_name(service.prepare)(config)
     base_url = _checked_url(config, service)
@@ -92,6 +94,7 @@ def _http_backend(config: ModelConfig, service: Service) -> Backend:
         required=service.needs_key,
     )
     backend = HttpBackend(codec, base_url, auth, config.headers, config.timeout)
+    backend.account = (base_url.rstrip("/"), credential)
     if backend.quirks.tool_protocol == "text":
         from toolturn.providers.text.backend import TextProtocol
 
@@ -101,6 +104,17 @@ def _http_backend(config: ModelConfig, service: Service) -> Backend:
 
         return Recovery(backend, config.model)
     return backend
+
+
+def _credential_id(config: ModelConfig, service: Service) -> int:
+    """The same for models that sign in the same way. A hash, so that it holds no secret."""
+    key = config.api_key
+    if key is None:
+        key = next(filter(None, map(os.environ.get, service.key_variables)), "")
+    in_headers = {value for name, value in config.headers.items() if _SECRET_HEADER.search(name)}
+    sources = (key, config.settings.get("profile"), config.settings.get("credentials"))
+    identities = (source if isinstance(source, Hashable) else id(source) for source in sources)
+    return hash((*identities, frozenset(in_headers)))
 
 
 def _service(config: ModelConfig) -> Service:
@@ -129,7 +143,7 @@ def _checked_headers(config: ModelConfig, service: Service) -> dict[str, str]:
             raise UsageError(f"The header {name!r} must be a str, not {type(value).__name__}.")
         if not value.strip().isprintable():
             raise UsageError(f"The header {name!r} has a line break or a control character.")
-        if re.search("auth|key|token|secret", name, re.IGNORECASE):
+        if _SECRET_HEADER.search(name):
             config.masker.add_credential(value.strip().rpartition(" ")[2])
     return headers
 

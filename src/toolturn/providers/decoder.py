@@ -20,7 +20,16 @@ from toolturn._util.limits import (
 )
 from toolturn._util.text import check_depth, encode, fix_surrogates, truncate
 from toolturn.core.events import ReasoningDelta, TextDelta
-from toolturn.core.messages import Assistant, CallReady, FinishReason, Part, Reply, ToolCall, Usage
+from toolturn.core.messages import (
+    Assistant,
+    CallReady,
+    Declaration,
+    FinishReason,
+    Part,
+    Reply,
+    ToolCall,
+    Usage,
+)
 from toolturn.errors import ProviderError
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
@@ -32,6 +41,15 @@ V = TypeVar("V", Reply, ToolCall)
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 _EVENT_STREAM = re.compile(rb"\s*+(data|event|id|retry)?:")
 _SMALL_REPLY = 1 << 20  # bytes, in which marks are not worth counting
+_ALLOW_ARGUMENTS = (
+    "properties",
+    "additionalProperties",
+    "patternProperties",
+    "$ref",
+    "anyOf",
+    "oneOf",
+    "allOf",
+)
 MAX_TOKEN_COUNT = 1 << 40  # so that sums stay within a database's integers
 
 
@@ -52,6 +70,8 @@ class Decoder(ABC):
 
     def __init__(self, producer: str, names: Names, content_type: str) -> None:
         self.producer, self.names = producer, names
+        self.tools: Sequence[Declaration] = ()
+        """Those that the request declared, if known."""
         self.complete = False
         """A finish marker has come, so the reply is whole."""
         self.closed = False
@@ -181,6 +201,17 @@ class Decoder(ABC):
         call = call if name == call.name else replace(call, name=name)
         self._deltas.append(CallReady(index, _sanitized(call) if self._lenient else call))
 
+    def check_ended_without_arguments(self, wire_name: str) -> None:
+        """For a call that got no arguments, in a stream that does not say that it was finished.
+
+        A gateway ends a stream politely when its own connection breaks. The call is whole only if
+        there was nothing more to say.
+        """
+        name = self.names.own(wire_name)
+        schema = next((tool.schema for tool in self.tools if tool.name == name), None)
+        if schema is None or any(map(schema.get, _ALLOW_ARGUMENTS)):
+            raise ProviderError("The stream ended before a call's arguments.", kind="cut_short")
+
     def count_calls(self, count: int) -> None:
         """Raise if a reply may not have this many calls."""
         if count > MAX_CALLS_PER_REPLY:
@@ -214,7 +245,8 @@ class Decoder(ABC):
         self.count_calls(len(calls))
         for position, call in calls:
             name = self.names.own(call.name)
-            cut_off = ending == "length" and position == calls[-1][0]
+            may_be_unfinished = position == calls[-1][0] or not call.arguments.strip()
+            cut_off = ending == "length" and may_be_unfinished
             if cut_off or name != call.name:
                 own[position] = replace(call, name=name, cut_off=cut_off or call.cut_off)
         if type(refusal) is not str or not (stop is None or type(stop) is str):

@@ -2,7 +2,6 @@
 
 import asyncio
 import io
-import logging
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from time import monotonic
 from typing import Any
@@ -11,6 +10,7 @@ import aiohttp
 from msgspec.structs import replace
 from yarl import URL
 
+from toolturn._util.log import log
 from toolturn.core.compaction import weight
 from toolturn.core.messages import Reply, Request, ToolChoice
 from toolturn.errors import ProviderError
@@ -21,8 +21,6 @@ from toolturn.providers.credentials import Auth
 from toolturn.providers.decoder import Decoder, Delta
 from toolturn.providers.failures import provider_error
 from toolturn.providers.text.calls import warn_of_text_call
-
-log = logging.getLogger("toolturn")
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "User-Agent": "toolturn"}
 MAX_ERROR_BYTES = 1 << 16
@@ -65,7 +63,9 @@ class HttpBackend(Backend):
 
     def make_decoder(self, history: EncodedHistory, content_type: str) -> Decoder:
         """The decoder for one successful response."""
-        return self.codec.decoder(history, content_type)
+        decoder = self.codec.decoder(history, content_type)
+        decoder.tools = history.tools
+        return decoder
 
     def recover(self, error: ProviderError, request: Request) -> bool:
         """Whether to send a rejected request again at once, encoded differently."""

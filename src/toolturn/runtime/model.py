@@ -25,11 +25,12 @@ from toolturn.providers.backend import Backend
 from toolturn.providers.config import ModelConfig, connect
 from toolturn.providers.credentials import Credential
 from toolturn.providers.decoder import Delta
+from toolturn.providers.pacing import MAX_PAUSE, Ticket, pacer_for
 from toolturn.providers.prices import cost
 from toolturn.tools.choice import Choice, read_choice
 from toolturn.tools.registry import ToolRegistry, Tools
 
-_MAX_WAIT = 60.0
+_MAX_FREE_RETRIES = 10
 
 Batch = Sequence[Delta | ReplyRestarted | Reply]
 
@@ -97,10 +98,18 @@ class Model(Closing):
         if backend is not None:
             _check_own_backend(backend, config)
         self.backend: Backend = connect(config) if backend is None else backend
+        self._pacer = pacer_for(self.backend.account)
 
     async def respond(self, request: Request) -> AsyncGenerator[Batch]:
         """Yield batches of deltas, ending with the reply. A retry is announced."""
-        for attempt in range(self.retries + 1):
+        ticket = Ticket(self.spec, self.retries)
+        attempt = free_retries = 0
+        limited = False
+        while True:
+            getting_through = await self._pacer.admit(ticket)
+            if limited and getting_through and free_retries < _MAX_FREE_RETRIES:
+                # It only lost its turn to others, which is no sign that it will fail.
+                attempt, free_retries = attempt - 1, free_retries + 1
             begun = False
             try:
                 async with owned(self.backend.respond(request)) as batches:
@@ -115,16 +124,21 @@ class Model(Closing):
             # Outside the `except`, so that no exception that may quote a key stays chained.
             error.args = (self.masker.error(f"{self.spec}: {error}"),)
             error.__context__ = error.__cause__ = None
-            # A kept connection that the server has just closed is no reason to wait.
-            wait = 0 if error.kind == "connection" and not attempt else error.retry_after
-            if wait is None:
-                wait = min(0.5 * 2**attempt, 8) * random.uniform(0.6, 1)
+            worth_waiting = error.retryable and (error.retry_after or 0) <= MAX_PAUSE
+            limited = worth_waiting and error.kind == "rate_limit"
+            if limited:
+                self._pacer.refused(ticket, error)
             if begun:
                 yield [ReplyRestarted(str(error))]
-            if not error.retryable or attempt == self.retries or wait > _MAX_WAIT:
+            if not worth_waiting or attempt >= self.retries:
                 raise error
-            log.info("Retrying in %.1f s: %s", wait, error)
-            await asyncio.sleep(wait)
+            if limited:
+                log.info("Retrying when the rate limit allows: %s", error)
+            else:
+                wait = _backoff(error, attempt)
+                log.info("Retrying in %.1f s: %s", wait, error)
+                await asyncio.sleep(wait)
+            attempt += 1
 
     async def areply(self, prompt: Prompt | None = None, **options: Unpack[ReplyOptions]) -> Reply:
         """Make one request and run nothing."""
@@ -156,6 +170,15 @@ class Model(Closing):
 
     def __repr__(self) -> str:
         return f"Model({self.spec!r})"
+
+
+def _backoff(error: ProviderError, attempt: int) -> float:
+    """Seconds to wait, with jitter so that requests which failed together come back apart."""
+    if error.kind == "connection" and not attempt:
+        return 0  # a kept connection that the server has just closed is no reason to wait
+    if error.retry_after is not None:
+        return error.retry_after * random.uniform(1, 1.25)
+    return min(0.5 * 2.0 ** min(attempt, 4), 8) * random.uniform(0.6, 1)
 
 
 def _check_own_backend(backend: Backend, config: ModelConfig) -> None:

@@ -1,6 +1,5 @@
 """What Messages and Converse requests share: turns, the strict budget and recoveries."""
 
-import logging
 import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
@@ -10,6 +9,7 @@ import msgspec
 from msgspec import Meta, Raw, Struct
 from msgspec.structs import replace
 
+from toolturn._util.log import log
 from toolturn._util.options import as_list
 from toolturn._util.text import encode
 from toolturn.core.messages import Assistant, Declaration, Part, Request, ToolChoice
@@ -18,8 +18,6 @@ from toolturn.providers.adapt import Adapted, adapt, strict_cost
 from toolturn.providers.anthropic.models import ClaudeQuirks, with_effort
 from toolturn.providers.codec import Codec, EncodedHistory, Json
 from toolturn.providers.names import Names
-
-log = logging.getLogger("toolturn")
 
 _FIRST_USER_TEXT = "[The conversation begins.]"
 """Stands before a history that starts with the model's turn."""

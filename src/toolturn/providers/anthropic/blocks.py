@@ -13,6 +13,7 @@ from toolturn._util.text import fix_surrogates, is_object
 from toolturn.core.messages import FinishReason, Part, Reply, ToolCall, Usage
 from toolturn.errors import ContextOverflow, ProviderError
 from toolturn.providers.decoder import Decoder
+from toolturn.providers.echoes import Streamed, find_echoes
 from toolturn.providers.names import Names
 
 _FINISH_REASONS: Mapping[str | None, FinishReason] = {
@@ -27,6 +28,8 @@ _FINISH_REASONS: Mapping[str | None, FinishReason] = {
     "malformed_tool_use": "malformed",
     "malformed_model_output": "malformed",
 }
+_EXPLAINED_STOPS = {"tool_use", *_FINISH_REASONS}
+"""Those that say whether a call is whole, even if its block was never stopped."""
 
 
 @dataclasses.dataclass(slots=True)
@@ -39,6 +42,11 @@ class Block:
     """The input that the block began with. Pieces replace it."""
     stopped: bool = False
     incomplete: bool = False
+    index: int = 0
+
+    @property
+    def has_input(self) -> bool:
+        return any(map(str.strip, self.pieces)) or self.first_input != "{}"
 
     @property
     def arguments(self) -> str:
@@ -72,6 +80,7 @@ class BlockDecoder(Decoder):
     def part(self, block: Block) -> Part | None: ...
 
     def begin(self, index: int, block: Block) -> Block:
+        block.index = index
         known = self.by_index.get(index)
         if known and known == block and block.kind == "tool_use":  # its start, sent again
             return known
@@ -93,11 +102,29 @@ class BlockDecoder(Decoder):
         if isinstance(call, ToolCall) and is_object(call.arguments):
             self.emit_call_ready(self._calls - 1, call)
 
+    def _settle_calls_without_input(self) -> None:
+        """Drop those that echo another call, and raise for one that may have been cut."""
+        calls = [block for block in self.blocks if block.kind == "tool_use"]
+        streamed = [
+            Streamed((call.index, str(call.fields.get("name"))), call.has_input, call.stopped)
+            for call in calls
+        ]
+        echoes = {id(calls[position]) for position in find_echoes(streamed)}
+        self.blocks = [block for block in self.blocks if id(block) not in echoes]
+        for call in calls:
+            if call.has_input or call.incomplete or id(call) in echoes:
+                continue
+            if self.stop is None or not (call.stopped or self.stop in _EXPLAINED_STOPS):
+                self.check_ended_without_arguments(str(call.fields.get("name")))
+            call.incomplete = not call.stopped and _FINISH_REASONS.get(self.stop) == "length"
+
     def finished(self, usage: Usage, *, opaque: Any = None, refusal: str = "") -> Reply:
         if self.stop == "model_context_window_exceeded":
             raise ContextOverflow("The model's context window was exceeded.")
         if not (self.blocks or self.stop):
             raise ProviderError("The reply failed, with no message in it.", kind="server")
+        if self._framing:
+            self._settle_calls_without_input()
         parts = [part for block in self.blocks if (part := self.part(block)) is not None]
         ending = _FINISH_REASONS.get(self.stop, "done")
         if self.stop == "tool_use" and not any(isinstance(part, ToolCall) for part in parts):

@@ -167,7 +167,8 @@ class _Call(Struct):
 
     def awaits(self, later: _Function) -> bool:
         own = self.function
-        same = (not later.name or later.name == own.name) and (not later.id or later.id == own.id)
+        # With its name, a part may have a fresh id: taken for a new call, it would lack arguments.
+        same = later.name == own.name if later.name else later.id in (None, "", own.id)
         return same and bool(own.will_continue)
 
     def extend(self, later: _Function, opaque: Json) -> None:

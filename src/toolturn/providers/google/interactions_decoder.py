@@ -21,6 +21,7 @@ from toolturn.core.messages import (
 from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
+from toolturn.providers.echoes import Streamed, find_echoes
 from toolturn.providers.failures import provider_error
 from toolturn.providers.google.replies import (
     ANYTHING,
@@ -71,6 +72,7 @@ class _PartialStep(Struct):
     arguments: str = "{}"
     """A call's, as the step itself gave them."""
     finished: bool = False
+    index: int | None = None
     pieces: list[str] = field(default_factory=list)
     """The text or arguments that have come, and are not yet in `step`."""
     signature: list[str] = field(default_factory=list)
@@ -178,6 +180,7 @@ class InteractionsDecoder(Decoder):
         self._conclude(interaction)
 
     def _open(self, index: int, partial: _PartialStep) -> _PartialStep:
+        partial.index = index
         self._by_index[index] = partial
         self._partials.append(partial)
         self.count_parts(len(self._partials))
@@ -252,7 +255,7 @@ class InteractionsDecoder(Decoder):
         """The final list of steps outranks the stream, but erases nothing."""
         if prompts := [i for i, partial in enumerate(final) if partial.kind == "user_input"]:
             final = final[prompts[-1] + 1 :]
-        streamed = [partial for partial in self._partials if partial.kind != "user_input"]
+        streamed = [partial for partial in self._without_echoes() if partial.kind != "user_input"]
         if len(final) < len(streamed):
             return
         for partial, earlier in zip(final, streamed, strict=False):
@@ -296,11 +299,23 @@ class InteractionsDecoder(Decoder):
             return "malformed"
         return "done"
 
+    def _without_echoes(self) -> list[_PartialStep]:
+        streamed = [
+            Streamed(
+                (call.index, str(call.step.get("name"))),
+                has_arguments=any(call.pieces) or call.arguments != "{}",
+                closed=call.finished,
+            )
+            for call in self._calls
+        ]
+        echoes = {id(self._calls[position]) for position in find_echoes(streamed)}
+        return [partial for partial in self._partials if id(partial) not in echoes]
+
     def _parts(self) -> list[Part]:
         # A call that the same reply answers was run by the provider.
         answered = {d.step.get("call_id") for d in self._partials if d.kind == "function_result"}
         parts: list[Part] = []
-        for partial in self._partials:
+        for partial in self._without_echoes():
             step = partial.merged_step()
             if partial.kind == "function_call":
                 call = partial.call()

@@ -9,6 +9,8 @@ arguments)`, with `-` for a missing field. A well-behaved server sends:
 import functools
 import itertools
 import json
+import re
+from collections import Counter
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -17,10 +19,12 @@ from msgspec.structs import replace
 
 from toolturn._util.text import brackets_in, encode, is_object
 from toolturn.core.messages import ToolCall
+from toolturn.providers.echoes import Streamed, find_echoes
 from toolturn.providers.names import Names
 
 MAX_NAME_LENGTH = 1000  # far longer than any that is declared
 MAX_REPEATED_OBJECTS = 100
+_OPENS_OBJECT = re.compile(r'\s*\{\s*"')
 _WITHOUT_SPACE = str.maketrans("", "", " \t\r\n")
 
 
@@ -85,6 +89,8 @@ class PartialCall(Struct):
     position: int
     index: int | None
     id: str
+    chunk: int
+    """The number of the chunk in which it began."""
     joined_name: str = ""
     name: str = ""
     """With the pieces that repeat or restate it counted once."""
@@ -115,6 +121,7 @@ class CallAssembly:
     def __init__(self, declared: Names) -> None:
         self.partials: list[PartialCall] = []
         self._declared = declared
+        self._chunks = 0
         self._by_index: dict[int | None, PartialCall] = {}
         """Under None is the latest call, for fragments with no index."""
         self._by_id: dict[str, PartialCall] = {}
@@ -122,6 +129,7 @@ class CallAssembly:
     def add(self, fragments: list[Fragment], *, unstreamed: bool) -> bool:
         """Add one chunk's fragments, and say whether a call began."""
         before = len(self.partials)
+        self._chunks += 1
         for fragment in fragments:
             function = fragment.function
             if function is None and fragment.custom:
@@ -134,6 +142,8 @@ class CallAssembly:
                 call_id = str(fragment.id or "")
                 if unstreamed:  # each item is a whole call, whatever its index and id
                     partial = self._begin(fragment.index, call_id)
+                elif partial and self._is_renamed_piece(partial, call_id, name, arguments):
+                    pass  # (0, a, get, '{"x"') (0, b, get, ':1}')
                 elif call_id or name or arguments or fragment.extra_content:
                     partial = self._continue_or_begin(fragment.index, call_id, name, before)
                 else:  # (1, -, -, ''): padding
@@ -152,9 +162,21 @@ class CallAssembly:
         return len(self.partials) > before
 
     def _begin(self, index: int | None, call_id: str) -> PartialCall:
-        partial = PartialCall(len(self.partials), index, call_id)
+        partial = PartialCall(len(self.partials), index, call_id, self._chunks)
         self.partials.append(partial)
         return partial
+
+    def _is_renamed_piece(
+        self, partial: PartialCall, call_id: str, name: str | None, arguments: Any
+    ) -> bool:
+        """Whether a fragment with a fresh id, and the name again, goes on with these arguments."""
+        if call_id in self._by_id or name != self._name(partial) or not partial.id:
+            return False
+        if not partial.pieces or partial.is_complete():
+            return False
+        opens_object = not isinstance(arguments, str | None) or _OPENS_OBJECT.match(arguments or "")
+        # (0, a, get, '{"x"') (0, b, get, '{"x"'): no object can begin there, so it is another call.
+        return not opens_object or partial.pieces[-1].rstrip()[-1:] in ":[,"
 
     def _continue_or_begin(
         self, index: int | None, call_id: str, name: str | None, chunk_start: int
@@ -251,7 +273,22 @@ class CallAssembly:
                     calls[original.position] = call if moved else replace(call, id=first.id)
                 case "duplicate":
                     pass
-        return list(calls.values())
+        return self._without_echoes(calls) if len(calls) > 1 else list(calls.values())
+
+    def _without_echoes(self, calls: dict[int, ToolCall]) -> list[ToolCall]:
+        """(0, a, get, '') (0, b, get, '{"x":1}') is one call, unless both came in one chunk."""
+        partials = [self.partials[position] for position in calls]
+        began = Counter((partial.chunk, partial.index) for partial in partials)
+        streamed = [
+            Streamed(
+                (partial.index, call.name),
+                has_arguments=bool(call.arguments.strip()),
+                closed=began[partial.chunk, partial.index] > 1,
+            )
+            for partial, call in zip(partials, calls.values(), strict=True)
+        ]
+        echoes = find_echoes(streamed)
+        return [call for position, call in enumerate(calls.values()) if position not in echoes]
 
 
 def _judge_repeat(

@@ -181,6 +181,10 @@ class ChatDecoder(Decoder):
         if self._text:
             parts.append(Text("".join(self._text)))
         calls = self._calls.finish()
+        if self._framing and not stop:
+            for call in calls:
+                if not call.arguments.strip():
+                    self.check_ended_without_arguments(call.name)
         ending = _FINISH_REASONS.get(stop, "done")
         if self._refusal:
             ending = "refusal"

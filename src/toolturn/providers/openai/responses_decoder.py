@@ -19,6 +19,7 @@ from toolturn.core.messages import (
 from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
+from toolturn.providers.echoes import Streamed, find_echoes
 from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
 from toolturn.providers.openai.base import read_usage
@@ -53,6 +54,7 @@ class _PartialItem(Struct):
     index: int
     item: Json
     finished: bool = False
+    arguments_done: bool = False
     pieces: list[str] = field(default_factory=list)
     """The text or arguments streamed so far."""
     section: int | None = None
@@ -93,7 +95,8 @@ class ResponsesDecoder(Decoder):
             self._thought(event)
         elif kind == "response.function_call_arguments.done":
             if event.arguments:
-                self._partial_for(event, "function_call").item["arguments"] = event.arguments
+                partial = self._partial_for(event, "function_call")
+                partial.item["arguments"], partial.arguments_done = event.arguments, True
         elif kind == "response.refusal.delta":
             self._refusal.append(event.delta or "")
         elif kind == "response.output_item.added" and event.item:
@@ -158,8 +161,10 @@ class ResponsesDecoder(Decoder):
         return self._open(index, item)
 
     def _finish(self, partial: _PartialItem, item: Json) -> None:
-        if not item.get("arguments") and partial.item.get("arguments"):
-            item["arguments"] = partial.item["arguments"]
+        earlier = partial.item.get("arguments")
+        is_placeholder = earlier == "{}" and bool(partial.pieces)
+        if not item.get("arguments") and earlier and not is_placeholder:
+            item["arguments"] = earlier
         partial.item, partial.finished = item, True
         if not partial.pieces:  # nothing of it has been shown
             if item.get("type") == "message" and (text := _joined(item, "output_text")):
@@ -224,6 +229,8 @@ class ResponsesDecoder(Decoder):
                 call_id, name, computer_arguments(item), opaque, cut or not partial.finished
             )
         arguments = item.get("arguments") or "".join(partial.pieces)
+        if arguments == "{}" and not (partial.finished or partial.arguments_done):
+            arguments = "".join(partial.pieces)  # the item began with a placeholder
         if not isinstance(arguments, str):
             arguments = encode(arguments).decode()
         opaque = _opaque_fields(item, "type", "call_id", "name", "arguments", "status")
@@ -253,9 +260,20 @@ class ResponsesDecoder(Decoder):
             opaque.pop("status", None)
         return ProviderItem(opaque)
 
+    def _without_echoes(self) -> list[_PartialItem]:
+        if len(self._calls) < 2:
+            return self._partials
+        streamed = []
+        for partial in self._calls:
+            call = self._call(partial)
+            has_arguments = bool(call.arguments.strip())
+            streamed.append(Streamed((partial.index, call.name), has_arguments, partial.finished))
+        echoes = {id(self._calls[position]) for position in find_echoes(streamed)}
+        return [partial for partial in self._partials if id(partial) not in echoes]
+
     def reply(self) -> Reply:
         response = self._response
-        partials = sorted(self._partials, key=lambda partial: partial.index)
+        partials = sorted(self._without_echoes(), key=lambda partial: partial.index)
         messages = [partial.item for partial in partials if partial.item.get("type") == "message"]
         refusal = "".join(_joined(item, "refusal") for item in messages) or "".join(self._refusal)
         reason = (response.incomplete_details or {}).get("reason")

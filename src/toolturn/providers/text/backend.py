@@ -60,7 +60,7 @@ class Withheld:
 class _TextReader(Backend):
     def __init__(self, inner: Backend, model: str) -> None:
         self._inner, self._model = inner, model
-        self.quirks = inner.quirks
+        self.quirks, self.account = inner.quirks, inner.account
 
     def supports_output_schema(self, schema: Schema) -> bool:
         return self._inner.supports_output_schema(schema)

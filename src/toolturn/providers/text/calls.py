@@ -1,19 +1,17 @@
 """Reading the tool calls that a model wrote as text."""
 
 import json
-import logging
 import re
 import secrets
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from toolturn._util.limits import MAX_CALLS_PER_REPLY
+from toolturn._util.log import log
 from toolturn._util.patterns import lazy_pattern
 from toolturn._util.schemas import resolve
 from toolturn._util.text import exact_json, parse, parse_repairing
 from toolturn.core.messages import Declaration, Reply, ToolCall
-
-log = logging.getLogger("toolturn")
 
 Offered = Mapping[str, Declaration]
 
