@@ -151,16 +151,16 @@ def test_the_json_of_a_chat_has_its_failed_runs_too(toolturn, server):
     assert [run["status"] for run in rest] == ["completed", "failed"]
 
 
-def test_a_run_that_fails_after_a_call_says_how_to_go_on(toolturn, server, tmp_path):
+def test_a_run_that_fails_after_a_call_says_how_to_resume(toolturn, server, tmp_path):
     server.says(completion(call("refund", {"cents": 5})), respond({}, 400), completion("Done."))
-    advice = toolturn("run", "go", typed="y\n", status=1).stdout.partition("To go on: toolturn")[2]
+    advice = toolturn("run", "go", typed="y\n", status=1).stdout.partition("To resume: toolturn")[2]
     assert "Done." in toolturn(*advice.split()).stdout
     assert (tmp_path / "ledger").read_text() == "5\n"
 
 
-def test_a_chat_that_ends_paused_says_how_to_go_on(toolturn, server):
+def test_a_chat_that_ends_paused_says_how_to_resume(toolturn, server):
     server.says(completion(call("refund", {"cents": 5})))
-    assert "To go on: toolturn approve run-" in toolturn("chat", typed="one\n").stdout
+    assert "To resume: toolturn approve run-" in toolturn("chat", typed="one\n").stdout
 
 
 def test_an_expired_request_is_not_reported_as_approved(toolturn, tmp_path):
@@ -188,3 +188,50 @@ def test_an_expired_request_is_not_reported_as_approved(toolturn, tmp_path):
 def test_a_mistake_gets_one_line(toolturn, arguments, words):
     (line,) = toolturn(*arguments, status=1).stderr.splitlines()
     assert words in line
+
+
+WITH_DEPS = """
+from toolturn import Agent, Context, tool
+from toolturn.testing import Scripted, calls
+
+@tool(approval=True)
+def refund(ctx: Context, cents: int):
+    with open("ledger", "a") as ledger:
+        ledger.write(f"{ctx.deps} ")
+
+bank = {"user": "ann"}
+def make(): return bank
+async def amake(): return bank
+def broken(): raise OSError("no database")
+
+first = [calls("refund", cents=1)] if __name__ == "__main__" else []
+agent = Agent(Scripted(*first, calls("refund", cents=2), "Done."), tools=[refund], store="runs.db")
+if first:
+    print(agent.run("Go", deps=bank).id)
+"""
+
+
+@pytest.fixture
+def resume_with_deps(tmp_path):
+    (tmp_path / "app.py").write_text(WITH_DEPS)
+    run = subprocess.check_output([sys.executable, "app.py"], cwd=tmp_path, text=True).strip()
+    return "resume", run, "--agent", "app.py:agent"
+
+
+@pytest.mark.parametrize(
+    "deps", ['{"user": "ann"}', "app.py:bank", "app:make", "app:amake", "null"]
+)
+def test_resume_gives_deps_to_every_call(toolturn, resume_with_deps, tmp_path, deps):
+    assert "Done." in toolturn(*resume_with_deps, "--deps", deps, typed="y\ny\n").stdout
+    expected = None if deps == "null" else {"user": "ann"}
+    assert (tmp_path / "ledger").read_text() == f"{expected} " * 2
+
+
+def test_resume_without_usable_deps_is_refused(toolturn, resume_with_deps, tmp_path):
+    assert "--deps DEPS" in toolturn("approve", resume_with_deps[1], "--store", "runs.db").stdout
+    assert "--deps null" in toolturn(*resume_with_deps, status=1).stderr
+    assert "valid JSON" in toolturn(*resume_with_deps, "--deps", "{user: ann}", status=1).stderr
+    assert "no database" in toolturn(*resume_with_deps, "--deps", "app:broken", status=1).stderr
+    assert not (tmp_path / "ledger").exists()
+    toolturn(*resume_with_deps, "--deps", "7")
+    assert (tmp_path / "ledger").read_text() == "7 "

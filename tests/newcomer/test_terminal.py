@@ -116,7 +116,7 @@ def test_ctrl_c_waits_for_a_write_and_says_how_to_go_on(terminal, server, tmp_pa
     until((tmp_path / "begun").exists)
     converse(CTRL_C, "letting ship finish")
     (tmp_path / "gate").touch()
-    assert "ship: shipped" in converse("", "To go on: toolturn ")
+    assert "ship: shipped" in converse("", "To resume: toolturn ")
     suggested = shlex.split(converse("", "my.db"))
     assert process.wait(30) == 130
     assert "It is shipped." in toolturn(*suggested).stdout

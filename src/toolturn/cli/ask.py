@@ -43,9 +43,9 @@ def read_line(prompt: str, *, remember: bool = True) -> str | None:
 
 
 def ask_until_done(
-    agent: Agent[Any], result: Result[Any], chat: RunMethods[Any] | None = None
+    agent: Agent[Any], result: Result[Any], chat: RunMethods[Any] | None = None, **options: Any
 ) -> Result[Any]:
-    """Put approvals to the person. The run stays paused if nobody answers."""
+    """Put approvals to the person, and resume with `options`. With no answer, it stays paused."""
     screen = Screen()
     answering = True
     while result.pending and answering:
@@ -63,7 +63,7 @@ def ask_until_done(
                     deny[pending.id] = "" if answer.lower() in ("n", "no") else answer
         if not (approve or deny):
             break
-        stream = (chat or agent).stream_resume(result, approve=approve, deny=deny)
+        stream = (chat or agent).stream_resume(result, approve=approve, deny=deny, **options)
         result = show_run(stream, agent, result.id)
     return result
 

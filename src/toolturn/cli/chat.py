@@ -8,9 +8,9 @@ from typing import Annotated, Any
 import typer
 
 from toolturn import Conversation
+from toolturn.cli.agent_spec import AgentOptions
 from toolturn.cli.ask import ask_until_done, at_terminal, read_line
-from toolturn.cli.outcome import failure_data, say_how_to_go_on, stdout_kept_for_json
-from toolturn.cli.recipe import AgentOptions
+from toolturn.cli.outcome import failure_data, say_how_to_resume, stdout_kept_for_json
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import complain, print_json, safe
 from toolturn.errors import ProviderError, ToolturnError, UsageError
@@ -25,7 +25,7 @@ class Chat(AgentOptions):
 
     conversation: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="A stored chat to go on with, or a new one's id."),
+        typer.Option(metavar="ID", help="A stored chat to continue, or a new one's id."),
     ] = None
 
     def __post_init__(self) -> None:
@@ -47,7 +47,7 @@ class Chat(AgentOptions):
 
     def _answer(self, chat: Conversation[Any], prompt: str) -> None:
         try:
-            stream = chat.stream(prompt, scopes=self.scopes, metadata=self.recipe.metadata())
+            stream = chat.stream(prompt, scopes=self.scopes, metadata=self.spec.metadata())
             result = ask_until_done(chat.agent, show_run(stream, chat.agent), chat)
         except KeyboardInterrupt as interrupt:
             if stopped := getattr(interrupt, "result", None):
@@ -63,7 +63,7 @@ class Chat(AgentOptions):
             complain(error)
         else:
             self._outcomes.append(result.to_dict())
-            say_how_to_go_on(result, self.store)
+            say_how_to_resume(result, self.store)
 
 
 def _greet(chat: Conversation[Any]) -> None:

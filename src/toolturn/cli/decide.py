@@ -11,7 +11,7 @@ from toolturn import Pending
 from toolturn._util.concurrency import block
 from toolturn._util.masking import Masker
 from toolturn._util.text import parse_arguments
-from toolturn.cli.options import RECIPE_KEY, RunArgument, StoreOption, existing_store, run_words
+from toolturn.cli.options import AGENT_SPEC_KEY, RunArgument, StoreOption, existing_store, run_words
 from toolturn.cli.show import Screen, call_text
 from toolturn.cli.terminal import complain, safe
 from toolturn.errors import ToolError, ToolturnError, UsageError
@@ -159,10 +159,11 @@ def _say_next(state: RunState, location: str | None) -> None:
     if undecided := [pending.id for pending in state.pending if pending.reason == "approval"]:
         screen.line(safe(f"Still waiting: {', '.join(undecided)}"), "yellow")
     if TEMPORAL_ROUTE not in metadata or state.status != "paused":
-        agent = "" if RECIPE_KEY in metadata else " --agent FILE_OR_MODULE:NAME"
+        agent = "" if AGENT_SPEC_KEY in metadata else " --agent FILE_OR_MODULE:NAME"
+        deps = " --deps DEPS" if state.start.has_deps else ""
         run = run_words(state.start.id, location)
-        screen.line(f"To go on: toolturn resume {run}{agent}", "dim")
-    elif not undecided:  # or a worker would hold the run just as the next decision comes
+        screen.line(f"To resume: toolturn resume {run}{agent}{deps}", "dim")
+    elif not undecided:  # or a worker would have the lease just as the next decision comes
         try:
             from toolturn.temporal.connection import wake
 
@@ -170,4 +171,4 @@ def _say_next(state: RunState, location: str | None) -> None:
         except ToolturnError as error:
             complain(f"The decision is recorded, and waits for the run's next recheck. {error}")
         else:
-            screen.line("A Temporal worker goes on with the run.", "dim")
+            screen.line("A Temporal worker resumes the run.", "dim")

@@ -59,8 +59,8 @@ def main(
     except ToolDefinitionError as error:
         named = re.match(r"Tool '([^']+)'", str(error))
         tool = named[1] if named else EVERY_TOOL
-        mend = "Mend this, and lint again for the rest."
-        findings = [finding("invalid-schema", tool, "definition", str(error), mend)]
+        fix = "Fix this, and lint again for the rest."
+        findings = [finding("invalid-schema", tool, "definition", str(error), fix)]
     finally:
         for source in sources:
             if hasattr(source, "aclose"):

@@ -1,7 +1,10 @@
 """Loading what a command names: models, and the user's modules, agents and tools."""
 
+import functools
 import importlib
 import importlib.util
+import inspect
+import json
 import os
 import sys
 import traceback
@@ -86,6 +89,31 @@ def load_agent(target: str) -> "Agent[Any]":
     if not isinstance(agent := load_object(target), Agent):
         raise UsageError(f"{target} is not an Agent.")
     return agent
+
+
+def load_deps(text: str) -> Any:
+    """The value of `--deps`: JSON, or an object, or a function or class that makes one."""
+    from toolturn._util.concurrency import block, is_async
+    from toolturn._util.text import describe
+
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        names_object = text.rpartition(":")[2].isidentifier() and ":" in text
+        if text.lstrip().startswith(("{", "[", '"')) or not names_object:
+            # The text is not quoted, since deps often contain credentials.
+            raise UsageError(
+                f"--deps is neither FILE_OR_MODULE:NAME nor valid JSON: {error}."
+            ) from None
+    found = load_object(text)
+    if not (inspect.isroutine(found) or isinstance(found, type | functools.partial)):
+        return found
+    try:
+        with stdout_to_stderr():
+            # On the loop that runs the tools, since what it makes may be bound to its loop.
+            return block(found) if is_async(found) else found()
+    except Exception as error:
+        raise UsageError(f"--deps {text} failed: {describe(error)}") from None
 
 
 def load_tools(

@@ -16,7 +16,7 @@ COMMANDS = {
     "runs": ("runs:app", "List, show, delete and prune stored runs."),
     "approve": ("decide:approve_app", "Approve a paused run's calls."),
     "deny": ("decide:deny_app", "Deny a paused run's calls."),
-    "resume": ("resume:app", "Go on with a paused, failed or crashed run."),
+    "resume": ("resume:app", "Resume a paused, failed or crashed run."),
     "view": ("view:app", "Step through stored runs in a browser."),
     "tools": ("tools:app", "Print the declarations that a provider would be sent."),
     "lint": ("lint:app", "Find what makes tools hard for a model to use."),

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from toolturn.store import Store
 
 
-RECIPE_KEY = "toolturn_command"
+AGENT_SPEC_KEY = "toolturn_command"
 """In the metadata of a run that the command line began."""
 
 ToolsOption = Annotated[

@@ -15,13 +15,13 @@ from toolturn.errors import ToolturnError
 def report(
     run: Callable[[], Result[Any]], as_json: bool, store: str | None, agent: str | None = None
 ) -> None:
-    """Call `run`, and print its outcome as JSON, or else how to go on with it."""
+    """Call `run`, and print its outcome as JSON, or else how to resume it."""
 
     def show(result: Result[Any]) -> None:
         if as_json:
             print_json(result.to_dict())
         else:
-            say_how_to_go_on(result, store, agent)
+            say_how_to_resume(result, store, agent)
 
     try:
         with stdout_kept_for_json(as_json):
@@ -30,7 +30,7 @@ def report(
         if as_json and error.result:
             print_json(failure_data(error))
         elif error.result and error.result.calls:  # asking afresh would make them again
-            say_how_to_go_on(error.result, store, agent)
+            say_how_to_resume(error.result, store, agent)
         raise
     except KeyboardInterrupt as interrupt:
         if stopped := getattr(interrupt, "result", None):
@@ -47,7 +47,7 @@ def failure_data(error: ToolturnError) -> dict[str, Any]:
     return {**error.result.to_dict(), "error": str(error)}
 
 
-def say_how_to_go_on(result: Result[Any], store: str | None, agent: str | None = None) -> None:
+def say_how_to_resume(result: Result[Any], store: str | None, agent: str | None = None) -> None:
     """`store` and `agent` are the command's own options."""
     if result.status == "completed":
         return
@@ -58,6 +58,8 @@ def say_how_to_go_on(result: Result[Any], store: str | None, agent: str | None =
     steps = f"toolturn resume {run}"
     if agent:
         steps += f" --agent {shlex.quote(agent)}"
+    if result.journal.state.start.has_deps:
+        steps += " --deps DEPS"
     reasons = {pending.reason for pending in result.pending}
     if "outcome_unknown" in reasons:
         steps += " --result ID=TEXT (or --rerun ID)"
@@ -66,4 +68,4 @@ def say_how_to_go_on(result: Result[Any], store: str | None, agent: str | None =
     elif reasons and not agent:  # whose store `approve` would not find
         every = " --all" if len(result.pending) > 1 else ""
         steps = f"toolturn approve {run}{every} (or deny), then {steps}"
-    Screen().line(f"{status}. To go on: {steps}", "yellow")
+    Screen().line(f"{status}. To resume: {steps}", "yellow")

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from toolturn import Result
+from toolturn.cli.agent_spec import AgentOptions
 from toolturn.cli.ask import ask_until_done
 from toolturn.cli.outcome import report
-from toolturn.cli.recipe import AgentOptions
 from toolturn.cli.show import show_run
 
 app = typer.Typer(add_completion=False)
@@ -26,5 +26,5 @@ class Run(AgentOptions):
 
     def _answer(self) -> Result[Any]:
         with self.agent() as agent:
-            stream = agent.stream(self.prompt, scopes=self.scopes, metadata=self.recipe.metadata())
+            stream = agent.stream(self.prompt, scopes=self.scopes, metadata=self.spec.metadata())
             return ask_until_done(agent, show_run(stream, agent))

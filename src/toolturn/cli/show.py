@@ -16,7 +16,7 @@ from toolturn.cli.terminal import one_line, safe
 if TYPE_CHECKING:
     from toolturn import Agent
 
-_LONGEST_LINE = 300
+MAX_LINE_CHARS = 300
 
 
 def call_text(name: str, arguments: Mapping[str, Any]) -> str:
@@ -64,14 +64,14 @@ class Screen:
                     print(safe(event.text), end="", flush=True, file=self._console.file)
             case events.CallStarted():
                 self.line(
-                    f"→ {truncate(call_text(event.name, event.arguments), _LONGEST_LINE)}", "cyan"
+                    f"→ {truncate(call_text(event.name, event.arguments), MAX_LINE_CHARS)}", "cyan"
                 )
             case events.CallProgress():
                 count = f"{event.done:g}/{event.total:g} " if event.done and event.total else ""
                 self.line(f"  {one_line(event.name)}: {count}{one_line(event.message)}", "dim")
             case events.CallFinished(result=result):
-                text = result.text[: 2 * _LONGEST_LINE] or " ".join(map(repr, result.media))
-                shown = truncate(one_line(f"{result.name}: {text}"), _LONGEST_LINE)
+                text = result.text[: 2 * MAX_LINE_CHARS] or " ".join(map(repr, result.media))
+                shown = truncate(one_line(f"{result.name}: {text}"), MAX_LINE_CHARS)
                 self.line(
                     f"{'✗' if result.error else '←'} {shown}", "red" if result.error else "green"
                 )

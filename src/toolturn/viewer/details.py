@@ -20,7 +20,7 @@ from toolturn.providers.codec import as_url
 from toolturn.viewer.outline import Outline, Step
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-_LONGEST = 200_000
+MAX_SECTION_CHARS = 200_000
 
 
 class Section(NamedTuple):
@@ -36,9 +36,12 @@ def sections(outline: Outline, step: Step) -> list[Section]:
 
 def _bounded(section: Section) -> Section:
     label, text, form = section
-    if len(text) <= _LONGEST or form == "image":
+    if len(text) <= MAX_SECTION_CHARS or form == "image":
         return section
-    return Section(f"{label} (the first {_LONGEST:,} of {len(text):,} characters)", text[:_LONGEST])
+    return Section(
+        f"{label} (the first {MAX_SECTION_CHARS:,} of {len(text):,} characters)",
+        text[:MAX_SECTION_CHARS],
+    )
 
 
 def _of_entry(outline: Outline, step: Step) -> Iterator[Section]:

@@ -95,7 +95,7 @@ class Outline:
             case events.CallHeld():
                 self._stop(entry.id, entry.time, None)
                 names = ", ".join(pending.name for pending in entry.pending)
-                self._add("held", "application", "Waits for a decision", names)
+                self._add("pending", "application", "Waits for a decision", names)
             case events.CallDecided():
                 self._add("decided", "application", _VERDICTS[entry.verdict], entry.text)
             case events.MessageAdded(message=ToolsAdded(tools=tools)):

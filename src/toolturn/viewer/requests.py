@@ -63,7 +63,8 @@ class Requests:
         if own:
             codecs: list[Any] = [getattr(model.backend, "codec", None) for model in own]
             return next((c for c in codecs if c and c.producer == producer), codecs[0]), _FROM_AGENT
-        if find_service(spec.partition(":")[0]) is None:
+        service = find_service(spec.partition(":")[0])
+        if service is None or service.backend:  # making a back end may load or start a model
             return None, _NEUTRAL
         try:  # it is never connected
             model = Model(spec, base_url="http://localhost", api_key="unused")

@@ -42,7 +42,7 @@ class Source:
         self._open: dict[str, _Open] = {}
         self._waiting: dict[RunSummary, list[Json]] = {}
         self.lock = threading.Lock()
-        """To be held by whoever calls from several threads."""
+        """To be acquired by whoever calls from several threads."""
 
     def index(self, only: str | None = None) -> Json:
         runs, paused = [], []

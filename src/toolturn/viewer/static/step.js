@@ -7,7 +7,7 @@ const EXPLANATIONS = {
   reply: "The model only writes. It runs nothing itself.",
   call: "The call is valid and allowed, so the tool runs.",
   answer: "The application answers the call without running the tool.",
-  held: "The call does not run until somebody decides.",
+  pending: "The call does not run until somebody decides.",
 };
 const LINES_AROUND = 400;
 

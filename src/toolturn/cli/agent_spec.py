@@ -9,18 +9,30 @@ import msgspec
 import typer
 
 from toolturn import Agent
-from toolturn.cli import options as common
 from toolturn.cli.ask import answer_server
 from toolturn.cli.loading import is_file, load_tools, make_model
+from toolturn.cli.options import (
+    AGENT_SPEC_KEY,
+    BaseUrlOption,
+    InstructionsOption,
+    JsonOption,
+    McpOption,
+    ModelOption,
+    QuirksOption,
+    ScopesOption,
+    StoreOption,
+    ToolsOption,
+    store_location,
+)
 from toolturn.errors import UsageError
 from toolturn.events import RunStarted
 from toolturn.store import StoreLocation
 
-_WITHHELD = ""
+_OMITTED = ""
 
 
-class Recipe(msgspec.Struct):
-    """It is kept in the run's metadata."""
+class AgentSpec(msgspec.Struct):
+    """What is needed to make the agent. It is kept in the run's metadata."""
 
     model: str
     base_url: str | None = None
@@ -43,63 +55,63 @@ class Recipe(msgspec.Struct):
         kept = msgspec.structs.replace(self, folder=os.getcwd())
         address = urlsplit(self.base_url or "")
         if "@" in address.netloc or address.query:
-            kept.base_url = _WITHHELD
-        return {common.RECIPE_KEY: msgspec.to_builtins(kept)}
+            kept.base_url = _OMITTED
+        return {AGENT_SPEC_KEY: msgspec.to_builtins(kept)}
 
 
 @dataclasses.dataclass(kw_only=True)
 class AgentOptions:
     """The options of `run` and `chat`. Typer reads a dataclass's fields as it reads parameters."""
 
-    tools: common.ToolsOption = None
-    mcp: common.McpOption = None
-    model: common.ModelOption = "local:"
-    base_url: common.BaseUrlOption = None
-    quirks: common.QuirksOption = None
-    instructions: common.InstructionsOption = ""
-    scopes: common.ScopesOption = None
+    tools: ToolsOption = None
+    mcp: McpOption = None
+    model: ModelOption = "local:"
+    base_url: BaseUrlOption = None
+    quirks: QuirksOption = None
+    instructions: InstructionsOption = ""
+    scopes: ScopesOption = None
     max_rounds: Annotated[
         int, typer.Option(min=1, metavar="N", help="The most model replies in one run.")
     ] = 20
-    store: common.StoreOption = None
+    store: StoreOption = None
     no_store: Annotated[bool, typer.Option("--no-store", help="Write no file.")] = False
-    as_json: common.JsonOption = False
+    as_json: JsonOption = False
 
     @property
-    def recipe(self) -> Recipe:
+    def spec(self) -> AgentSpec:
         tools, mcp = self.tools or [], self.mcp or []
-        return Recipe(self.model, self.base_url, tools, mcp, self.max_rounds, self.quirks)
+        return AgentSpec(self.model, self.base_url, tools, mcp, self.max_rounds, self.quirks)
 
     def agent(self) -> Agent[Any]:
-        store = None if self.no_store else common.store_location(self.store)
-        return self.recipe.agent(store, self.instructions)
+        store = None if self.no_store else store_location(self.store)
+        return self.spec.agent(store, self.instructions)
 
 
-def agent_again(start: RunStarted, store: StoreLocation, changes: dict[str, Any]) -> Agent[Any]:
+def rebuild_agent(start: RunStarted, store: StoreLocation, changes: dict[str, Any]) -> Agent[Any]:
     """The agent that began a run, with some fields changed. It moves to the run's folder."""
-    remembered = (start.metadata or {}).get(common.RECIPE_KEY, {})
+    remembered = (start.metadata or {}).get(AGENT_SPEC_KEY, {})
     if not remembered and not ("model" in changes and changes.keys() & {"tools", "mcp"}):
         raise UsageError(
             "The command line did not begin this run. Give --agent, or --tools and --model."
         )
     if "model" in changes:  # another service's key must not go to the old address
         remembered = {**remembered, "base_url": None, "quirks": None}
-    recipe = msgspec.convert({**remembered, **_from_here(changes)}, Recipe)
-    if recipe.base_url == _WITHHELD:
+    spec = msgspec.convert({**remembered, **_from_here(changes)}, AgentSpec)
+    if spec.base_url == _OMITTED:
         raise UsageError(
-            "The run's address may have held a secret, so it was not kept. Give --base-url."
+            "The run's address may have contained a secret, so it was not kept. Give --base-url."
         )
     try:
-        os.chdir(recipe.folder or os.curdir)
+        os.chdir(spec.folder or os.curdir)
     except OSError as error:
         raise UsageError(
-            f"The run began in {recipe.folder}: {error.strerror}. Give --agent."
+            f"The run began in {spec.folder}: {error.strerror}. Give --agent."
         ) from None
-    return recipe.agent(store)
+    return spec.agent(store)
 
 
 def _from_here(changes: dict[str, Any]) -> dict[str, Any]:
-    """The changes, with paths that still hold in another folder."""
+    """The changes, with paths that still work in another folder."""
 
     def absolute(target: str) -> str:
         return os.path.abspath(os.path.expanduser(target)) if is_file(target) else target
