@@ -209,7 +209,8 @@ async def test_a_running_run_is_cancelled_and_can_be_resumed(rig, by):
 
 async def test_a_cancel_waits_for_a_write_and_keeps_its_result(rig):
     gate, endless = Gate("write"), Gate("read", "idle")
-    client = rig.client(calls("wait"), calls("idle"), tools=[gate.tool, endless.tool])
+    tools = [gate.tool, endless.tool]
+    client = rig.client(calls("wait"), calls("idle"), tools=tools, client={"heartbeat_seconds": 4})
     rig.work()
     run_id = await client.start("Go.")
     await gate.entered.wait()
@@ -220,6 +221,23 @@ async def test_a_cancel_waits_for_a_write_and_keeps_its_result(rig):
     with pytest.raises(RunFailed, match="cancelled") as caught:
         await client.result(run_id)
     assert caught.value.result.calls[0].result.text == "through"
+
+
+async def test_heartbeats_are_a_quarter_of_their_timeout_apart(rig):
+    gate = Gate("read")
+    client = rig.client(calls("wait"), "Done.", tools=[gate.tool], client={"heartbeat_seconds": 10})
+    rig.work()
+    run_id = await client.start("Go.")
+    await gate.entered.wait()
+    while True:
+        (activity,) = (await rig.workflow(run_id).describe()).raw_description.pending_activities
+        if activity.last_heartbeat_time.seconds:
+            break
+        await asyncio.sleep(0.1)
+    first = activity.last_heartbeat_time.ToDatetime() - activity.last_started_time.ToDatetime()
+    assert first.total_seconds() > 2.4
+    gate.open.set()
+    assert (await client.result(run_id)).text == "Done."
 
 
 async def test_a_queued_run_that_is_cancelled_never_asks_the_model(rig):

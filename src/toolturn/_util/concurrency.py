@@ -29,12 +29,17 @@ from collections.abc import (
 from types import AsyncGeneratorType
 from typing import Any, Generic, Self, TypeVar
 
+from toolturn._util import collector
+from toolturn._util.hung import BlockingCall
+from toolturn.errors import ToolError
+
 T = TypeVar("T")
 Job = Callable[[], None]
 Returned = tuple[Any, BaseException | None]
 """A value or an exception, as data: a future would not carry `SystemExit` or `StopIteration`."""
 
 _IDLE_SECONDS = 30
+_WORKER = "toolturn-worker"
 _MAX_YIELDED = 1_000_000
 
 
@@ -55,7 +60,7 @@ class Threads:
                     self._pid = os.getpid()
         with self._lock:
             if self._unfinished >= self._threads != self._limit:
-                threading.Thread(target=self._work, name="toolturn-worker", daemon=True).start()
+                threading.Thread(target=self._work, name=_WORKER, daemon=True).start()
                 self._threads += 1
             self._unfinished += 1
         self._jobs.put(job)
@@ -246,6 +251,10 @@ class Caller:
         background = _loops[self.depth]
         self.loop = background.loop or background.start()
         self.interrupted = False
+        self.dismissed = False
+        """The thread may never come back, so nothing more is left for it to run."""
+        self._outer = caller.get()
+        self._thread = threading.get_ident()
         self._inbox: queue.SimpleQueue[Job | Returned] = queue.SimpleQueue()
         self._context = contextvars.copy_context()
         self._context.run(caller.set, self)
@@ -253,9 +262,39 @@ class Caller:
         self._pid = os.getpid()
 
     def submit(self, job: Job) -> None:
-        self._inbox.put(job)
+        if self.dismissed:
+            job()
+        else:
+            self._inbox.put(job)
+
+    def dismiss(self) -> None:
+        """On the loop: stop counting on the thread. The calls that wait for it fail unrun."""
+        self.dismissed = True
+        items = []
+        with contextlib.suppress(queue.Empty):
+            while True:
+                items.append(self._inbox.get_nowait())
+        for item in items:
+            if callable(item):
+                item()
+            else:
+                self._inbox.put(item)
+
+    async def cancel_work(self) -> None:
+        """On the loop: cancel what the thread is waiting for, and let that end."""
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    def encloses_this_code(self) -> bool:
+        """Whether the running code is part of what the thread waits for, such as a tool."""
+        inner = caller.get()
+        while inner and inner is not self:
+            inner = inner._outer
+        return inner is self
 
     def wait(self, work: Callable[[], Awaitable[T]]) -> T:
+        self._thread = threading.get_ident()
         try:
             self.loop.call_soon_threadsafe(self._start, work)
             outcome = self._serve()
@@ -302,11 +341,20 @@ class Caller:
     def close(self, generator: AsyncGenerator[Any]) -> None:
         if sys.is_finalizing() or self._pid != os.getpid() or not self.loop.is_running():
             return
-        if self.interrupted or asyncio._get_running_loop() is self.loop:  # collected on the loop
-            asyncio.run_coroutine_threadsafe(_close(generator), self.loop)
-        else:
+        if self._may_wait():
             self._drop_stale_outcomes()
             self.wait(lambda: _close(generator))
+        else:
+            self.loop.call_soon_threadsafe(self.dismiss)
+            asyncio.run_coroutine_threadsafe(_close(generator), self.loop)
+
+    def _may_wait(self) -> bool:
+        """A `break` or a `close()` waits. A finaliser may be on a thread that the run needs."""
+        if self.interrupted or collector.is_collecting():
+            return False
+        if self._thread == threading.get_ident():
+            return True
+        return not (asyncio._get_running_loop() or threading.current_thread().name == _WORKER)
 
     def _drop_stale_outcomes(self) -> None:
         for item in [self._inbox.get() for _ in range(self._inbox.qsize())]:
@@ -325,6 +373,7 @@ def block(work: Callable[[], Awaitable[T]]) -> T:
 
 def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
     """Yield the items of each batch. Closing this generator closes that one."""
+    collector.watch()
     waiter = Caller()
     try:
         while (batch := waiter.wait(lambda: anext(batches, None))) is not None:
@@ -425,20 +474,27 @@ async def invoke(
     inline: bool = False,
     timeout: float | None = None,
     must_finish: bool = False,
+    name: str | None = None,
 ) -> Returned:
     """Call a function, sync or async, within a time limit and whatever it raises.
 
-    `inline` runs a blocking one on the caller's thread, where no time limit can apply.
+    `inline` runs a blocking one on the caller's thread, where no time limit can apply. Any other
+    blocking one is refused with a `ToolError` while too many of its calls are hung. `name` tells
+    apart the tools that share one function's code.
     """
     loop = asyncio.get_running_loop()
-    task = None
+    task = threaded = None
     if is_async:
         done: asyncio.Future[Returned] = loop.create_future()
         # In a task of its own, so that code which ignores cancellation cannot hold up the run.
         task = (ShieldedTask if must_finish else asyncio.Task)(_awaited(call, done), loop=loop)
+    elif inline:
+        done = _start_inline(call, loop)
     else:
-        submit = _inline(loop) if inline else shared.submit
-        done = start_blocking(functools.partial(_drained, call), submit)
+        threaded = BlockingCall(call, name, timeout)
+        if refusal := threaded.refusal():
+            return None, refusal
+        done = start_blocking(functools.partial(threaded.run, _drained), shared.submit)
     unlimited = timeout is None or (inline and not is_async)
     timer = None if unlimited else loop.call_later(timeout or 0, _expire, done, timeout)
     try:
@@ -446,6 +502,8 @@ async def invoke(
     finally:
         if timer:
             timer.cancel()
+        if threaded:
+            threaded.abandon()
         if task and task.cancel():
             await asyncio.wait([task], timeout=0.5)
     return outcome if is_async else await _after_blocking(outcome, inline, timeout, must_finish)
@@ -463,9 +521,19 @@ async def _after_blocking(
     return outcome
 
 
-def _inline(loop: asyncio.AbstractEventLoop) -> Callable[[Job], None]:
+def _start_inline(
+    call: Callable[[], Any], loop: asyncio.AbstractEventLoop
+) -> asyncio.Future[Returned]:
     waiter = caller.get()
-    return waiter.submit if waiter and waiter.loop is loop else lambda job: job()
+    if not (waiter and waiter.loop is loop):
+        return start_blocking(functools.partial(_drained, call), lambda job: job())
+
+    def on_its_thread() -> Any:
+        if waiter.dismissed:
+            raise ToolError("This call was not run, because its run was cancelled.")
+        return _drained(call)
+
+    return start_blocking(on_its_thread, waiter.submit)
 
 
 def _drained(call: Callable[[], Any]) -> Any:

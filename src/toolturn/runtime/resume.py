@@ -1,15 +1,17 @@
 """From an earlier run and some decisions to a `Run`, and ending a run that is not at work."""
 
+import asyncio
 import contextlib
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from toolturn.core.events import Pending, RunEnded, RunResumed
-from toolturn.errors import UsageError
+from toolturn.errors import RunBusy, UsageError
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.decisions import Decisions, require_tools
 from toolturn.runtime.journal import Journal
+from toolturn.runtime.reader import PATIENCE_SECONDS, POLL_SECONDS
 from toolturn.runtime.result import Result
 from toolturn.runtime.run import Run
 from toolturn.runtime.start import SharedOptions, new_nonce
@@ -114,7 +116,10 @@ async def _settle(config: RunConfig, journal: Journal, results: Mapping[str, Any
 
 async def abandon(config: RunConfig, run: str | Journal) -> Journal:
     """End a run for good, which denies what it waits for, in its inner runs too."""
-    journal = await _acquire(config, run)
+    if isinstance(run, Journal) and run.store and run.state.start.conversation:
+        journal = await _take_over(run)
+    else:
+        journal = await _acquire(config, run)
     try:
         if not journal.state.final:
             tools = {tool.name: tool for tool in config.registry.all()}
@@ -127,6 +132,18 @@ async def abandon(config: RunConfig, run: str | Journal) -> Journal:
     finally:
         await journal.release()
     return journal
+
+
+async def _take_over(journal: Journal) -> Journal:
+    """Acquire a stored conversation's last run, which a dropped stream may still hold."""
+    if run := Run.writing(journal):
+        await run.cancel_if_dropped(once_silent=True)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while time.monotonic() < deadline:  # a silent stream in another process releases its lease
+        with contextlib.suppress(RunBusy):
+            return await journal.acquire()
+        await asyncio.sleep(POLL_SECONDS)
+    return await journal.acquire()
 
 
 async def cancel(config: RunConfig, run_id: str) -> str:

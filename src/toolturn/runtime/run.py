@@ -2,13 +2,15 @@
 
 import asyncio
 import contextlib
+import os
 import time
+import weakref
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import ShieldedTask, caller, owned, run_on
+from toolturn._util.concurrency import Caller, ShieldedTask, caller, owned, run_on
 from toolturn._util.log import log
 from toolturn._util.text import describe
 from toolturn.core import steps
@@ -28,6 +30,7 @@ from toolturn.runtime.config import RunConfig
 from toolturn.runtime.executor import Executor
 from toolturn.runtime.gate import Gate
 from toolturn.runtime.journal import EventQueue, Journal
+from toolturn.runtime.reader import PATIENCE_SECONDS, POLL_SECONDS, SUPERSEDED, Reader
 from toolturn.runtime.request import Requester
 from toolturn.runtime.result import Event, Finished, Result
 from toolturn.telemetry import listeners_for_run
@@ -40,6 +43,13 @@ Batches = AsyncGenerator[Sequence[Event]]
 """Events, in the batches in which they became known. The last event is `Finished`."""
 
 Phase = Literal["active", "awaiting_consumer", "stopping", "stopped"]
+
+_ANSWERING = "This conversation is already answering a prompt."
+
+_in_conversations: "weakref.WeakValueDictionary[str, Run]" = weakref.WeakValueDictionary()
+"""This process's runs of stored conversations, by nonce, since two stores may use one id."""
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_in_conversations.clear)
 
 
 class Run:
@@ -74,6 +84,7 @@ class Run:
         self._on_interrupt = on_interrupt
         self._loop = asyncio.get_running_loop()
         self._stopping: asyncio.Future[None] | None = None
+        self._reader: Reader | None = None
         self._queue = queue = EventQueue()
         self._listeners = listeners_for_run(config.listeners, config.masker)
         answer_tool = _answer_tool(journal, config.output, scoped)
@@ -83,6 +94,14 @@ class Run:
         self._requester = Requester(journal, config, tools, self._executor, queue)
         if phase == "active":
             journal.on_commit = self._committed
+            if journal.store and self.state.start.conversation:
+                _in_conversations[self.state.start.nonce] = self
+
+    @staticmethod
+    def writing(journal: Journal) -> "Run | None":
+        """The run in this process that is writing a stored conversation's journal, if any."""
+        run = _in_conversations.get(journal.state.start.nonce)
+        return run if run and run._phase != "stopped" else None
 
     @classmethod
     def stopped(cls, journal: Journal, config: RunConfig) -> "Run":
@@ -94,11 +113,21 @@ class Run:
         """The run as it stands."""
         return Result(self.journal, self._config.output, deps=self._deps, tools=self._own_tools)
 
+    def stream(self, thread: Caller | None = None) -> Batches:
+        """`events`, for a reader who may vanish. `thread` is that of a blocking stream."""
+        if self._phase == "active" and self.state.start.conversation:
+            self._reader = Reader(self.journal, thread, self._is_idle)
+        return self.events()
+
+    def _is_idle(self) -> bool:
+        return self._phase == "awaiting_consumer" and not self._executor.busy
+
     async def events(self) -> Batches:
         """Advance the run. Closing this generator, or cancelling its task, cancels the run."""
         budget = self._config.time_budget
         deadline = None if budget is None else self._loop.time() + budget
         typed = FINAL_ANSWER in self._tools.extra
+        reader = self._reader
         try:
             while self._phase == "active":
                 step = steps.next_step(self.state, self._config.limits, typed=typed)
@@ -112,16 +141,24 @@ class Run:
                 async with owned(work):
                     while (batch := await _next_batch(work, deadline)) is not None:
                         self._phase = "awaiting_consumer"
+                        if reader:
+                            reader.moved()
                         yield batch
+                        if reader and self._phase == "awaiting_consumer":
+                            reader.moved()
+                            await reader.hold_lease()
                         if self._phase != "awaiting_consumer":
-                            raise RunBusy(
-                                "The run was cancelled by a new prompt in its conversation."
-                            )
+                            raise RunBusy(SUPERSEDED)
                         self._phase = "active"
                 if isinstance(step, steps.RunCalls) and self.state.round:
                     await self.stop("paused")
         except BaseException as error:
             await self._interrupted(error)
+            dismissed = reader and reader.thread and reader.thread.dismissed
+            if dismissed and isinstance(error, asyncio.CancelledError):
+                superseded = RunBusy(SUPERSEDED)
+                superseded.result = self.result()
+                raise superseded from None
             raise
         yield [*self._queue.take(), Finished(self.result())]
 
@@ -186,6 +223,9 @@ class Run:
         async def wind_up() -> None:
             try:
                 await self._executor.stop()
+                if self._reader:
+                    self._reader.close()
+                    await self._reader.hold_lease()
                 if entry := last_entry():
                     self.journal.record(entry)
                 await self.journal.release()
@@ -208,12 +248,18 @@ class Run:
         failure = error.kind if isinstance(error, ProviderError) else None
         return RunEnded(time.time(), status, why, answer, failure)
 
-    async def cancel_if_dropped(self) -> None:
-        """Cancel a run whose stream was left unfinished. Raises `RunBusy` if it is at work."""
+    async def cancel_if_dropped(self, *, once_silent: bool = False) -> None:
+        """Cancel a run whose stream was left unfinished. Raises `RunBusy` if it is at work.
+
+        `once_silent` is for a caller who cannot know that the stream's reader has left.
+        """
         if self._phase == "stopped":
             return
-        if self._phase == "active":
-            raise RunBusy("This conversation is already answering a prompt.")
+        thread = self._reader.thread if self._reader else None
+        if thread and thread.encloses_this_code():  # one of its tools would wait for itself
+            raise RunBusy(_ANSWERING)
+        if once_silent or self._phase == "active":
+            await self._wait_for_silence()
         waiter = caller.get()
         blocks_its_loop = waiter is not None and waiter.blocked is self._loop
         if blocks_its_loop and (self._executor.busy or self._phase == "stopping"):
@@ -222,11 +268,34 @@ class Run:
             )
         with contextlib.suppress(ToolturnError):
             if self._loop.is_running() and not blocks_its_loop:
-                await run_on(self._loop, self.stop("cancelled"))
+                await run_on(self._loop, self._supersede())
             elif self._phase == "awaiting_consumer":
                 self._executor.forget_tasks()
                 self._loop = asyncio.get_running_loop()
                 await self.stop("cancelled")
+
+    async def _wait_for_silence(self) -> None:
+        """Wait until the run stops or its stream looks dropped. Raises `RunBusy` if neither."""
+        reader, deadline = self._reader, time.monotonic() + PATIENCE_SECONDS
+        while self._phase in ("active", "awaiting_consumer"):
+            if reader is None:
+                raise RunBusy(_ANSWERING)
+            if reader.is_silent and self._phase == "awaiting_consumer":
+                return
+            if time.monotonic() >= deadline:
+                # A disconnect cancels a task that waits for an event, but cannot reach a thread.
+                if reader.is_silent and reader.thread:
+                    return
+                raise RunBusy(_ANSWERING)
+            await asyncio.sleep(POLL_SECONDS)
+
+    async def _supersede(self) -> None:
+        if self._reader and (thread := self._reader.thread):
+            thread.dismiss()
+            while self._phase == "active":
+                await thread.cancel_work()
+        if self._phase != "active":  # an async reader may have come back just now
+            await self.stop("cancelled")
 
     async def find_pending(self, *, approvals: bool) -> list[Pending]:
         """The open round's external calls, and with `approvals` those that need one. None runs."""

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import Generic, Unpack
 
-from toolturn._util.concurrency import block, iterate, owned
+from toolturn._util.concurrency import block, caller, iterate, owned
 from toolturn._util.options import checked
 from toolturn.core.history import Prompt
 from toolturn.runtime.result import Event, Out, Result
@@ -86,14 +86,14 @@ class RunMethods(ABC, Generic[Out]):
 async def _batches(open_run: Opener) -> Batches:
     """For a blocking stream, which crosses threads once for each batch."""
     run = await open_run()
-    async with owned(run.events()) as batches:
+    async with owned(run.stream(caller.get())) as batches:
         async for batch in batches:
             yield batch
 
 
 async def _events(open_run: Opener) -> AsyncGenerator[Event]:
     run = await open_run()
-    async with owned(run.events()) as batches:
+    async with owned(run.stream()) as batches:
         async for batch in batches:
             for event in batch:
                 yield event

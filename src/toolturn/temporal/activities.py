@@ -22,8 +22,9 @@ from toolturn.temporal.workflow import ADVANCE, CANCEL
 
 DepsFactory = Callable[[RunStarted], Any]
 
-BEAT_SECONDS = 1.0
-"""A cancel reaches a running activity only in the answer to a heartbeat."""
+MIN_HEARTBEAT_SECONDS = 2.0
+BEATS_PER_TIMEOUT = 4
+"""Temporal Cloud bills each heartbeat, but a cancel arrives only in the answer to one."""
 
 
 class _Missing(Exception):
@@ -110,6 +111,7 @@ def _is_due(journal: Journal) -> bool:
 
 
 async def _beat() -> None:
-    while True:
-        await asyncio.sleep(BEAT_SECONDS / 2)
+    timeout = activity.info().heartbeat_timeout  # the client's `heartbeat_seconds`
+    while timeout:
+        await asyncio.sleep(timeout.total_seconds() / BEATS_PER_TIMEOUT)
         activity.heartbeat()

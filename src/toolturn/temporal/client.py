@@ -15,7 +15,7 @@ from toolturn.runtime.result import Out
 from toolturn.runtime.resume import ResumeOptions, cancel, resume_run
 from toolturn.runtime.run import Run
 from toolturn.runtime.start import RunOptions, start_run
-from toolturn.temporal.activities import BEAT_SECONDS
+from toolturn.temporal.activities import MIN_HEARTBEAT_SECONDS
 from toolturn.temporal.connection import (
     TASK_QUEUE,
     Connection,
@@ -43,6 +43,7 @@ class Client(Generic[Out]):
         temporal: `host:port` or a connected client. By default, Temporal's own configuration.
         task_queue: One for each agent.
         heartbeat_seconds: How long a worker may be silent before its run goes to another.
+            It sends four heartbeats in that time, and hears of a cancel at the next one.
         recheck_seconds: How often a paused run is checked for decisions that nobody signalled.
         poll_seconds: The longest wait between two looks at a run that is being followed.
     """
@@ -58,7 +59,7 @@ class Client(Generic[Out]):
         recheck_seconds: float = 3600,
         poll_seconds: float = 0.5,
     ) -> None:
-        check_number("heartbeat_seconds", heartbeat_seconds, 2 * BEAT_SECONDS)
+        check_number("heartbeat_seconds", heartbeat_seconds, MIN_HEARTBEAT_SECONDS)
         check_number("recheck_seconds", recheck_seconds, 1)
         check_number("poll_seconds", poll_seconds, _FIRST_POLL)
         self._journals = journals_of(agent)

@@ -12,7 +12,12 @@ from toolturn import Agent, Hooks
 from toolturn._util.options import check_number
 from toolturn.errors import UsageError
 from toolturn.runtime.config import RunConfig
-from toolturn.temporal.activities import BEAT_SECONDS, Activities, DepsFactory
+from toolturn.temporal.activities import (
+    BEATS_PER_TIMEOUT,
+    MIN_HEARTBEAT_SECONDS,
+    Activities,
+    DepsFactory,
+)
 from toolturn.temporal.connection import (
     TASK_QUEUE,
     Connection,
@@ -24,6 +29,7 @@ from toolturn.temporal.connection import (
 from toolturn.temporal.workflow import RunWorkflow
 
 _MAX_RUNS = 100
+_SHORTEST_BEAT = timedelta(seconds=MIN_HEARTBEAT_SECONDS / BEATS_PER_TIMEOUT)
 
 
 class Worker:
@@ -83,7 +89,7 @@ class Worker:
                 activities=[self._activities.advance, self._activities.cancel],
                 max_concurrent_activities=self.max_runs,
                 graceful_shutdown_timeout=timedelta(seconds=self._drain_seconds),
-                max_heartbeat_throttle_interval=timedelta(seconds=BEAT_SECONDS),
+                max_heartbeat_throttle_interval=_SHORTEST_BEAT,  # the activities set the pace
                 # How long a signal waits for the worker that last had the run, which may be dead.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             ):
