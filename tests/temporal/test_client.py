@@ -192,7 +192,7 @@ async def test_a_failed_run_is_not_retried_until_it_is_resumed(rig):
 @pytest.mark.parametrize("by", ["client", "temporal"])
 async def test_a_running_run_is_cancelled_and_can_be_resumed(rig, by):
     gate = Gate("read")
-    client = rig.client(calls("wait"), "Done.", tools=[gate.tool])
+    client = rig.client(calls("wait"), "Done.", tools=[gate.tool], client={"heartbeat_seconds": 2})
     rig.work()
     run_id = await client.start("Go.")
     await gate.entered.wait()
