@@ -11,6 +11,7 @@ if TYPE_CHECKING:
         ApprovalRequired,
         ContextOverflow,
         LimitExceeded,
+        NoEffect,
         OutcomeUnknown,
         ProviderError,
         Refused,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
     from toolturn.runtime.result import Result
     from toolturn.runtime.toolbox import Toolbox
     from toolturn.telemetry import CallLog, Spans
+    from toolturn.tools.callbacks import Preview
     from toolturn.tools.context import Context, Suspended
     from toolturn.tools.registry import Group, Tools, Toolset
     from toolturn.tools.serialization import Summary
@@ -49,8 +51,10 @@ __all__ = [
     "LimitExceeded",
     "Media",
     "Model",
+    "NoEffect",
     "OutcomeUnknown",
     "Pending",
+    "Preview",
     "ProviderError",
     "Refused",
     "Reply",
@@ -79,8 +83,8 @@ __all__ = [
 
 # Imported only on first use, so that `import toolturn` is quick.
 _HOMES = {
-    "errors": "ApprovalRequired ContextOverflow LimitExceeded OutcomeUnknown ProviderError "
-    "Refused RunBusy StoreError ToolDefinitionError ToolError ToolturnError UsageError",
+    "errors": "ApprovalRequired ContextOverflow LimitExceeded NoEffect OutcomeUnknown "
+    "ProviderError Refused RunBusy StoreError ToolDefinitionError ToolError ToolturnError UsageError",
     "core.events": "Pending",
     "core.messages": "Media Reply Request ToolChoice Usage",
     "providers.services": "SERVICES Service",
@@ -92,6 +96,7 @@ _HOMES = {
     "telemetry": "CallLog Spans",
     "runtime.toolbox": "Toolbox",
     "tools.registry": "Group Tools Toolset",
+    "tools.callbacks": "Preview",
     "tools.context": "Context Suspended",
     "core.state": "Call",
     "tools.serialization": "Summary",

@@ -1,5 +1,6 @@
 """The exception tree."""
 
+import functools
 import math
 from datetime import timedelta
 from typing import Any, Literal
@@ -90,7 +91,8 @@ class ApprovalRequired(ToolturnError):
 
 
 class ToolError(Exception):
-    """Raised by a tool to tell the model what went wrong. It says that the tool had no effect.
+    """Raised by a tool to tell the model what went wrong. It says that the tool had no effect,
+    unless a timeout, a broken connection or a server's crash caused it.
 
     Args:
         message: What happened.
@@ -99,6 +101,16 @@ class ToolError(Exception):
         hint: What the model should do next.
         retry_after: Seconds to wait before another try. It makes the default kind `transient`.
     """
+
+    # For a subclass that skips the constructor.
+    kind: str = "failed"
+    hint: str | None = None
+    retry_after: float | None = None
+
+    @functools.cached_property
+    def details(self) -> Any:
+        """What the model is told."""
+        return str(self)
 
     def __init__(
         self,
@@ -131,6 +143,10 @@ def _seconds(delay: Any) -> float | None:
 
 class OutcomeUnknown(ToolError):
     """Raised by a tool that cannot tell whether its effect happened."""
+
+
+class NoEffect(ToolError):
+    """Raised by a tool that knows that it had no effect, even though a timeout caused the error."""
 
 
 class ReturnedError(ToolError):

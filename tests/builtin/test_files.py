@@ -95,8 +95,11 @@ def test_a_write_does_not_replace_what_its_diff_did_not_show(root, path):
     )
     paused = agent.run("Go")
     (root / path).write_text("an hour's work")
-    done = agent.resume(paused, approve=paused.pending)
-    assert "changed" in done.calls[0].result.text and (root / path).read_text() == "an hour's work"
+    again = agent.resume(paused, approve=paused.pending)
+    assert "-an hour's work" in again.pending[0].preview
+    assert (root / path).read_text() == "an hour's work"
+    agent.resume(again, approve=again.pending)
+    assert (root / path).read_text() == "x"
 
 
 def test_a_hit_far_along_a_line_is_in_its_excerpt(root):

@@ -227,7 +227,7 @@ def test_only_true_or_an_edit_approves(answer, done):
     assert shop.done == done
 
 
-def broken(*arguments, **keywords):
+def broken(ctx, **keywords):
     raise RuntimeError("no rules")
 
 
@@ -487,10 +487,14 @@ def test_a_predicate_that_misnames_a_parameter_is_refused(predicate):
         Shop(approval=predicate)
 
 
-@pytest.mark.parametrize("predicate", [lambda n: n == 5, lambda n: n in (5, 6), lambda n: "5" in n])
-def test_a_predicate_that_takes_all_the_arguments_for_one_refuses_the_call(predicate):
-    shop = Shop(approval=predicate)
-    assert (shop.agent(pay(5), "done").run("go").calls[0].error, shop.done) == ("permission", [])
+@pytest.mark.parametrize("option", ["approval", "preview", "reconcile"])
+@pytest.mark.parametrize(
+    "function",
+    [lambda n: n > 5, lambda data: 1, lambda cent=0: 1, lambda cents, limit=5: 1, lambda *rest: 1],
+)
+def test_a_callback_with_a_name_outside_the_rule_is_refused(option, function):
+    with pytest.raises(ToolDefinitionError, match="which the tool does not"):
+        Shop(**{option: function})
 
 
 def test_a_toolboxs_guards_are_not_dropped_silently():
@@ -575,7 +579,7 @@ def test_progress_is_masked():
         lambda cents: cents == 5,
         lambda ctx, key: key == ctx.idempotency_key,
         lambda cents, key: (cents, type(key)) == (5, str),
-        lambda *, idempotency_key: type(idempotency_key) is str,
+        lambda *, key: type(key) is str,
         lambda key, /, args: args["cents"] == 5,
     ],
 )

@@ -3,6 +3,7 @@
 import bisect
 import contextlib
 import difflib
+import hashlib
 import itertools
 import os
 import shutil
@@ -12,7 +13,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from toolturn import Tool, tool
+from toolturn import Preview, Tool, tool
 from toolturn._util.text import preview, truncate
 from toolturn.builtin.root import MAX_FILE_BYTES, Root, as_tool_errors, lines
 from toolturn.errors import ToolError
@@ -46,8 +47,6 @@ def file_tools(root: str | os.PathLike[str], *, read_only: bool = False) -> list
 class _Files:
     def __init__(self, root: Root) -> None:
         self._root = root
-        self._previewed: dict[tuple[Path, int], int] = {}
-        """For each write that awaits approval, a hash of what its diff said it would replace."""
 
     def list_files(self, path: str = ".") -> list[str]:
         """List what is directly in a folder. Use it to find a file's path, not to read one.
@@ -116,21 +115,16 @@ class _Files:
             path: The file, relative to the top, such as "notes/plan.md".
             content: The whole text of the file.
         """
-        file = self._root.locate(path)
-        previewed = self._previewed.pop((file, hash(content)), None)
-        if previewed is not None and previewed != hash(self._current_text(file)):
-            details = f"{preview(path)} changed while approval was awaited, so it was not written."
-            raise ToolError(details, hint="Read it again before you replace it.")
-        return self._save(file, content)
+        return self._save(self._root.locate(path), content)
 
-    def preview_write(self, path: str, content: str) -> str:
+    def preview_write(self, path: str, content: str) -> Preview:
         file = self._root.locate(path)
-        before = self._current_text(file)
-        self._previewed[file, hash(content)] = hash(before)
-        return _diff(self._root.name(file), before, content)
-
-    def _current_text(self, file: Path) -> str | None:
-        return self._root.read(file).decode(errors="replace") if os.path.lexists(file) else None
+        name = self._root.name(file)
+        if not os.path.lexists(file):
+            return Preview(_diff(name, None, content), f"{name} absent")
+        before = self._root.read(file)
+        version = f"{name} {hashlib.sha256(before).hexdigest()}"
+        return Preview(_diff(name, before.decode(errors="replace"), content), version)
 
     def edit_file(self, path: str, old: Annotated[str, Field(min_length=1)], new: str) -> str:
         """Replace one passage of a text file. Use it after reading the file, not to create one.

@@ -10,7 +10,7 @@ import msgspec
 from msgspec.structs import replace
 
 from toolturn._util.text import sendable_arguments, truncate
-from toolturn.core.history import latest_prompt, unsettled_in
+from toolturn.core.history import latest_prompt, stops_in
 from toolturn.core.messages import (
     Assistant,
     Media,
@@ -58,7 +58,8 @@ def compacted(messages: Sequence[Message]) -> tuple[Message, ...] | None:
     old = [m for i, m in enumerate(messages[:start]) if i != prompt]
     if all(isinstance(m, System | ToolsAdded) for m in old):
         return None
-    digest = _digest(old, before // 10)
+    stops = tuple(stops_in(messages[:start]).values())
+    digest = replace(_digest(old, before // 10), unsettled=stops)
     shorter = (
         *(m for m in old if isinstance(m, System)),
         *((messages[prompt], digest) if 0 <= prompt < start else (digest,)),
@@ -99,9 +100,7 @@ def _digest(old: Sequence[Message], room: int) -> Note:
         record += ["Excerpts:", *reversed(recent)]
     if writes:
         record += ["Calls already made that may have had effects. Do not repeat them:", *writes]
-    return Note(
-        "\n".join(record), writes=tuple(writes), unsettled=tuple(unsettled_in(old).values())
-    )
+    return Note("\n".join(record), writes=tuple(writes))
 
 
 def _call_line(result: ToolResult, arguments: str) -> str:

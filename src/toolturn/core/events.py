@@ -35,7 +35,7 @@ class Pending(Value, frozen=True):
     preview: str | None = None
     expires: float | None = None
     unsettled: tuple[str, ...] = ()
-    """Ids of earlier calls whose outcome is unknown. This call may repeat one of them."""
+    """Ids of earlier calls that may have taken effect, up to the latest 50."""
 
 
 class RunStarted(Value, frozen=True, tag="run_started"):
@@ -108,6 +108,8 @@ class CallHeld(Value, frozen=True, tag="call_held"):
     pending: tuple[Pending, ...]
     inner: Any = None
     """Where the tool is itself a paused run, what it needs to resume."""
+    version: str | None = None
+    """Identifies what the preview saw."""
 
 
 class CallDecided(Value, frozen=True, tag="call_decided"):

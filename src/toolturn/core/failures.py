@@ -3,7 +3,8 @@
 from typing import Any
 
 from toolturn._util.text import encode, fix_surrogates
-from toolturn.core.messages import ToolCall, ToolResult, Unsettled
+from toolturn.core.events import Effect
+from toolturn.core.messages import Stop, ToolCall, ToolResult, Unsettled
 from toolturn.errors import OutcomeUnknown, ToolError
 
 _HINTS = {
@@ -32,11 +33,20 @@ def error_fields(error: ToolError) -> dict[str, Any]:
     return fields
 
 
-def unsettled_call(call: ToolCall, own_id: str) -> Unsettled:
-    return Unsettled(own_id, call.name, fix_surrogates(call.arguments))
+def unsettled_call(call: ToolCall, own_id: str, stops: Stop | None) -> Unsettled:
+    return Unsettled(own_id, call.name, fix_surrogates(call.arguments), stops)
 
 
-def unanswered(call: ToolCall, error: ToolError, own_id: str) -> ToolResult:
+def stop_after_unknown(effect: Effect | None) -> Stop:
+    """What an unknown outcome of a call with this effect stops."""
+    if effect == "write":
+        return "writes"
+    return "tool" if effect is None else "nothing"
+
+
+def unanswered(
+    call: ToolCall, error: ToolError, own_id: str, stops: Stop | None = None
+) -> ToolResult:
     """The result that stands in for a call that never got one."""
     unknown = isinstance(error, OutcomeUnknown)
     return ToolResult(
@@ -45,7 +55,7 @@ def unanswered(call: ToolCall, error: ToolError, own_id: str) -> ToolResult:
         encode(error_fields(error)).decode(),
         error=error.kind,
         wrote=unknown,
-        unsettled=unsettled_call(call, own_id) if unknown else None,
+        unsettled=unsettled_call(call, own_id, stops) if unknown else None,
     )
 
 

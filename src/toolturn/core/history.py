@@ -11,6 +11,7 @@ from toolturn._util.limits import MAX_STORED_NESTING
 from toolturn._util.text import check_depth, encode, exact_json, fix_surrogates
 from toolturn.core.failures import interrupted, unanswered
 from toolturn.core.messages import (
+    STOPS_FOR_A_PROMPT,
     Assistant,
     Media,
     Message,
@@ -194,16 +195,30 @@ def _answer(call: ToolCall, result: ToolResult | None) -> ToolResult:
     return replace(result, call_id=call.id, name=call.name)
 
 
-def unsettled_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
+def stops_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
+    """By id, the failed calls that still stop something at the end of these messages."""
     found: dict[str, Unsettled] = {}
+    since_prompt: list[Unsettled] = []
     for message in messages:
         if isinstance(message, Results):
             for result in message.results:
-                if result.unsettled:
-                    found[result.unsettled.id] = result.unsettled
+                if call := result.unsettled or result.unconfirmed:
+                    found[call.id] = call
+                    since_prompt.append(call)
                 for settled in result.settles:
                     found.pop(settled, None)
         elif isinstance(message, Note):
             found.update((call.id, call) for call in message.unsettled)
+            since_prompt += message.unsettled
             found.pop(message.settles or "", None)
+        elif since_prompt and isinstance(message, User):
+            for call in since_prompt:
+                if call.stops in STOPS_FOR_A_PROMPT:
+                    found.pop(call.id, None)
+            since_prompt = []
     return found
+
+
+def unsettled_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
+    """Those of `stops_in` whose outcome is unknown."""
+    return {key: call for key, call in stops_in(messages).items() if call.stops != "identical"}

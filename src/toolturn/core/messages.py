@@ -112,12 +112,25 @@ class ToolCall(Value, frozen=True, tag="tool_call"):
     """The reply ended early here, so the arguments may be incomplete even if they parse."""
 
 
+Stop = Literal["writes", "required", "identical", "tool", "nothing"]
+"""What a failed call stops.
+
+- `writes`: every declared write needs approval, until the call is settled.
+- `required`: so does one with the same required arguments, where users cannot be told apart.
+- `identical`: the same call needs approval, until the next prompt.
+- `tool`: calls of the tool that share a required argument are refused, until the next prompt.
+"""
+STOPS_FOR_A_PROMPT = ("identical", "tool")
+
+
 class Unsettled(Value, frozen=True):
     """A call that may or may not have had its effect."""
 
     id: str
     name: str
     arguments: str
+    stops: Stop | None = None
+    """None where the call's effect was not recorded, as in a history from elsewhere."""
 
 
 class ToolResult(Value, frozen=True):
@@ -135,10 +148,13 @@ class ToolResult(Value, frozen=True):
     wrote: bool = False
     """The tool ran and is not declared as a read."""
     unsettled: Unsettled | None = None
+    """Set where the outcome is unknown."""
     reveals: tuple[str, ...] = ()
     """Tools to declare from the next request on."""
     settles: tuple[str, ...] = ()
     """Earlier calls of unknown outcome, which this one has repeated with success."""
+    unconfirmed: Unsettled | None = None
+    """Set where a write failed, and probably had no effect."""
 
 
 class Declaration(Value, frozen=True):

@@ -25,8 +25,8 @@ from toolturn.core.events import (
     Status,
     ToolsEvicted,
 )
-from toolturn.core.failures import REPEATABLE_HINT, interrupted, unanswered
-from toolturn.core.history import unsettled_in
+from toolturn.core.failures import REPEATABLE_HINT, interrupted, stop_after_unknown, unanswered
+from toolturn.core.history import stops_in
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -38,6 +38,7 @@ from toolturn.core.messages import (
     ToolChoice,
     ToolResult,
     ToolsAdded,
+    Unsettled,
 )
 from toolturn.errors import OutcomeUnknown, ToolError
 
@@ -55,9 +56,18 @@ class Approval(Struct, frozen=True):
     """What a person agreed to."""
 
     arguments: dict[str, Any] | None
-    """The arguments that they were shown. None where they wrote them, and saw nothing else."""
-    edited: str | None = None
-    """The JSON text that they wrote in place of the model's."""
+    """The arguments that they were shown. None where their last word was an edit."""
+    edit: "Edit | None" = None
+    version: str | None = None
+    """Identifies what the preview saw."""
+
+
+class Edit(Struct, frozen=True):
+    """A person's change to a call's arguments."""
+
+    shown: dict[str, Any]
+    text: str
+    """The JSON that they wrote."""
 
 
 class Call(Struct, eq=False, repr_omit_defaults=True):
@@ -69,7 +79,7 @@ class Call(Struct, eq=False, repr_omit_defaults=True):
     """The call as the model made it."""
     status: CallStatus = "new"
     arguments: dict[str, Any] | None = None
-    """What the tool was given, as JSON data; None if it never ran."""
+    """What the tool was started with, as JSON data; None if it never started."""
     result: ToolResult | None = None
     """What the model was told."""
     value: Any = None
@@ -80,6 +90,7 @@ class Call(Struct, eq=False, repr_omit_defaults=True):
     attempt: CallStarted | None = None
     """Its latest start."""
     attempts: int = 0
+    """How often it has started."""
     pause: CallHeld | None = None
     """What it waits for, while it is `pending` or `decided`."""
     decisions: dict[str, CallDecided] = field(default_factory=dict)
@@ -97,12 +108,6 @@ class Call(Struct, eq=False, repr_omit_defaults=True):
     def error(self) -> str | None:
         """The kind of error that the model was given, if any."""
         return self.result.error if self.result else None
-
-    @property
-    def argument_text(self) -> str:
-        """The JSON text to validate: a person's edit, or else the model's."""
-        edited = self.approval.edited if self.approval else None
-        return edited or self.request.arguments
 
     @property
     def questions(self) -> tuple[Pending, ...]:
@@ -163,7 +168,10 @@ class RunState:
         self.reveals = 0
         """Grows whenever `revealed` changes."""
         self.decided: dict[str, CallDecided] = {}
-        self.unsettled = unsettled_in(start.messages)
+        self.stops = stops_in(start.messages)
+        """By id, the failed calls that may have taken effect, and so stop others."""
+        self.stop_log = list(self.stops.values())
+        """The same in the order of their failures, with those that were settled since."""
         self._nonce = start.nonce
         self._open: dict[str, Call] = {}
         self._early: dict[str, CallStarted] = {}
@@ -193,6 +201,11 @@ class RunState:
     @property
     def pending(self) -> list[Pending]:
         return [pending for call in self.round for pending in call.pending]
+
+    @property
+    def unsettled(self) -> dict[str, Unsettled]:
+        """By id, the calls whose outcome is unknown."""
+        return {key: call for key, call in self.stops.items() if call.stops != "identical"}
 
     @property
     def text(self) -> str:
@@ -238,7 +251,7 @@ class RunState:
                 self._decided(entry)
             case MessageAdded(message=message):
                 if isinstance(message, Note):
-                    self.unsettled.pop(message.settles or "", None)
+                    self.stops.pop(message.settles or "", None)
                 # Results must come directly after their calls.
                 (self._after_round.append if self.round else self._add)(message)
             case ReplyRejected():
@@ -332,10 +345,11 @@ class RunState:
         call = self._open.pop(entry.id)
         call.status, call.pause = "finished", None
         call.result, call.finished = entry.result, entry.time
-        if unknown := entry.result.unsettled:
-            self.unsettled[unknown.id] = unknown
+        if failed := entry.result.unsettled or entry.result.unconfirmed:
+            self.stops[failed.id] = failed
+            self.stop_log.append(failed)
         for settled in entry.result.settles:
-            self.unsettled.pop(settled, None)
+            self.stops.pop(settled, None)
         if self._open:
             return
         calls, self.round = self.round, []
@@ -368,7 +382,7 @@ class RunState:
         """The messages, with stand-in results for an open round, so that they can be sent."""
         if not self.round:
             return list(self.messages)
-        results = tuple(call.result or _stand_in(call) for call in self.round)
+        results = tuple(call.result or _stand_in(call, final=self.final) for call in self.round)
         return [*self.messages, Results(results), *self._after_round]
 
 
@@ -389,23 +403,29 @@ def _decide(call: Call, pending: Pending, entry: CallDecided) -> None:
     call.decisions = {**call.decisions, entry.id: entry}  # a copy: an earlier Result shares it
     if call.suspended:  # the decision is about one of the tool's own questions
         return
+    version = call.pause.version if call.pause else None
     if entry.verdict == "approve":
-        call.approval = Approval(pending.arguments, call.approval.edited if call.approval else None)
+        earlier_edit = call.approval.edit if call.approval else None
+        call.approval = Approval(pending.arguments, earlier_edit, version)
     elif entry.verdict == "edit":
-        call.approval = Approval(None, entry.text)
+        call.approval = Approval(None, Edit(pending.arguments, entry.text), version)
 
 
-def _stand_in(call: Call) -> ToolResult:
+def _stand_in(call: Call, *, final: bool) -> ToolResult:
     error: ToolError
     reasons = {pending.reason for pending in call.questions}
-    if call.attempt and call.attempt.effect == "idempotent":
+    effect = call.attempt.effect if call.attempt else None
+    if effect == "idempotent":
         error = OutcomeUnknown("The call was interrupted.", hint=REPEATABLE_HINT)
-    elif call.attempt and call.attempt.effect == "read":
+    elif effect == "read":
         error = ToolError("The call was interrupted.", hint="Call it again if it is still needed.")
     elif call.attempt or "external" in reasons:
         error = interrupted()
-    elif reasons:
+    elif reasons and final:
         error = ToolError("The call was not approved, so it was denied.", kind="permission")
+    elif reasons:
+        hint = "Tell the user that it has not been done yet."
+        error = ToolError("The call has not run: it waits for approval.", kind="pending", hint=hint)
     else:
         error = ToolError("The call was not run: the run was interrupted before it.")
-    return unanswered(call.request, error, call.id)
+    return unanswered(call.request, error, call.id, stop_after_unknown(effect) if effect else None)

@@ -8,15 +8,16 @@ from msgspec import Struct
 
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list
-from toolturn._util.text import fix_surrogates, truncate
+from toolturn._util.text import BadJSON, fix_surrogates, parse_arguments, truncate
 from toolturn.core.events import CallDecided, Entry, MessageAdded, Pending
 from toolturn.core.failures import error_fields
 from toolturn.core.messages import Note
-from toolturn.core.state import RunState
+from toolturn.core.state import Call, RunState
 from toolturn.errors import OutcomeUnknown, ToolError, UsageError
 from toolturn.runtime.failures import classify
+from toolturn.tools.arguments import as_shown, revise
 from toolturn.tools.registry import ScopedTools
-from toolturn.tools.serialization import as_json, render, returned_error, to_jsonable
+from toolturn.tools.serialization import as_json, render, returned_error
 from toolturn.tools.tool import Tool
 
 _VERDICTS = {
@@ -59,10 +60,10 @@ class Decisions(Struct, frozen=True, kw_only=True):
             earlier = state.decided.get(key)
             if earlier and (earlier.verdict, earlier.text) == (decision.verdict, decision.text):
                 continue
-            if key in state.unsettled and decision.verdict == "result":
+            if key in state.stops and decision.verdict == "result":
                 if decision.unknown:
                     raise UsageError(f"The outcome of {key} is unknown already. Give the real one.")
-                text = f"The outcome of the earlier {state.unsettled[key].name} call is now known: "
+                text = f"The outcome of the earlier {state.stops[key].name} call is now known: "
                 note = Note(text + truncate(decision.text, 5000), settles=key)
                 entries += [decision, MessageAdded(decision.time, note)]
                 continue
@@ -79,7 +80,7 @@ class Decisions(Struct, frozen=True, kw_only=True):
                     f"{key} is pending as {pending.reason}: use {' or '.join(options.values())}."
                 )
             if decision.verdict == "edit" and not call.suspended:
-                _check_edit(decision, tool(call.name))
+                _check_edit(decision, call, pending, tool(call.name))
             entries.append(decision)
         return entries
 
@@ -94,10 +95,9 @@ class Decisions(Struct, frozen=True, kw_only=True):
         for key, reason in reasons.items():
             yield CallDecided(now, key, "deny", fix_surrogates(str(reason or "")))
         for key, arguments in (self.edit or {}).items():
-            yield CallDecided(now, key, "edit", as_json(to_jsonable(arguments)))
+            yield CallDecided(now, key, "edit", as_json(as_shown(arguments)))
         for key, value in (self.results or {}).items():
-            raised = isinstance(value, BaseException)
-            error = classify(value, "write") if raised else returned_error(value)
+            error = _supplied_error(value)
             if isinstance(error, OutcomeUnknown):
                 text = masker.error(render(error.details).text)
                 yield CallDecided(now, key, "result", text, (), error.kind, unknown=True)
@@ -124,6 +124,16 @@ def require_tools(state: RunState, made: Sequence[Entry], scoped: ScopedTools) -
                 )
 
 
+def _supplied_error(value: Any) -> ToolError | None:
+    """A `ToolError` is taken at its word, since whoever supplies it has looked into the call."""
+    if isinstance(value, ToolError):
+        return value
+    if isinstance(value, BaseException):
+        failure = classify(None, value, "write")
+        return failure.error if failure else None
+    return returned_error(value)
+
+
 def _ids(given: Any) -> list[str]:
     if isinstance(given, Mapping):  # {id: False} must not approve
         raise UsageError("approve and rerun take a list of pending ids.")
@@ -131,11 +141,10 @@ def _ids(given: Any) -> list[str]:
     return [item.id if isinstance(item, Pending) else str(item) for item in items]
 
 
-def _check_edit(decision: CallDecided, tool: Tool | None) -> None:
+def _check_edit(decision: CallDecided, call: Call, pending: Pending, tool: Tool | None) -> None:
     try:
         if tool:
-            tool.validator.validate(decision.text)
-    except ToolError as error:
-        raise UsageError(
-            f"The edited arguments of {decision.id} are invalid: {error.details}"
-        ) from None
+            wanted = parse_arguments(decision.text)
+            revise(tool.validator, call.request.arguments, pending.arguments, wanted)
+    except (ToolError, BadJSON) as error:
+        raise UsageError(f"The edited arguments of {decision.id} are invalid: {error}") from None

@@ -6,15 +6,17 @@ from collections import Counter
 from collections.abc import AsyncGenerator, Coroutine, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from toolturn._util.concurrency import ShieldedTask, owned
 from toolturn._util.text import sendable_arguments
 from toolturn.core.events import CallFinished, CallStarted
-from toolturn.core.messages import CallReady
+from toolturn.core.failures import stop_after_unknown, unsettled_call
+from toolturn.core.messages import CallReady, Stop
 from toolturn.core.state import PAGER, REPEATABLE, Call
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime import deduplication, results
 from toolturn.runtime.config import RunConfig
-from toolturn.runtime.failures import may_be_in_flight
 from toolturn.runtime.gate import Gate, Pause
 from toolturn.runtime.invoke import Allow, Outcome, after_hooks, call_tool, reconcile
 from toolturn.runtime.journal import EventQueue, Journal
@@ -120,7 +122,11 @@ class Executor:
         """Pause the round's external calls, and with `approvals` those that need one."""
         for call in self._state.round:
             tool = self._tools.get(call.name)
-            if tool and (tool.external or (approvals and self._gate.may_pause(tool))):
+            if (
+                call.status == "new"
+                and tool
+                and (tool.external or (approvals and self._gate.may_pause(tool)))
+            ):
                 await self._gate.admit(call, ask=False)
 
     def _skipped(self, call: Call, batch: str) -> Resolved | None:
@@ -155,9 +161,9 @@ class Executor:
         await journal.commit()
         if self._listeners:
             with within_call(self._listeners, call.id):
-                outcome = await call_tool(config, call, allowed)
+                outcome = await call_tool(config, allowed)
         else:
-            outcome = await call_tool(config, call, allowed)
+            outcome = await call_tool(config, allowed)
         if confirmed:
             call = await confirmed
         if isinstance(outcome.exception, Suspended):
@@ -170,7 +176,8 @@ class Executor:
         if config.hooks:
             outcome = await after_hooks(config, call, allowed, outcome)
         shown = outcome.failure or render(outcome.value, hints=config.for_model)
-        self._finish(call, Resolved(shown, tool.effect != "read", None, allowed.repeats))
+        wrote = tool.effect != "read"
+        self._finish(call, Resolved(shown, wrote, None, allowed.repeats, outcome.unconfirmed))
         if copied:
             deduplication.remember(call)
         await journal.commit()
@@ -180,13 +187,14 @@ class Executor:
         found = await reconcile(self._config, allowed.tool, allowed.python_args, allowed.context)
         if found:
             return Outcome(found, exception)
-        if found is False and not (exception and may_be_in_flight(exception)):
+        if found is False and not outcome.in_flight:
             failure = ToolError(f"{unknown.details} It had no effect.", kind=unknown.kind)
             return Outcome(outcome.value, exception, failure)
         return outcome
 
     def _finish(self, call: Call, resolved: Resolved) -> None:
-        masker, limit = self._config.masker, self._size_limit(self._tools.get(call.name))
+        tool = self._tools.get(call.name)
+        masker, limit = self._config.masker, self._size_limit(tool)
         if isinstance(resolved.outcome, ToolError):
             error = resolved.outcome
             same = call.name, "".join(sendable_arguments(call.request.arguments).split())
@@ -198,6 +206,11 @@ class Executor:
             self._journal.live[call.id] = value, exception or error
         else:
             result = results.success(call, resolved.outcome, resolved, masker, limit)
+        if isinstance(resolved.outcome, OutcomeUnknown):
+            unknown = unsettled_call(call.request, call.id, _stop_after_unknown(call, tool))
+            result = replace(result, wrote=True, unsettled=unknown)
+        elif resolved.unconfirmed:
+            result = replace(result, unconfirmed=unsettled_call(call.request, call.id, "identical"))
         self._journal.record(CallFinished(time.time(), call.id, result))
 
     def _size_limit(self, tool: Tool | None) -> int | None:
@@ -277,6 +290,14 @@ class Executor:
         for early in self._early.values():
             _cancel(early.task)
         self._early.clear()
+
+
+def _stop_after_unknown(call: Call, tool: Tool | None) -> Stop:
+    if tool is None:
+        return "writes"
+    if tool.only_reads:
+        return "nothing"
+    return stop_after_unknown("write" if tool.approval or call.approval else tool.effect)
 
 
 def _cancel(task: asyncio.Task[None]) -> None:

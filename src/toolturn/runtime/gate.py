@@ -1,5 +1,6 @@
 """The gate that every call passes: validate, authorise, approve, and recover after a crash."""
 
+import contextlib
 import difflib
 import functools
 import time
@@ -12,18 +13,19 @@ from msgspec.structs import replace
 from toolturn._util.concurrency import caller, invoke, is_async
 from toolturn._util.log import log
 from toolturn._util.masking import MARKER
-from toolturn._util.text import describe, encode, truncate
+from toolturn._util.text import describe, encode, parse_arguments, truncate
 from toolturn.core import steps
 from toolturn.core.events import CallDecided, CallHeld, Pending
 from toolturn.core.failures import UNKNOWN_HINT
-from toolturn.core.state import REPEATABLE, Approval, Call
+from toolturn.core.state import Approval, Call
 from toolturn.errors import OutcomeUnknown, ToolError
-from toolturn.runtime.arguments import changed_to, same_arguments, values_for
 from toolturn.runtime.config import Approver, CallView, RequireApproval, RunConfig
 from toolturn.runtime.invoke import Allow, call_back, reconcile
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.results import Resolved
-from toolturn.tools.callbacks import Callback, copied
+from toolturn.runtime.stops import Stopped, Stops
+from toolturn.tools.arguments import as_shown, restore, revise
+from toolturn.tools.callbacks import Callback, Preview, copied
 from toolturn.tools.context import Context, Suspended
 from toolturn.tools.registry import DeclaredTools
 from toolturn.tools.serialization import Rendered, as_json, render, to_jsonable
@@ -31,6 +33,7 @@ from toolturn.tools.tool import Tool
 from toolturn.tools.validation import cut_off
 
 _MAX_TIMES_ASKED = 3
+_NOT_STOPPED = Stopped()
 
 
 class Pause(Struct, frozen=True):
@@ -50,11 +53,15 @@ class Gate:
     ) -> None:
         self._journal, self._state = journal, journal.state
         self._config, self._tools, self._context_for = config, tools, context_for
+        self._stops = Stops(journal.state, tools)
         self._asked: dict[str, Allow] = {}
         """By call, the very values that a person was shown in this process."""
 
     async def admit(self, call: Call, *, ask: bool = True) -> Verdict:
-        """With `ask`, the approver decides what would otherwise pause."""
+        """With `ask`, the approver decides what would otherwise pause.
+
+        A call may be admitted more than once, and need not run after `Allow`.
+        """
         approver = self._config.approver if ask else None
         try:
             while True:
@@ -94,29 +101,43 @@ class Gate:
     async def _check(self, call: Call) -> Verdict:
         """Raises the `ToolError` that refuses the call."""
         tool = self._authorised(call)
-        context = self._context_for(call)
-        python_args = tool.validator.validate(call.argument_text)
-        json_args = as_written = to_jsonable(python_args)
+        allowed = as_written = self._validated(call, tool)
         required = None
         if self._config.hooks:
-            python_args, required = await self._before_call(call, tool, python_args, context)
-            json_args = to_jsonable(python_args)
-        allowed = Allow(tool, python_args, json_args, context)
-        if tool.effect == "idempotent" and (repeats := self._repeated(call, allowed)):
-            context.repeats = repeats[0]
-            allowed = replace(allowed, repeats=repeats)
+            allowed, required = await self._before_call(call, allowed)
         if tool.effect != "read":
-            self._refuse_risky(call, allowed)
+            _refuse_masked(allowed)
+        stopped = _NOT_STOPPED
+        if self._state.stops:
+            stopped = self._stops.check(tool, allowed.text, allowed.json_args)
+        if stopped.action == "refuse" and not call.approval:
+            raise _repeat_refused(tool)
+        if stopped.repeats:
+            allowed.context.repeats = stopped.repeats[0]
+            allowed = replace(allowed, repeats=stopped.repeats)
         if call.approval:
-            approved = self._as_approved(call, call.approval, allowed, as_written)
-            if approved is None:
-                return await self._pause(call, allowed, "approval", required)
-            allowed = replace(approved, approved=True)
-        elif required or (self.may_pause(tool) and await self._needs_approval(allowed)):
-            return await self._pause(call, allowed, "approval", required)
+            approved = await self._as_approved(call, call.approval, allowed, as_written)
+            needs_approval = approved is None
+            allowed = replace(approved, approved=True) if approved else allowed
+        elif required or stopped.action == "ask" or tool.approval is True:
+            needs_approval = True
+        else:
+            needs_approval = isinstance(tool.approval, Callback) and bool(
+                await self._call_back("The approval check", tool.approval, allowed)
+            )
+        if needs_approval:
+            return await self._pause(call, allowed, "approval", stopped, required)
         if tool.external:
-            return await self._pause(call, allowed, "external")
+            return await self._pause(call, allowed, "external", stopped)
         return allowed
+
+    def _validated(self, call: Call, tool: Tool) -> Allow:
+        text, edit = call.request.arguments, call.approval.edit if call.approval else None
+        if edit:
+            text, python_args = revise(tool.validator, text, edit.shown, parse_arguments(edit.text))
+        else:
+            python_args = tool.validator.validate(text)
+        return Allow(tool, python_args, as_shown(python_args), text, self._context_for(call))
 
     def _authorised(self, call: Call) -> Tool:
         name, choice, tools = call.name, self._state.choice(), self._tools
@@ -134,11 +155,11 @@ class Gate:
         return tool
 
     async def _before_call(
-        self, call: Call, tool: Tool, python_args: dict[str, Any], context: Context
-    ) -> tuple[dict[str, Any], RequireApproval | None]:
-        required = None
+        self, call: Call, allowed: Allow
+    ) -> tuple[Allow, RequireApproval | None]:
+        tool, required = allowed.tool, None
         for hook in self._config.hooks_for("before_call"):
-            view = CallView(call.id, tool.name, copied(python_args), context)
+            view = CallView(call.id, tool.name, copied(allowed.python_args), allowed.context)
             try:
                 answer = await self._config.call_hook(hook, view)
             except Exception as error:
@@ -148,10 +169,12 @@ class Gate:
             if isinstance(answer, RequireApproval):
                 required = RequireApproval(_lines(required and required.reason, answer.reason))
             elif isinstance(answer, Mapping):
-                python_args = changed_to(to_jsonable(answer), python_args, call.argument_text, tool)
+                wanted = as_shown(dict(answer))
+                text, python_args = revise(tool.validator, allowed.text, allowed.json_args, wanted)
+                allowed = Allow(tool, python_args, as_shown(python_args), text, allowed.context)
             elif answer is not None and answer is not True:
                 raise self._refusal("A check", tool, TypeError("a hook returns a dict or None"))
-        return python_args, required
+        return allowed, required
 
     def _refusal(self, check: str, tool: Tool, error: Exception) -> ToolError:
         """What the model is told when a check before a call raises."""
@@ -161,46 +184,9 @@ class Gate:
         self._config.log_exception(message, error)
         return ToolError(f"{check} refused the call: {describe(error)}", kind="permission")
 
-    def _refuse_risky(self, call: Call, allowed: Allow) -> None:
-        tool = allowed.tool
-        if MARKER in encode(allowed.json_args).decode():
-            hint = "You do not know the real value. Leave that part alone, or tell the user."
-            details = (
-                f"The arguments hold {MARKER}, which stands for a secret and would overwrite it."
-            )
-            raise ToolError(details, kind="permission", hint=hint)
-        if tool.effect is None and not call.approval and self._repeated(call, allowed):
-            log.warning("A repeat of %r was refused. Declare the tool's effect.", tool.name)
-            details = "Not run: the same call was made before, and its outcome is unknown."
-            raise ToolError(details, kind="permission", hint=UNKNOWN_HINT)
-
-    def _repeated(self, call: Call, allowed: Allow) -> tuple[str, ...]:
-        """The calls of unknown outcome that this one makes again."""
-        tool = allowed.tool
-        return tuple(
-            earlier.id
-            for earlier in self._state.unsettled.values()
-            if earlier.name == tool.name and same_arguments(earlier, call, tool, allowed.json_args)
-        )
-
-    def _unknown_writes(self) -> tuple[str, ...]:
-        def harmless(tool: Tool | None) -> bool:
-            return bool(tool and tool.effect in REPEATABLE and not tool.approval)
-
-        unsettled = self._state.unsettled.values()
-        return tuple(call.id for call in unsettled if not harmless(self._tools.get(call.name)))
-
     def may_pause(self, tool: Tool) -> bool:
         """Whether some call of this tool could need approval now, hooks apart."""
-        return bool(tool.approval or (tool.effect == "write" and self._state.unsettled))
-
-    async def _needs_approval(self, allowed: Allow) -> bool:
-        tool = allowed.tool
-        if tool.approval is True or (tool.effect == "write" and self._unknown_writes()):
-            return True
-        if not isinstance(tool.approval, Callback):
-            return False
-        return bool(await self._call_back("The approval check", tool.approval, allowed))
+        return bool(tool.approval or (tool.effect == "write" and self._state.stops))
 
     async def _call_back(self, role: str, callback: Callback, allowed: Allow) -> Any:
         tool = allowed.tool
@@ -211,25 +197,35 @@ class Gate:
         except Exception as error:
             raise self._refusal(role, tool, error) from None
 
-    def _as_approved(
-        self, call: Call, approval: Approval, allowed: Allow, as_written: dict[str, Any]
+    async def _as_approved(
+        self, call: Call, approval: Approval, allowed: Allow, as_written: Allow
     ) -> Allow | None:
-        """The call with the values that were approved, or None if a person must see it again.
-
-        A default or a hook may give other values each time.
-        """
-        if approval.arguments is None:  # an edit, which a hook may have changed since
-            if allowed.json_args == as_written:
-                return allowed
-        elif allowed.json_args == approval.arguments:
-            return allowed
-        elif (asked := self._asked.get(call.id)) and asked.json_args == approval.arguments:
-            return asked
-        elif (python_args := values_for(approval.arguments, call, allowed.tool)) is not None:
-            return Allow(allowed.tool, python_args, approval.arguments, allowed.context)
-        if call.times_asked >= _MAX_TIMES_ASKED:
+        """The call with the values that were approved, or None if a person must see it again."""
+        approved = self._with_approved_values(call, approval, allowed, as_written)
+        if approved and approval.version is not None:
+            _, version = await self._preview(approved)
+            if version != approval.version:
+                approved = None
+        if approved is None and call.times_asked >= _MAX_TIMES_ASKED:
             details = "The call was not run: its values change each time that it is approved."
             raise ToolError(details, kind="permission")
+        return approved
+
+    def _with_approved_values(
+        self, call: Call, approval: Approval, allowed: Allow, as_written: Allow
+    ) -> Allow | None:
+        """A default or a hook may give other values each time."""
+        shown = approval.arguments
+        if shown is None:  # an edit, which a hook may have changed since
+            return allowed if allowed.json_args == as_written.json_args else None
+        if allowed.json_args == shown:
+            return allowed
+        asked = self._asked.get(call.id)
+        if asked and asked.json_args == shown:
+            return replace(asked, context=allowed.context)
+        python_args = allowed.tool.validator.validate(allowed.text)
+        if restore(python_args, shown):
+            return replace(allowed, python_args=python_args, json_args=shown)
         return None
 
     async def _pause(
@@ -237,28 +233,33 @@ class Gate:
         call: Call,
         allowed: Allow,
         reason: Literal["approval", "external"],
+        stopped: Stopped,
         required: RequireApproval | None = None,
     ) -> Pause:
-        tool, preview, expires = allowed.tool, None, None
+        preview = version = expires = None
         if reason == "approval":
-            preview = await self._preview(allowed, required)
+            preview, version = await self._preview(allowed)
+            if required:
+                preview = _lines(required.reason, preview)
+            preview = preview and self._config.masker.values(preview)
             expires = self._expiry()
         self._asked[call.id] = allowed
         # Each question has its own id, so an answer that is sent twice cannot settle the next.
         question_id = call.id + "a" * call.times_asked
-        unsettled = self._unknown_writes()
         pending = Pending(
-            question_id, tool.name, allowed.json_args, reason, preview, expires, unsettled
+            question_id, call.name, allowed.json_args, reason, preview, expires, stopped.unsettled
         )
-        self._journal.record(CallHeld(time.time(), call.id, (pending,)))
+        self._journal.record(CallHeld(time.time(), call.id, (pending,), version=version))
         return Pause()
 
-    async def _preview(self, allowed: Allow, required: RequireApproval | None) -> str | None:
-        own = None
-        if preview := allowed.tool.preview:
-            own = render(await self._call_back("The preview", preview, allowed), hints=False).text
-        text = _lines(required.reason, own) if required else own
-        return None if text is None else self._config.masker.values(text)
+    async def _preview(self, allowed: Allow) -> tuple[str | None, str | None]:
+        """The tool's own preview, and the version of what it saw."""
+        if allowed.tool.preview is None:
+            return None, None
+        shown = await self._call_back("The preview", allowed.tool.preview, allowed)
+        if isinstance(shown, Preview):
+            return render(shown.text, hints=False).text, str(shown.version)
+        return render(shown, hints=False).text, None
 
     def suspend(self, call: Call, suspended: Suspended) -> None:
         """Pause a call whose tool has questions of its own."""
@@ -295,7 +296,10 @@ class Gate:
 
         json_args, found = call.arguments or {}, None
         if tool := self._tools.get(call.name):
-            python_args = values_for(json_args, call, tool) or json_args
+            python_args = json_args
+            with contextlib.suppress(ToolError):
+                fresh = self._validated(call, tool).python_args
+                python_args = fresh if restore(fresh, json_args) else json_args
             found = await reconcile(self._config, tool, python_args, self._context_for(call))
         if found is False:
             if call.attempt and is_dead(call.attempt.worker):  # a frozen worker may yet finish
@@ -306,6 +310,19 @@ class Gate:
             pending = Pending(f"{call.id}.{call.attempts}", call.name, json_args, "outcome_unknown")
             self._journal.record(CallHeld(time.time(), call.id, (pending,)))
         return Pause()
+
+
+def _refuse_masked(allowed: Allow) -> None:
+    if MARKER in encode(allowed.json_args).decode():
+        hint = "You do not know the real value. Leave that part alone, or tell the user."
+        details = f"The arguments hold {MARKER}, which stands for a secret and would overwrite it."
+        raise ToolError(details, kind="permission", hint=hint)
+
+
+def _repeat_refused(tool: Tool) -> ToolError:
+    log.warning("A repeat of %r was refused. Declare the tool's effect.", tool.name)
+    details = "Not run: this may repeat an earlier call, whose outcome is unknown."
+    return ToolError(details, kind="permission", hint=UNKNOWN_HINT)
 
 
 def _unknown_tool(name: str, names: list[str]) -> ToolError:
@@ -320,7 +337,7 @@ def _decision(pending: Pending, answer: object) -> CallDecided:
     if answer is True:
         return CallDecided(time.time(), pending.id, "approve")
     if isinstance(answer, dict):
-        return CallDecided(time.time(), pending.id, "edit", as_json(answer))
+        return CallDecided(time.time(), pending.id, "edit", as_json(as_shown(answer)))
     reason = render(answer).text if isinstance(answer, str) else ""
     return CallDecided(time.time(), pending.id, "deny", reason)
 

@@ -1,10 +1,12 @@
 """Calling the user's code: a tool with its retries, its callbacks, and the hooks after it."""
 
 import asyncio
+import contextlib
 import random
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolturn._util.concurrency import (
     TimedOut,
@@ -12,15 +14,15 @@ from toolturn._util.concurrency import (
     unwrap,
 )
 from toolturn._util.text import describe
+from toolturn.core.events import Effect
 from toolturn.core.failures import REPEATABLE_HINT
 from toolturn.core.state import Call
 from toolturn.errors import OutcomeUnknown, ToolError
-from toolturn.runtime.arguments import values_for
 from toolturn.runtime.config import CallView, RunConfig
-from toolturn.runtime.failures import classify, developer_advice, may_be_in_flight
+from toolturn.runtime.failures import classify, developer_advice
+from toolturn.tools.arguments import restore
 from toolturn.tools.callbacks import Callback
 from toolturn.tools.context import Context, Suspended
-from toolturn.tools.serialization import returned_error
 from toolturn.tools.tool import Tool
 
 _MAX_RETRY_WAIT = 10.0
@@ -33,10 +35,26 @@ class Allow(Struct, frozen=True):
     python_args: dict[str, Any]
     json_args: dict[str, Any]
     """The same, as they are shown and journalled."""
+    text: str
+    """The JSON that they were validated from."""
     context: Context
     repeats: tuple[str, ...] = ()
     """Earlier calls, just like it and of unknown outcome, whose idempotency key it has."""
     approved: bool = False
+
+    @property
+    def effect(self) -> Effect | None:
+        """What its failures are judged by. A call that needed approval is a write."""
+        if self.tool.only_reads:
+            return "read"
+        return "write" if self.approved else self.tool.effect
+
+    def fresh_arguments(self) -> dict[str, Any]:
+        with contextlib.suppress(ToolError):
+            python_args: dict[str, Any] = self.tool.validator.validate(self.text)
+            if restore(python_args, self.json_args):
+                return python_args
+        return self.python_args
 
     @property
     def must_finish(self) -> bool:
@@ -53,47 +71,53 @@ class Outcome(Struct, frozen=True):
     exception: BaseException | None = None
     failure: ToolError | None = None
     """What the model is to be told, if the tool raised or returned an error."""
+    in_flight: bool = False
+    """The other side may still be carrying the request out."""
+    unconfirmed: bool = False
+    """A write failed, and probably had no effect."""
 
 
-async def call_tool(config: RunConfig, call: Call, allowed: Allow) -> Outcome:
+async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
     """Run a tool, and again after a transient error where that is safe."""
-    tool, python_args = allowed.tool, allowed.python_args
-    effect = "write" if allowed.approved and tool.effect != "read" else tool.effect
+    tool, python_args, effect = allowed.tool, allowed.python_args, allowed.effect
     retries = 0 if allowed.approved else tool.retries
     in_flight = False
     for attempt in range(retries + 1):
         if attempt:  # the tool may have changed them
-            python_args = values_for(allowed.json_args, call, tool) or python_args
-        value, error = await invoke(
+            python_args = allowed.fresh_arguments()
+        value, raised = await invoke(
             tool.bind(python_args, allowed.context),
             is_async=tool.is_async,
             inline=tool.inline,
             timeout=tool.timeout or config.tool_timeout,
             must_finish=allowed.must_finish,
         )
-        if error is None:
-            if (failure := returned_error(value)) is None:
-                return Outcome(value)
-        elif isinstance(error, Suspended):
-            return Outcome(None, error)
-        else:
-            failure = classify(error, effect, ours=isinstance(error, TimedOut))
-            in_flight |= not isinstance(error, ToolError) and may_be_in_flight(error)
-        wait = _retry_wait(failure, error, attempt) if attempt < retries else None
+        if isinstance(raised, Suspended):
+            return Outcome(None, raised)
+        failure = classify(value, raised, effect)
+        if failure is None:
+            return Outcome(value)
+        in_flight |= failure.in_flight
+        wait = _retry_wait(failure.error, raised, attempt) if attempt < retries else None
         if wait is None:
             break
         await asyncio.sleep(wait)
     assert failure
-    if error and not isinstance(error, ToolError):
-        advice = developer_advice(error, failure, effect)
-        config.log_exception(f"Tool {tool.name!r} failed.{advice}", error)
-    if in_flight and effect == "idempotent":
-        failure = OutcomeUnknown(failure.details, kind=failure.kind, hint=REPEATABLE_HINT)
-    return Outcome(value, error, failure)
+    if raised and not isinstance(raised, ToolError):
+        advice = developer_advice(raised, failure, effect)
+        config.log_exception(f"Tool {tool.name!r} failed.{advice}", raised)
+    error = failure.error
+    if error and in_flight and failure.effect != "unknown":  # an earlier try may have worked
+        error = OutcomeUnknown(error.details, kind=error.kind, hint=REPEATABLE_HINT)
+    return Outcome(value, raised, error, in_flight, failure.effect == "probably_none")
 
 
-def _retry_wait(failure: ToolError, error: BaseException | None, attempt: int) -> float | None:
+def _retry_wait(
+    failure: ToolError | None, error: BaseException | None, attempt: int
+) -> float | None:
     """Seconds before the next try, or None if there is to be none."""
+    if failure is None:
+        return None
     client_timed_out = (
         failure.kind == "timeout" and error and not isinstance(error, TimedOut | ToolError)
     )
@@ -122,10 +146,10 @@ async def after_hooks(config: RunConfig, call: Call, allowed: Allow, outcome: Ou
             break
         shown = shown if new is None else new
     if failure is None:
-        return Outcome(shown)
+        return replace(outcome, value=shown)
     same = OutcomeUnknown if isinstance(failure, OutcomeUnknown) else ToolError
     failure = same(shown, kind=failure.kind, hint=failure.hint, retry_after=failure.retry_after)
-    return Outcome(None, outcome.exception, failure)
+    return replace(outcome, value=None, failure=failure)
 
 
 async def call_back(

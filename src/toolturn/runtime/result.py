@@ -56,7 +56,7 @@ class Result(Generic[Out]):
         pending = [] if state.final else state.pending
         self.pending: list[Pending] = pending and copy.deepcopy(pending)
         """The calls that wait for a decision."""
-        self.unsettled: list[Unsettled] = list(state.unsettled.values())
+        self.unsettled: list[Unsettled] = [*state.unsettled.values()] if state.stops else []
         """Calls whose outcome is unknown. Settle one with `resume(results=...)`."""
 
     def _output(self, output: Output | None, answer: str | None) -> Any:

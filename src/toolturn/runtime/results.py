@@ -4,10 +4,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from toolturn._util.masking import Masker
-from toolturn.core.failures import error_fields, unsettled_call
+from toolturn.core.failures import error_fields
 from toolturn.core.messages import Media, ToolResult
 from toolturn.core.state import PAGER, Call
-from toolturn.errors import OutcomeUnknown, ToolError
+from toolturn.errors import ToolError
 from toolturn.tools.serialization import Rendered, as_json, to_jsonable
 from toolturn.tools.truncation import capped, exceeds, handle_for, head_and_tail, pointer
 
@@ -22,6 +22,8 @@ class Resolved(Struct, frozen=True):
     error: str | None = None
     """The kind of error, where the outcome is the text of one that is written already."""
     settles: tuple[str, ...] = ()
+    unconfirmed: bool = False
+    """A write failed, and probably had no effect."""
 
 
 def success(
@@ -35,11 +37,11 @@ def success(
             text = capped(full, handle, limit)
         else:
             text = f"{masker.values(output.summary)}\n[{pointer(handle, len(full))}]"
-    if call.approval and call.approval.edited:
+    if call.approval and call.approval.edit:
         approved = (
             call.approval.arguments
         )  # set where a hook changed the edit, and that was approved
-        ran = call.approval.edited if approved is None else as_json(approved)
+        ran = call.approval.edit.text if approved is None else as_json(approved)
         text += f"\n[A person changed the arguments to: {masker.values(ran)}]"
     media = output.media and tuple([_masked_file(file, masker) for file in output.media])
     return ToolResult(
@@ -76,13 +78,15 @@ def failure(
         fields["details"] = capped(details, handle, max(limit - 300, 300))
     elif len(details) > _MAX_UNPAGED_ERROR:
         fields["details"] = head_and_tail(details, _MAX_UNPAGED_ERROR)
-    request, unknown = call.request, None
-    if isinstance(error, OutcomeUnknown):
-        unknown = unsettled_call(request, call.id)
-    kind, reveals = str(fields["error"]), (PAGER,) if handle else ()
-    wrote = wrote or bool(unknown)
     return ToolResult(
-        request.id, request.name, as_json(fields), (), kind, handle, full, wrote, unknown, reveals
+        call.request.id,
+        call.request.name,
+        as_json(fields),
+        error=str(fields["error"]),
+        handle=handle,
+        full=full,
+        wrote=wrote,
+        reveals=(PAGER,) if handle else (),
     )
 
 

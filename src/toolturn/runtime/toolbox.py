@@ -270,7 +270,7 @@ class Toolbox(ToolOwner, Closing):
         """A caller that is cancelled gets no results, and may retry while its write still runs."""
         for call in state.calls:
             if call.attempt and call.attempt.effect != "read":
-                unknown = unsettled_call(call.request, call.id)
+                unknown = unsettled_call(call.request, call.id, None)
                 self._unsettled.setdefault(conversation, {})[call.id] = unknown
 
     def _remember(self, state: RunState, conversation: str) -> None:

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from toolturn._util.limits import MAX_NESTING
 from toolturn._util.text import encode, fix_surrogates
 from toolturn.core.messages import Media
-from toolturn.errors import ToolError
+from toolturn.errors import ReturnedError, ToolError
 
 _ERROR_KEYS = frozenset({"error", "details", "hint", "retry_after"})
 _NOTHING_FOUND = encode(
@@ -53,11 +53,11 @@ def returned_error(value: Any) -> ToolError | None:
         return None
     delay = delay if isinstance(delay, int | float) else None
     if isinstance(kind, str):
-        return ToolError(
+        return ReturnedError(
             value.get("details", kind), kind=kind, hint=value.get("hint"), retry_after=delay
         )
     details = [kind, value["details"]] if "details" in value else kind
-    return ToolError(details, hint=value.get("hint"), retry_after=delay)
+    return ReturnedError(details, hint=value.get("hint"), retry_after=delay)
 
 
 def render(value: Any, *, hints: bool = True) -> Rendered:

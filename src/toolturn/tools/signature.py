@@ -100,10 +100,8 @@ class Signature(Validator):
                 values.setdefault(name, default)
         return values, problems
 
-    def as_text(self, shown: Any) -> str:
-        if isinstance(shown, dict):
-            shown = {self._aliases.get(name, name): value for name, value in shown.items()}
-        return super().as_text(shown)
+    def aliased(self, shown: dict[str, Any]) -> dict[str, Any]:
+        return {self._aliases.get(name, name): value for name, value in shown.items()}
 
     def return_type(self) -> Any:
         """The return annotation, or `Any` where there is none that resolves."""

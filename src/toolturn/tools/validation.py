@@ -66,9 +66,9 @@ class Validator(ABC):
             raise ToolError("; ".join(lines[:_MAX_PROBLEMS] + more), kind="validation")
         return value
 
-    def as_text(self, shown: Any) -> str:
-        """Argument text for values as a hook or a person sees them."""
-        return encode(shown).decode()
+    def aliased(self, shown: dict[str, Any]) -> dict[str, Any]:
+        """The same arguments, under the names that the model uses."""
+        return shown
 
     @abstractmethod
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]: ...
