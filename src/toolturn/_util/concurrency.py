@@ -363,7 +363,7 @@ class Caller:
 
 
 async def _close(generator: Any) -> None:
-    if not generator.ag_running:  # the collector may have handed it to the loop already
+    if not generator.ag_running:  # the loop may be closing it at exit
         await generator.aclose()
 
 
@@ -376,11 +376,22 @@ def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
     collector.watch()
     waiter = Caller()
     try:
-        while (batch := waiter.wait(lambda: anext(batches, None))) is not None:
+        batch = waiter.wait(lambda: _first(batches))
+        while batch is not None:
             yield from batch
+            batch = waiter.wait(lambda: anext(batches, None))
     except BaseException:
         waiter.close(batches)
         raise
+
+
+def _first(generator: AsyncGenerator[T]) -> Awaitable[T | None]:
+    """Start a generator that the loop closes at exit, but leaves to its owner if collected."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(hooks.firstiter, _leave)
+    first = anext(generator, None)
+    sys.set_asyncgen_hooks(*hooks)
+    return first
 
 
 def _shut_down() -> None:
