@@ -135,3 +135,21 @@ def test_a_stream_that_is_being_read_is_left_alone(path):
         finally:
             release.set()
         assert reading.result()[-1].result.text == "done"
+
+
+def test_streams_that_are_collected_on_any_thread_are_all_cancelled(path, caplog):
+    agent, store = Agent(Scripted(*["one two"] * 100), store=path), open_store(path)
+    thresholds = gc.get_threshold()
+    gc.set_threshold(100, 2, 2)
+    try:
+        for number in range(100):
+            cycle = [agent.conversation(f"c{number}").stream("hi"), [[] for _ in range(number)]]
+            cycle.append(cycle)
+            next(cycle[0])
+            del cycle
+    finally:
+        gc.set_threshold(*thresholds)
+    gc.collect()
+    until(lambda: len(store.runs(status="cancelled")) == 100)
+    gc.collect()  # a task logs its unseen error as it is collected
+    assert "already running" not in caplog.text
