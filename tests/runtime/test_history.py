@@ -166,7 +166,7 @@ def test_a_stored_conversation_goes_on_in_another_agent(tmp_path):
 
 @pytest.mark.parametrize(
     "text",
-    ["", "[]", "{}", '{"format": 2, "id": "a"}', '{"format": 1, "id": "a", "messages": [1]}'],
+    ["", "[]", "{}", '{"format": 3, "id": "a"}', '{"format": 1, "id": "a", "messages": [1]}'],
 )
 def test_a_bad_save_is_refused(text):
     with pytest.raises(UsageError, match="saved conversation"):

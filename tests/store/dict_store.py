@@ -5,9 +5,15 @@ import threading
 import time
 
 from toolturn import RunBusy, UsageError
-from toolturn.events import RunEnded, RunResumed
-from toolturn.messages import User
-from toolturn.store import Lease, RunSummary
+from toolturn.store import (
+    ConversationSummary,
+    Lease,
+    check_settled,
+    mentions,
+    own_part,
+    summarise,
+    without_run,
+)
 
 
 @dataclasses.dataclass
@@ -16,26 +22,18 @@ class Run:
     lease: Lease
     created: float
     updated: float
-    status: str = "running"
     released: bool = False
 
     @property
     def held(self):
         return not (self.released or self.lease.given_up)
 
+    @property
+    def start(self):
+        return self.entries[0]
+
     def summary(self):
-        start = self.entries[0]
-        prompts = [message.text for message in start.messages if isinstance(message, User)]
-        return RunSummary(
-            id=start.id,
-            conversation=start.conversation,
-            created=self.created,
-            updated=self.updated,
-            status="interrupted" if self.status == "running" and not self.held else self.status,
-            model=start.model,
-            prompt=prompts[-1][:200] if prompts else "",
-            length=len(self.entries),
-        )
+        return summarise(self.entries, created=self.created, updated=self.updated, held=self.held)
 
 
 class DictStore:
@@ -45,7 +43,8 @@ class DictStore:
 
     def __init__(self):
         self._runs = {}
-        self._used_ids = set()
+        self._places = {}  # for each id ever used, its number and its turn
+        self._records = {}
         self._lock = threading.Lock()
 
     def _run(self, run_id):
@@ -59,18 +58,40 @@ class DictStore:
         return run
 
     def _turns(self, conversation):
-        starts = ((run.entries[0], run) for run in self._runs.values())
-        return {start.turn: run for start, run in starts if start.conversation == conversation}
+        runs = [run for run in self._runs.values() if run.start.conversation == conversation]
+        return sorted(runs, key=lambda run: run.start.turn)
+
+    def _chats(self):
+        names = dict.fromkeys(run.start.conversation for run in self._runs.values())
+        return [name for name in names if name is not None]
+
+    def _is_outermost_and_latest(self, run):
+        chat = run.start.conversation
+        is_latest = chat is None or self._turns(chat)[-1] is run
+        return is_latest and run.start.parent not in self._runs
+
+    def _erase(self, runs):
+        doomed = list(runs)
+        for run in doomed:
+            self._free_run(run.start.id)
+            doomed += [inner for inner in self._runs.values() if inner.start.parent == run.start.id]
+        for run in doomed:
+            del self._runs[run.start.id]
+        return len(runs)
 
     def create(self, start):
         with self._lock:
-            if start.id in self._used_ids:
+            if start.id in self._places:
                 return None
-            if start.conversation is not None and start.turn in self._turns(start.conversation):
+            turns = [] if start.conversation is None else self._turns(start.conversation)
+            if any(run.start.turn == start.turn for run in turns):
                 raise RunBusy("This turn is taken.")
+            revisions = {run.start.id: run.start.revision for run in turns}
+            if start.follows and revisions.get(start.follows) != start.revision:
+                raise RunBusy("A turn has been deleted.")
             lease, now = Lease(start.id, fence=1), time.time()
             self._runs[start.id] = Run([start], lease, now, now)
-            self._used_ids.add(start.id)
+            self._places[start.id] = {"number": len(self._places), "turn": start.turn}
             return lease
 
     def acquire(self, run_id):
@@ -88,10 +109,6 @@ class DictStore:
             for entry in entries:
                 run.entries.append(entry)
                 run.updated = time.time()
-                if isinstance(entry, RunEnded):
-                    run.status = entry.status
-                elif isinstance(entry, RunResumed):
-                    run.status = "running"
             run.released = release
 
     def read(self, run_id, start=0):
@@ -102,30 +119,99 @@ class DictStore:
         with self._lock:
             return self._run(run_id).summary()
 
-    def runs(self, *, status=None, conversation=None, limit=100):
-        with self._lock:
-            if conversation is None:
-                oldest_first = list(self._runs.values())
-            else:
-                oldest_first = [run for _, run in sorted(self._turns(conversation).items())]
-            summaries = [run.summary() for run in reversed(oldest_first)]
-        return [summary for summary in summaries if status in (None, summary.status)][:limit]
+    def runs(
+        self,
+        *,
+        status=None,
+        conversation=None,
+        metadata=None,
+        parent=None,
+        text=None,
+        unsettled=False,
+        limit=100,
+        before=None,
+    ):
+        def place(run_id):
+            return self._places[run_id]["turn" if conversation else "number"]
 
-    def delete(self, run_id):
-        with self._lock:
-            self._free_run(run_id)
-            del self._runs[run_id]
+        def matches(run, summary):
+            can_settle = summary.unsettled and summary.model and self._is_outermost_and_latest(run)
+            return (
+                status in (None, summary.status)
+                and conversation in (None, summary.conversation)
+                and parent in (None, summary.parent)
+                and (metadata or {}).items() <= (summary.metadata or {}).items()
+                and (not text or mentions(run.entries, text))
+                and (not unsettled or can_settle)
+                and (before is None or place(summary.id) < place(before))
+            )
 
-    def prune(self, seconds):
         with self._lock:
-            old = [
-                run_id
-                for run_id, run in self._runs.items()
-                if run.status in ("completed", "abandoned") and run.updated < time.time() - seconds
-            ]
-            for run_id in old:
-                del self._runs[run_id]
-            return len(old)
+            found = [run.summary() for run in self._runs.values() if matches(run, run.summary())]
+            return sorted(found, key=lambda summary: place(summary.id), reverse=True)[:limit]
+
+    def conversations(self, *, prefix="", limit=100, before=None):
+        def described(name):
+            turns = [run.summary() for run in self._turns(name)]
+            return ConversationSummary(name, turns[0].created, turns[0].prompt, turns[-1])
+
+        with self._lock:
+            names = self._chats()
+            older = names if before is None else names[: names.index(before)]
+            return [described(name) for name in reversed(older) if name.startswith(prefix)][:limit]
+
+    def turns(self, conversation):
+        with self._lock:
+            journals = [list(run.entries) for run in self._turns(conversation)]
+            return journals[:1] + [own_part(entries) for entries in journals[1:]]
+
+    def delete(self, run_id, *, force=False):
+        with self._lock:
+            run = self._free_run(run_id)
+            turns = self._turns(run.start.conversation) if run.start.conversation else [run]
+            position = turns.index(run)
+            later = [self._free_run(other.start.id) for other in turns[position + 1 :]]
+            if not force:
+                check_settled(own_part(run.entries), turns[-1].entries)
+            self._erase([run])
+            earlier = turns[position - 1].entries if position else []
+            for entries in without_run(earlier, run.entries, [other.entries for other in later]):
+                self._runs[entries[0].id].entries = entries
+
+    def delete_conversation(self, conversation):
+        with self._lock:
+            count = self._erase(self._turns(conversation))
+            self._records.pop(f"toolbox:{conversation}", None)
+            return count
+
+    def prune(self, seconds, *, conversations=False):
+        with self._lock:
+            count = 0
+            for run in list(filter(self._is_outermost_and_latest, self._runs.values())):
+                summary = run.summary()
+                unknown = summary.unsettled and summary.model
+                if run.held or unknown or run.updated >= time.time() - seconds:
+                    continue
+                if summary.conversation is None:
+                    if summary.status in ("completed", "abandoned"):
+                        count += self._erase([run])
+                elif conversations and summary.status not in ("interrupted", "paused"):
+                    count += self._erase(self._turns(summary.conversation))
+            return count
+
+    def records(self, space):
+        with self._lock:
+            return dict(self._records.get(space, {}))
+
+    def update_records(self, space, changes):
+        with self._lock:
+            merged = {**self._records.pop(space, {}), **changes}
+            if kept := {key: value for key, value in merged.items() if value is not None}:
+                self._records[space] = kept
+
+    def record_spaces(self, prefix):
+        with self._lock:
+            return sorted(space for space in self._records if space.startswith(prefix))
 
     def close(self):
         pass

@@ -189,12 +189,12 @@ def test_commits_are_synchronous_whatever_the_default(url):
 
 def test_a_newer_format_is_refused(shop, url):
     open_store(url).runs()
-    sql(url, "UPDATE toolturn_format SET version = 2")
+    sql(url, "UPDATE toolturn_format SET version = 3")
     with pytest.raises(StoreError, match="Upgrade toolturn"):
         shop.finish("r")
     assert sql(
         url, "SELECT version, (SELECT count(*) FROM toolturn_runs) FROM toolturn_format"
-    ) == [(2, 0)]
+    ) == [(3, 0)]
 
 
 def test_another_programs_table_is_refused(shop, url):

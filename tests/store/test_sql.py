@@ -108,8 +108,10 @@ def test_prune_removes_the_entries_of_old_runs(store):
 
 
 def test_prune_goes_through_many_runs(store):
+    columns = "id, conversation, turn, created, updated, status, model, prompt, length, "
+    columns += "holder, fencing, expires"
     rows = (f"('r{n}', NULL, 0, 0, 0, 'completed', '', '', 0, NULL, 1, 0)" for n in range(450))
-    sql(store, f"INSERT INTO toolturn_runs VALUES {', '.join(rows)}")
+    sql(store, f"INSERT INTO toolturn_runs ({columns}) VALUES {', '.join(rows)}")
     assert (store.prune(1), store.runs()) == (450, [])
 
 

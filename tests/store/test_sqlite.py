@@ -56,7 +56,7 @@ def make_foreign(path):
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
-        (lambda path: change(path, "PRAGMA user_version = 2"), "Upgrade toolturn"),
+        (lambda path: change(path, "PRAGMA user_version = 3"), "Upgrade toolturn"),
         (make_foreign, "another program's"),
         (lambda path: path.write_text("Dear diary, " * 50), "not a database"),
         (lambda path: path.write_text("\n"), "not a database"),

@@ -51,7 +51,7 @@ def list_runs(
     """The newest runs."""
     found = existing_store(store).runs(status=status, limit=limit)
     if as_json:
-        return print_json(found)
+        return print_json([run.to_dict() for run in found])
     for run in found:
         when = datetime.datetime.fromtimestamp(run.created)
         prompt = truncate(one_line(run.prompt), 60)

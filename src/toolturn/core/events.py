@@ -65,6 +65,14 @@ class RunStarted(Value, frozen=True, tag="run_started"):
     """For an inner agent's run, the id of the run that called it."""
     parent_call: str | None = None
     """The id of that call."""
+    inherited: int = 0
+    """How many of `messages` come from the conversation's earlier turns."""
+    follows: str | None = None
+    """The id of the turn before, where that is in the same store."""
+    unchanged: int = 0
+    """How many of `messages` that turn began with too, so that a store need not compare them."""
+    revision: int = 0
+    """Rises when the deletion of an earlier turn rewrites this run. The next turn copies it."""
 
 
 class RunResumed(Value, frozen=True, tag="run_resumed"):

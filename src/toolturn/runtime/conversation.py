@@ -1,11 +1,12 @@
 """A chat: a chain of runs, each starting from the history of the one before."""
 
 import contextlib
+import copy
 import json
 import os
 import threading
 from collections.abc import AsyncIterator
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -14,6 +15,7 @@ from toolturn._util.text import encode
 from toolturn.core.events import Entry, Pending
 from toolturn.core.history import Prompt, repaired, user_turn
 from toolturn.core.messages import Message
+from toolturn.core.transcript import Item, add_turn, items_of, start_of
 from toolturn.errors import RunBusy, StoreError, UsageError
 from toolturn.runtime.journal import Journal, MemoryJournal, StoredJournal, StoredJournals
 from toolturn.runtime.result import Out
@@ -25,7 +27,7 @@ from toolturn.runtime.start import RunOptions, Turn, start_run
 if TYPE_CHECKING:
     from toolturn.runtime.agent import Agent
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class _Saved(msgspec.Struct):
@@ -36,6 +38,8 @@ class _Saved(msgspec.Struct):
     open_run: list[Entry] = []
     """The journal of the latest run, in place of `messages`, if that run can be resumed."""
     stored: bool = False
+    transcript: list[Item] | None = None
+    """Of the turns before `open_run`. Format 1 has none."""
 
 
 class Conversation(RunMethods[Out]):
@@ -53,6 +57,9 @@ class Conversation(RunMethods[Out]):
         self._earlier: list[Message] = []
         """The history, until there is a journal."""
         self._turns = 0
+        self._items: list[Item] = []
+        """The transcript of the first `_turns_in_items` turns, which a store may not have."""
+        self._turns_in_items = 0
         self._journal: Journal | None = None
         self._last_run: Run | None = None
         self._up_to_date = not (agent.store and id)
@@ -72,6 +79,35 @@ class Conversation(RunMethods[Out]):
         journal = self._latest()
         return journal.state.pending if journal and not journal.state.final else []
 
+    def transcript(self) -> list[dict[str, Any]]:
+        """What a person would read, whole even after compaction, as JSON data.
+
+        Each item has a `role`. A `user` item has `text`, and `attachments` if it had any. An
+        `assistant` item has `text`. A `tool` item has `id`, `name`, `arguments`, `status` and
+        `result`, and `pending` while it waits for a decision.
+        """
+        return self._transcript(without=None)
+
+    async def atranscript(self) -> list[dict[str, Any]]:
+        """The async form of `transcript`."""
+        return self._joined(await self.agent.config.journals.turns(self.id), without=None)
+
+    def _transcript(self, without: Journal | None) -> list[Item]:
+        journals = self.agent.config.journals
+        stored = block(lambda: journals.turns(self.id)) if journals.store else []
+        return self._joined(stored, without)
+
+    def _joined(self, stored: list[list[Entry]], without: Journal | None) -> list[Item]:
+        """The items kept here, then those of the turns after them."""
+        store_has_all = stored and start_of(stored[0]).turn <= self._turns_in_items
+        items = [] if store_has_all else copy.deepcopy(self._items)
+        latest = self._journal
+        turns = stored or ([latest.entries] if latest and not latest.store else [])
+        for entries in turns:
+            if not (without and without.id == start_of(entries).id):
+                add_turn(items, entries)
+        return items
+
     def to_json(self) -> str:
         """Everything needed to continue in another process, pending calls included."""
         journal = self._latest()
@@ -79,14 +115,15 @@ class Conversation(RunMethods[Out]):
         if journal and not journal.state.final:
             journal.mark_copied()
             saved.open_run, saved.stored = journal.entries, journal.store is not None
+            saved.transcript = self._transcript(without=journal)
         else:
-            saved.messages = self.messages
+            saved.messages, saved.transcript = self.messages, self.transcript()
         return encode(saved).decode()
 
     def _load(self, text: str | bytes) -> None:
         try:
             data = json.loads(text.removeprefix("\ufeff") if isinstance(text, str) else text)
-            if isinstance(data, dict) and data.get("format", FORMAT_VERSION) != FORMAT_VERSION:
+            if isinstance(data, dict) and data.get("format", 1) not in (1, FORMAT_VERSION):
                 raise ValueError(f"it is in format {data['format']!r}; upgrade toolturn")
             saved = msgspec.json.decode(encode(data), type=_Saved)
             self._journal = MemoryJournal(saved.open_run) if saved.open_run else None
@@ -103,6 +140,8 @@ class Conversation(RunMethods[Out]):
         elif self._journal:
             self._journal.mark_copied()
         self.id, self._turns, self._earlier = saved.id, saved.turns, repaired(saved.messages)
+        self._items = saved.transcript or items_of(self._earlier)
+        self._turns_in_items = saved.turns - 1 if self._journal else saved.turns
         self._up_to_date = not self.agent.store
 
     def _latest(self) -> Journal | None:
@@ -112,14 +151,24 @@ class Conversation(RunMethods[Out]):
 
     async def _catch_up(self) -> None:
         """Another process may have taken the conversation further."""
-        if latest := await self.agent.config.journals.latest(self.id, self._journal):
-            self._adopt(latest)
+        known = self._journal
+        latest = await self.agent.config.journals.latest(self.id, known)
+        if latest is not known:
+            if known and known.store:  # the store's word counts, even if it has deleted turns
+                self._journal, self._earlier, self._turns = None, [], 0
+            if latest:
+                self._adopt(latest)
+            else:
+                self._items, self._turns_in_items = [], 0
         self._up_to_date = True
 
     def _adopt(self, journal: Journal) -> bool:
-        start = journal.state.start
+        start, last = journal.state.start, self._journal
         is_latest = start.conversation == self.id and start.turn >= self._turns
         if is_latest:
+            if last and not last.store and start.turn > self._turns:
+                add_turn(self._items, last.entries)
+                self._turns_in_items = self._turns
             self._journal, self._turns = journal, start.turn
         return is_latest
 
@@ -133,9 +182,11 @@ class Conversation(RunMethods[Out]):
             last = self._journal
             if last and not last.state.final and last.id != options.get("run_id"):
                 self._journal = await abandon(config, last)  # unless it is the same request again
-            seeded: RunOptions = {**options, "history": self.messages or options.get("history")}
-            turn = Turn(self.id, self._turns + 1)
-            return self._opened(await start_run(config, prompt, seeded, turn))
+            last = self._journal
+            store = config.journals.store
+            follows = last.state.start if last and store and last.store is store else None
+            turn = Turn(self.id, self._turns + 1, self.messages, follows)
+            return self._opened(await start_run(config, prompt, options, turn))
 
     async def _resume(self, run: Resumable, options: ResumeOptions) -> Run:
         async with self._next_run():

@@ -5,7 +5,7 @@ import contextlib
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolturn._util.concurrency import Threads, settle, start_blocking, unwrap
@@ -104,6 +104,22 @@ class Journals(ABC):
         """A conversation's latest run. That is `known`, unless another process has changed it."""
         return known
 
+    async def turns(self, conversation: str) -> list[list[Entry]]:
+        """As `Store.turns`. With no store there are none, and a conversation keeps its own."""
+        return []
+
+    @abstractmethod
+    async def records(self, space: str) -> dict[str, bytes]:
+        """The values kept in a space, by key, in the order first written."""
+
+    @abstractmethod
+    async def update_records(self, space: str, changes: Mapping[str, bytes | None]) -> None:
+        """Make all of the changes or none. None deletes a key."""
+
+    @abstractmethod
+    async def record_spaces(self, prefix: str) -> list[str]:
+        """The spaces that have a record and whose names begin with `prefix`, sorted."""
+
     async def aclose(self) -> None:  # noqa: B027
         """Release any connections."""
 
@@ -148,6 +164,8 @@ class MemoryJournal(Journal):
 class MemoryJournals(Journals):
     def __init__(self) -> None:
         self._named: dict[str, weakref.ref[MemoryJournal]] = {}
+        self._records: dict[str, dict[str, bytes]] = {}
+        self._recording = threading.Lock()
 
     async def create(self, start: RunStarted, *, named: bool) -> Journal | None:
         journal = MemoryJournal([start])
@@ -169,6 +187,25 @@ class MemoryJournals(Journals):
                 "Choose a new one."
             )
         return journal
+
+    async def records(self, space: str) -> dict[str, bytes]:
+        with self._recording:
+            return dict(self._records.get(space, {}))
+
+    async def update_records(self, space: str, changes: Mapping[str, bytes | None]) -> None:
+        with self._recording:
+            records = self._records.setdefault(space, {})
+            for key, value in changes.items():
+                if value is None:
+                    records.pop(key, None)
+                else:
+                    records[key] = value
+            if not records:
+                del self._records[space]
+
+    async def record_spaces(self, prefix: str) -> list[str]:
+        with self._recording:
+            return sorted(space for space in self._records if space.startswith(prefix))
 
 
 class StoredJournal(Journal):
@@ -275,11 +312,25 @@ class StoredJournals(Journals):
 
     async def latest(self, conversation: str, known: Journal | None) -> Journal | None:
         runs = await self.run(lambda store: store.runs(conversation=conversation, limit=1))
-        if not runs:
-            return known
-        if known and (known.id, len(known.entries)) == (runs[0].id, runs[0].length):
-            return known
-        return await self.read(runs[0].id)
+        if not runs:  # a run that was in this store has been deleted
+            return None if known and known.store is self.store else known
+        (run,) = runs
+        if known and (known.id, len(known.entries)) == (run.id, run.length):
+            if known.state.start.revision == run.revision:
+                return known
+        return await self.read(run.id)
+
+    async def turns(self, conversation: str) -> list[list[Entry]]:
+        return await self.run(lambda store: store.turns(conversation))
+
+    async def records(self, space: str) -> dict[str, bytes]:
+        return await self.run(lambda store: store.records(space))
+
+    async def update_records(self, space: str, changes: Mapping[str, bytes | None]) -> None:
+        await self.run(lambda store: store.update_records(space, changes))
+
+    async def record_spaces(self, prefix: str) -> list[str]:
+        return await self.run(lambda store: store.record_spaces(prefix))
 
     async def aclose(self) -> None:
         await self.run(lambda store: store.close())

@@ -2,14 +2,15 @@
 
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 from toolturn.core.events import RunStarted
-from toolturn.core.history import History, Prompt, instructions_with, opening_messages
+from toolturn.core.history import History, Prompt, instructions_with, opening_messages, user_turn
 from toolturn.core.messages import Message, ToolChoice, ToolsAdded
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.core.steps import OWN_TOOLS
+from toolturn.core.transcript import shared_start
 from toolturn.errors import RunBusy, ToolDefinitionError, UsageError
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.run import Run
@@ -49,6 +50,10 @@ class Turn(NamedTuple):
 
     conversation: str | None = None
     number: int = 0
+    history: Sequence[Message] = ()
+    """What the earlier turns left. It can be sent as it is."""
+    follows: RunStarted | None = None
+    """The start of the turn before, if that is in the agent's store."""
 
 
 _NO_CONVERSATION = Turn()
@@ -62,7 +67,10 @@ async def start_run(
     config: RunConfig, prompt: Prompt | None, options: RunOptions, turn: Turn = _NO_CONVERSATION
 ) -> Run:
     """Record a new run. A run id that has been used gives that run, with nothing left to do."""
-    messages = opening_messages(options.get("history"), prompt)
+    if not turn.history:
+        messages = opening_messages(options.get("history"), prompt)
+    else:
+        messages = [*turn.history] if prompt is None else [*turn.history, user_turn(prompt)]
     own_tools, granted = options.get("tools"), options.get("scopes")
     registry = config.registry.extended(own_tools)
     await registry.refresh()
@@ -115,6 +123,7 @@ def _first_entry(
     # A tool that the history added stays where it was added.
     added = frozenset([t.name for m in messages if isinstance(m, ToolsAdded) for t in m.tools])
     nonce, metadata = new_nonce(), options.get("metadata")
+    before = turn.follows
     return RunStarted(
         time=time.time(),
         id=_run_id(options.get("run_id"), nonce),
@@ -132,6 +141,10 @@ def _first_entry(
         turn=turn.number,
         metadata=None if metadata is None else to_jsonable(metadata),
         has_deps=options.get("deps") is not None,
+        inherited=len(turn.history),
+        follows=before.id if before else None,
+        unchanged=shared_start(before.messages, turn.history) if before else 0,
+        revision=before.revision if before else 0,
     )
 
 

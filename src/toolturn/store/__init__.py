@@ -1,15 +1,33 @@
 """Where journals are kept: SQLite, PostgreSQL, or any object with the `Store` protocol."""
 
+import functools
 import os
 import pkgutil
 import weakref
 
 from toolturn.core.events import Entry
+from toolturn.core.transcript import own_part
 from toolturn.errors import UsageError
-from toolturn.store.base import Lease, RunSummary, Store
+from toolturn.store.base import ConversationSummary, Lease, RunSummary, Store
+from toolturn.store.erasing import check_settled, without_run
 from toolturn.store.sql import SQLStore
+from toolturn.store.summaries import mentions, summarise
 
-__all__ = ["Entry", "Lease", "RunSummary", "SQLStore", "Store", "StoreLocation", "open_store"]
+__all__ = [
+    "ConversationSummary",
+    "Entry",
+    "Lease",
+    "RunSummary",
+    "SQLStore",
+    "Store",
+    "StoreLocation",
+    "check_settled",
+    "mentions",
+    "open_store",
+    "own_part",
+    "summarise",
+    "without_run",
+]
 
 StoreLocation = str | os.PathLike[str] | Store
 """What `store=` accepts: a SQLite file's path, a `postgresql://` URL, or a store."""
@@ -18,15 +36,35 @@ StoreLocation = str | os.PathLike[str] | Store
 def open_store(location: StoreLocation) -> Store:
     """Return the store for a path or a `postgresql://` URL. It connects on first use.
 
+    A process has one store for each location, so all of its users share connections and threads.
+
     A store object is checked against the `Store` protocol, and returned as it is.
     """
     if not isinstance(location, str | os.PathLike):
         _check_store(location)
         return location
     text = os.fsdecode(location)
-    postgres = text.startswith(("postgresql://", "postgres://"))
-    kind = "postgres:PostgresStore" if postgres else "sqlite:SQLiteStore"
-    store: Store = pkgutil.resolve_name(f"toolturn.store.{kind}")(text)
+    if text.startswith(("postgresql://", "postgres://")):
+        return _kept_open(_shared("postgres:PostgresStore", text))
+    from toolturn.store.sqlite import file_path
+
+    store = _shared("sqlite:SQLiteStore", str(file_path(text)))
+    store.reconnect_if_replaced()
+    return _kept_open(store)
+
+
+_in_use: "weakref.WeakValueDictionary[str, SQLStore]" = weakref.WeakValueDictionary()
+
+
+def _shared(kind: str, location: str) -> SQLStore:
+    if store := _in_use.get(location):
+        return store
+    return _in_use.setdefault(location, pkgutil.resolve_name(f"toolturn.store.{kind}")(location))
+
+
+@functools.lru_cache(maxsize=8)
+def _kept_open(store: SQLStore) -> SQLStore:
+    """Keeps the latest few stores alive between the requests that each make an agent."""
     return store
 
 

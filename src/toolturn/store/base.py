@@ -2,12 +2,13 @@
 
 import dataclasses
 from abc import abstractmethod
-from collections.abc import Sequence
-from typing import Protocol, get_args, runtime_checkable
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol, get_args, runtime_checkable
 
 import msgspec
 
 from toolturn.core.events import Entry, RunStarted, Status
+from toolturn.core.messages import Usage
 
 STATUSES = (*get_args(Status), "interrupted")
 """Every value of `RunSummary.status`."""
@@ -26,6 +27,14 @@ class Lease:
     From then on the run counts as not held: at once in this process, and elsewhere no later than
     when the lease would expire.
     """
+
+
+class Charge(msgspec.Struct, frozen=True, array_like=True):
+    """What one reply is billed for."""
+
+    model: str
+    time: float
+    usage: Usage
 
 
 class RunSummary(msgspec.Struct, frozen=True):
@@ -47,6 +56,55 @@ class RunSummary(msgspec.Struct, frozen=True):
     """The text of the last `User` message in `RunStarted.messages`, cut to 200 characters."""
     length: int
     """The number of entries in the journal."""
+    turn: int = 0
+    revision: int = 0
+    parent: str | None = None
+    metadata: dict[str, Any] | None = None
+    """These four are those of `RunStarted`."""
+    failed_calls: int = 0
+    """How many calls gave the model an error."""
+    unsettled: int = 0
+    """How many outcomes are unknown, with those of earlier turns and of interrupted writes."""
+    charges: tuple[Charge, ...] = ()
+    """One for each reply. They are priced only on demand, since that loads the table of prices."""
+
+    @property
+    def tokens(self) -> int:
+        """The input and output tokens of the run's own requests."""
+        return sum(charge.usage.total_tokens for charge in self.charges)
+
+    @property
+    def cost(self) -> float | None:
+        """What those requests cost in US dollars, or None where a price is unknown."""
+        from toolturn.providers.prices import cost
+
+        costs = [cost(charge.model, charge.usage, charge.time) for charge in self.charges]
+        return None if None in costs else sum(filter(None, costs), 0.0)
+
+    @property
+    def duration(self) -> float:
+        """The seconds from the first entry to the latest, pauses included."""
+        return self.updated - self.created
+
+    def to_dict(self) -> dict[str, Any]:
+        """The summary as JSON data, with the totals in place of `charges`."""
+        fields = msgspec.structs.asdict(self)
+        del fields["charges"]
+        return {**fields, "tokens": self.tokens, "cost": self.cost, "duration": self.duration}
+
+    def __hash__(self) -> int:
+        return hash((self.id, self.length, self.status))  # `metadata` has no hash
+
+
+class ConversationSummary(msgspec.Struct, frozen=True):
+    """One conversation in a listing."""
+
+    id: str
+    created: float
+    prompt: str
+    """That of its first run."""
+    latest: RunSummary
+    """Its latest run, which has its status, its turn and when it was last updated."""
 
 
 @runtime_checkable
@@ -78,6 +136,7 @@ class Store(Protocol):
 
         Raises:
             RunBusy: The id is new, but `start.conversation` already has a run for `start.turn`.
+                Or the run `start.follows` has been deleted, or its `revision` is another.
         """
 
     @abstractmethod
@@ -109,24 +168,88 @@ class Store(Protocol):
 
     @abstractmethod
     def runs(
-        self, *, status: str | None = None, conversation: str | None = None, limit: int = 100
+        self,
+        *,
+        status: str | None = None,
+        conversation: str | None = None,
+        metadata: Mapping[str, Any] | None = None,
+        parent: str | None = None,
+        text: str | None = None,
+        unsettled: bool = False,
+        limit: int = 100,
+        before: str | None = None,
     ) -> list[RunSummary]:
         """List up to `limit` of the runs that match, newest first, without the deleted ones.
 
-        The runs of one `conversation` are ordered by `RunStarted.turn`, highest first.
+        Args:
+            status: One of the values of `RunSummary.status`.
+            conversation: Only its runs, which are ordered by `RunStarted.turn`, highest first.
+            metadata: Each of these keys must have an equal value.
+            parent: Only the inner runs of this run.
+            text: Only the runs for which `toolturn.store.mentions` is true.
+            unsettled: Only the runs in which an unknown outcome can be settled. That leaves out
+                a conversation's earlier turns, inner runs of a stored run, and a `Toolbox`'s runs.
+            limit: The size of a page.
+            before: The id of the last run of the page before, even if it has been deleted.
         """
 
     @abstractmethod
-    def delete(self, run_id: str) -> None:
-        """Erase a run, which frees its turn. Its id stays used, so that it never runs again.
+    def conversations(
+        self, *, prefix: str = "", limit: int = 100, before: str | None = None
+    ) -> list[ConversationSummary]:
+        """List the conversations whose ids begin with `prefix`, the one that began last first.
+
+        `before` is the id of the last conversation of the page before, which must still exist.
+        """
+
+    @abstractmethod
+    def turns(self, conversation: str) -> list[list[Entry]]:
+        """Return a conversation's journals, oldest first, in time linear in their own entries.
+
+        Each but the first is without its inherited history, as `toolturn.store.own_part` gives it.
+        """
+
+    @abstractmethod
+    def delete(self, run_id: str, *, force: bool = False) -> None:
+        """Erase a run and its inner runs. Their ids stay used, so that they never run again.
+
+        Its turn is freed, and the later turns become what `toolturn.store.without_run` gives.
 
         Raises:
-            RunBusy: The run is held.
+            RunBusy: One of those runs is held.
+            UsageError: An unknown outcome would be forgotten, and `force` is not set.
         """
 
     @abstractmethod
-    def prune(self, seconds: float) -> int:
-        """Erase the completed and abandoned runs not updated for `seconds`, and count them."""
+    def delete_conversation(self, conversation: str) -> int:
+        """Erase and count its runs, with their inner runs and the space `toolbox:<conversation>`.
+
+        Raises:
+            RunBusy: One of those runs is held.
+        """
+
+    @abstractmethod
+    def prune(self, seconds: float, *, conversations: bool = False) -> int:
+        """Erase the completed and abandoned runs not updated for `seconds`, and count them.
+
+        Inner runs go with their parent. Records are kept, and so is a run with an unknown outcome,
+        unless it is a `Toolbox`'s (its `model` is empty), which has those in records.
+
+        A conversation's runs are kept too. With `conversations`, an idle one is erased whole,
+        unless its latest run is paused, is unfinished or has an unknown outcome.
+        """
+
+    @abstractmethod
+    def records(self, space: str) -> dict[str, bytes]:
+        """Return the values kept in a space, by key, in the order first written."""
+
+    @abstractmethod
+    def update_records(self, space: str, changes: Mapping[str, bytes | None]) -> None:
+        """Make all of the changes or none. None deletes a key."""
+
+    @abstractmethod
+    def record_spaces(self, prefix: str) -> list[str]:
+        """List, sorted, the spaces that have a record and whose names begin with `prefix`."""
 
     @abstractmethod
     def close(self) -> None:

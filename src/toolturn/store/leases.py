@@ -8,9 +8,11 @@ import time
 import weakref
 from collections.abc import Callable
 
-from toolturn.errors import StoreError
+from toolturn.errors import RunBusy, StoreError
 from toolturn.store.base import Lease
 from toolturn.store.liveness import is_dead, this_worker
+from toolturn.store.parts import Place
+from toolturn.store.summaries import Tally
 
 _EXPIRE_NOW = -1
 
@@ -20,8 +22,8 @@ class SQLLease(Lease):
     """A lease, with what its holder last wrote to the run's row."""
 
     holder: str
-    length: int
-    status: str
+    tally: Tally
+    place: Place | None
     renewed: float = dataclasses.field(default_factory=time.monotonic)
 
 
@@ -47,6 +49,11 @@ def is_held(holder: str | None, unexpired: bool) -> bool:
         return False
     worker = holder.partition(" ")[2]
     return not is_dead(worker)
+
+
+def busy(run_id: str) -> RunBusy:
+    """The error for a run that is held."""
+    return RunBusy(f"Run {run_id!r} is held by another worker. Try again once it is done.")
 
 
 class LeaseRenewer:

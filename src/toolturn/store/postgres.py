@@ -1,18 +1,21 @@
 """The journal in PostgreSQL, which workers on many machines can share."""
 
+import contextlib
+import functools
 import os
 import random
 import re
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from toolturn._util.options import check_number
 from toolturn.errors import StoreError, UsageError, missing_extra
+from toolturn.store.migration import MIGRATION_SECONDS, set_up
 from toolturn.store.sql import SQLStore
-from toolturn.store.tables import FORMAT_VERSION, TABLES, Execute, check_version
+from toolturn.store.tables import FORMAT_VERSION, Execute, check_version
 
 try:
     import psycopg
@@ -35,12 +38,17 @@ _DEFAULTS: dict[str, Any] = {
 }
 # A stray "@", "/" or "?" would turn part of a password into a host, which errors then quote.
 _UNAMBIGUOUS_URL = re.compile(r"postgres(ql)?://([^@/?]*@)?[^@]*")
-_SESSION = """SELECT
-    set_config('lock_timeout', %(timeout)s, false),
-    set_config('idle_in_transaction_session_timeout', %(timeout)s, false),
-    set_config('default_transaction_isolation', 'read committed', false),
+_TYPES = {
+    "bytes": "BYTEA",
+    "name": 'TEXT COLLATE "C"',
+    "serial": "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY",
+}
+# Nothing is set for the session, which a pooler lends to another client after each transaction.
+_BEGIN = """BEGIN ISOLATION LEVEL {isolation}; SELECT
+    set_config('lock_timeout', '{milliseconds:.0f}', true),
+    set_config('idle_in_transaction_session_timeout', '{milliseconds:.0f}', true),
     set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'),
-        false)"""
+        true)"""
 # The idle limit misses a worker that froze halfway through sending a statement.
 _END_STALLED_WRITERS = """SELECT pg_terminate_backend(pid) FROM pg_stat_activity
     WHERE usename = current_user AND datname = current_database()
@@ -111,17 +119,12 @@ class PostgresStore(SQLStore):
 
     def _attempt(self, work: Callable[[Execute], T], write: bool, blocked: bool) -> T:
         connection = self._take_idle() or self._connect()
-
-        def execute(query: str, values: Any) -> Any:
-            return connection.execute(query.replace("?", "%s"), values, binary=True)
-
         try:
-            if blocked and self._has_connected:
-                connection.execute(_END_STALLED_WRITERS)
-            if not write:  # each statement has its own snapshot, in a transaction or not
-                return work(execute)
-            with connection.transaction():
-                return work(execute)
+            # A worker that freezes in a transaction loses its locks before it loses its lease.
+            with _transaction(connection, self.lease_seconds / 2, write=write):
+                if blocked:
+                    connection.execute(_END_STALLED_WRITERS)
+                return work(functools.partial(_execute, connection))
         finally:
             if connection.pgconn.transaction_status == psycopg.pq.TransactionStatus.IDLE:
                 self._idle.append(connection)
@@ -135,11 +138,10 @@ class PostgresStore(SQLStore):
             return None
 
     def _connect(self) -> _Connection:
-        connection = psycopg.connect(autocommit=True, **self._settings)
+        # A pooler in transaction mode would lose prepared statements.
+        connection = psycopg.connect(autocommit=True, prepare_threshold=None, **self._settings)
         try:
-            # A worker that freezes in a transaction loses its locks before it loses its lease.
-            connection.execute(_SESSION, {"timeout": f"{self.lease_seconds * 500:.0f}ms"})
-            with connection.transaction():
+            with _transaction(connection, MIGRATION_SECONDS, write=True):
                 self._set_up(connection)
         except BaseException:
             connection.close()
@@ -148,20 +150,37 @@ class PostgresStore(SQLStore):
         return connection
 
     def _set_up(self, connection: _Connection) -> None:
-        if not _our_tables(connection):
-            connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SET_UP_LOCK,))
-        if not (tables := _our_tables(connection)):
-            for statement in TABLES:
-                connection.execute(statement.format(bytes="BYTEA"))
+        if self._version(connection) == FORMAT_VERSION:
+            return
+        connection.execute("SELECT pg_advisory_xact_lock(%s)", (_SET_UP_LOCK,))
+        version = self._version(connection)
+        if version == FORMAT_VERSION:
+            return
+        if version:
+            connection.execute("LOCK toolturn_runs, toolturn_entries")
+            connection.execute("UPDATE toolturn_format SET version = %s", (FORMAT_VERSION,))
+        else:
             connection.execute("CREATE TABLE toolturn_format (version INTEGER NOT NULL)")
             connection.execute("INSERT INTO toolturn_format VALUES (%s)", (FORMAT_VERSION,))
-        elif "toolturn_format" not in tables:
+        set_up(functools.partial(_execute, connection), version, _TYPES)
+
+    def _version(self, connection: _Connection) -> int:
+        """The schema's format, or 0 if it has none of our tables."""
+        if not (tables := _our_tables(connection)):
+            return 0
+        if "toolturn_format" not in tables:
             raise StoreError(
                 f"{self._name} has a table {tables[0]} and no toolturn_format, so it is damaged "
                 "or another program's. Choose another database or schema. Nothing was changed."
             )
-        row = connection.execute("SELECT version FROM toolturn_format").fetchone()
-        check_version(row[0] if row else 0, self._name)
+        (version,) = connection.execute("SELECT version FROM toolturn_format").fetchone() or (0,)
+        check_version(version, self._name)
+        return int(version)
+
+    def reclaim(self, *, much: bool) -> None:
+        if much:  # autovacuum sees to the rest, and to this too if it fails
+            with self._slots, contextlib.suppress(psycopg.Error), self._connect() as connection:
+                connection.execute("VACUUM (SKIP_LOCKED) toolturn_entries, toolturn_parts")
 
     def close(self) -> None:
         while connection := self._take_idle():
@@ -180,6 +199,23 @@ class PostgresStore(SQLStore):
 
     def __repr__(self) -> str:
         return f"PostgresStore({self._name!r})"
+
+
+@contextlib.contextmanager
+def _transaction(connection: _Connection, timeout: float, *, write: bool) -> Iterator[None]:
+    isolation = "READ COMMITTED" if write else "REPEATABLE READ"
+    connection.execute(_BEGIN.format(isolation=isolation, milliseconds=timeout * 1000))
+    try:
+        yield
+    except BaseException:
+        with contextlib.suppress(psycopg.Error):  # the first error is the one to raise
+            connection.rollback()
+        raise
+    connection.commit()
+
+
+def _execute(connection: _Connection, query: str, values: Any) -> Any:
+    return connection.execute(query.replace("?", "%s"), values, binary=True)
 
 
 def _parse(url: str) -> dict[str, Any]:

@@ -1,40 +1,58 @@
-"""The stored format: its version, its tables, and entries as rows."""
+"""The stored format: its version, its tables, and the checks on what goes into them."""
 
-import zlib
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, TypeVar
 
-import msgspec
-
-from toolturn._util.text import encode
-from toolturn.core.events import Entry, RunStarted
+from toolturn._util.text import truncate
 from toolturn.errors import StoreError, UsageError
 
-FORMAT_VERSION = 1
+T = TypeVar("T")
+
+FORMAT_VERSION = 2
+ENTRIES = """CREATE TABLE toolturn_entries (
+    run TEXT NOT NULL, position INTEGER NOT NULL, checksum BIGINT NOT NULL,
+    data {bytes} NOT NULL, PRIMARY KEY (run, position))"""
+"""The one table that is as it was in format 1."""
+OPEN = "status <> 'completed' AND status <> 'deleted'"
+UNSETTLED = "unsettled + writing > 0"
+"""The conditions of two partial indexes, which a query must repeat to use them."""
 TABLES = (
+    # Each write of format 1 names a column `fence` or gives a whole row, and so fails on this.
     """CREATE TABLE toolturn_runs (
-        id TEXT PRIMARY KEY, conversation TEXT, turn INTEGER NOT NULL,
+        number {serial}, id TEXT NOT NULL UNIQUE, conversation TEXT, turn INTEGER NOT NULL,
         created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
         status TEXT NOT NULL, model TEXT NOT NULL, prompt TEXT NOT NULL, length INTEGER NOT NULL,
-        holder TEXT, fence INTEGER NOT NULL, expires DOUBLE PRECISION NOT NULL)""",
+        holder TEXT, fencing INTEGER NOT NULL, expires DOUBLE PRECISION NOT NULL,
+        revision INTEGER NOT NULL DEFAULT 0, parent TEXT, metadata TEXT,
+        failed_calls INTEGER NOT NULL DEFAULT 0, unsettled INTEGER NOT NULL DEFAULT 0,
+        writing INTEGER NOT NULL DEFAULT 0, charges TEXT NOT NULL DEFAULT '[]', history TEXT)""",
     """CREATE UNIQUE INDEX toolturn_turns ON toolturn_runs (conversation, turn)
         WHERE conversation IS NOT NULL""",
-    "CREATE INDEX toolturn_newest ON toolturn_runs (created)",
-    """CREATE TABLE toolturn_entries (
-        run TEXT NOT NULL, position INTEGER NOT NULL, checksum BIGINT NOT NULL,
-        data {bytes} NOT NULL, PRIMARY KEY (run, position))""",
+    f"CREATE INDEX toolturn_open ON toolturn_runs (status, number) WHERE {OPEN}",
+    f"CREATE INDEX toolturn_unsettled ON toolturn_runs (number) WHERE {UNSETTLED}",
+    "CREATE INDEX toolturn_inner ON toolturn_runs (parent) WHERE parent IS NOT NULL",
+    """CREATE TABLE toolturn_conversations (
+        number {serial}, id {name} NOT NULL UNIQUE, created DOUBLE PRECISION NOT NULL)""",
+    """CREATE TABLE toolturn_parts (
+        conversation TEXT NOT NULL, number BIGINT NOT NULL, checksum BIGINT NOT NULL,
+        data {bytes} NOT NULL, PRIMARY KEY (conversation, number))""",
+    """CREATE TABLE toolturn_labels (
+        label TEXT NOT NULL, run TEXT NOT NULL, PRIMARY KEY (label, run))""",
+    """CREATE TABLE toolturn_records (
+        number {serial}, space {bytes} NOT NULL, name {bytes} NOT NULL, data {bytes} NOT NULL,
+        UNIQUE (space, name))""",
 )
 
 Execute = Callable[[str, Sequence[Any]], Any]
 """Runs one statement with `?` placeholders, and returns a DB-API cursor."""
 
-_ROWS_PER_STATEMENT = 50
-_decode_entry = msgspec.json.Decoder(Entry).decode
+_MAX_ID_LENGTH = 200
+_ROWS_PER_STATEMENT = 200
 
 
 def check_version(found: int, where: str) -> None:
-    """Refuse a store in any other format than ours."""
-    if found != FORMAT_VERSION:
+    """Refuse a store in a format that we can neither read nor migrate."""
+    if not 1 <= found <= FORMAT_VERSION:
         advice = "Upgrade toolturn" if found > FORMAT_VERSION else "It is damaged"
         raise StoreError(
             f"{where} is in format {found}, and this toolturn reads format {FORMAT_VERSION}. "
@@ -47,48 +65,40 @@ def damaged(run_id: str, why: object) -> StoreError:
     return StoreError(f"The journal of run {run_id!r} is damaged: {why}.")
 
 
-def encode_start(start: RunStarted) -> bytes:
-    """Encode a first entry, and check that the caller's values in it can be read back."""
-    data = encode(start)
-    try:
-        _decode_entry(data)
-    except ValueError as error:
-        raise UsageError(f"A setting of this run has the wrong type: {error}.") from None
-    return data
+def check_id(kind: str, value: str) -> None:
+    """Refuse what cannot be the id of a run or a conversation."""
+    if not (isinstance(value, str) and 0 < len(value) <= _MAX_ID_LENGTH and value.isprintable()):
+        raise UsageError(
+            f"A {kind}'s id is printable text of 1 to {_MAX_ID_LENGTH} characters, "
+            f"not {truncate(repr(value), 80)}."
+        )
 
 
-def insert_entries(execute: Execute, run_id: str, start: int, entries: Sequence[bytes]) -> None:
-    """Insert from position `start`. A row that exists is our own, from an earlier attempt."""
-    for offset in range(0, len(entries), _ROWS_PER_STATEMENT):
-        part = entries[offset : offset + _ROWS_PER_STATEMENT]
-        values: list[Any] = []
-        for position, data in enumerate(part, start + offset):
-            values += run_id, position, zlib.crc32(data), data
-        rows = ", ".join(["(?, ?, ?, ?)"] * len(part))
-        execute(f"INSERT INTO toolturn_entries VALUES {rows} ON CONFLICT DO NOTHING", values)
+def run_row(execute: Execute, run_id: str, columns: str) -> Any:
+    """These columns of a run, which must exist and not be deleted."""
+    check_id("run", run_id)
+    row = execute(f"SELECT status, {columns} FROM toolturn_runs WHERE id = ?", (run_id,)).fetchone()
+    if row is None:
+        raise UsageError(f"Run {run_id!r} is not in the store.")
+    if row[0] == "deleted":
+        raise UsageError(f"Run {run_id!r} has been deleted.")
+    return row[1:]
 
 
-def entry_at(execute: Execute, run_id: str, position: int) -> bytes | None:
-    """The encoded entry at a position, if there is one."""
-    query = "SELECT data FROM toolturn_entries WHERE run = ? AND position = ?"
-    row = execute(query, (run_id, position)).fetchone()
-    return row[0] if row else None
+def batches(items: Sequence[T]) -> Iterator[Sequence[T]]:
+    """As many at a time as one statement takes."""
+    for offset in range(0, len(items), _ROWS_PER_STATEMENT):
+        yield items[offset : offset + _ROWS_PER_STATEMENT]
 
 
-def read_entries(execute: Execute, run_id: str, start: int, length: int) -> list[Entry]:
-    """Decode the entries from `start` up to `length`. A gap or a bad checksum is an error."""
-    if start >= length > 0:  # a length of 0 is damage
-        return []
-    rows = execute(
-        "SELECT checksum, data FROM toolturn_entries "
-        "WHERE run = ? AND position >= ? AND position < ? ORDER BY position",
-        (run_id, start, length),
-    ).fetchall()
-    try:
-        if not rows or len(rows) != length - start:
-            raise ValueError("entries are missing")
-        if any(zlib.crc32(data) != checksum for checksum, data in rows):
-            raise ValueError("an entry does not match its checksum")
-        return [_decode_entry(data) for _, data in rows]
-    except (ValueError, TypeError) as error:
-        raise damaged(run_id, error) from None
+def marks(values: Sequence[Any]) -> str:
+    """A bracketed placeholder for each value."""
+    return f"({', '.join('?' * len(values))})"
+
+
+def insert_rows(execute: Execute, table: str, rows: Sequence[Sequence[Any]]) -> None:
+    """Insert whole rows. One that exists is our own, from an earlier attempt."""
+    for batch in batches(rows):
+        places = ", ".join([marks(batch[0])] * len(batch))
+        values = [value for row in batch for value in row]
+        execute(f"INSERT INTO {table} VALUES {places} ON CONFLICT DO NOTHING", values)

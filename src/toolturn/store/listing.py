@@ -1,0 +1,159 @@
+"""Pages of runs and of conversations, in SQL. `now` is the SQL for the database's clock."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from toolturn.errors import UsageError
+from toolturn.store import journals
+from toolturn.store.base import STATUSES, Charge, ConversationSummary, RunSummary
+from toolturn.store.leases import is_held
+from toolturn.store.summaries import mentions, standing
+from toolturn.store.tables import OPEN, UNSETTLED, Execute, check_id, run_row
+
+TOP_LEVEL = (
+    "(parent IS NULL OR NOT EXISTS (SELECT 1 FROM toolturn_runs AS caller "
+    "WHERE caller.id = runs.parent AND caller.status <> 'deleted'))"
+)
+LATEST_TURN = (
+    "NOT EXISTS (SELECT 1 FROM toolturn_runs AS later "
+    "WHERE later.conversation = runs.conversation AND later.turn > runs.turn)"
+)
+"""Conditions on `toolturn_runs AS runs`."""
+
+_BATCH = 200
+_LAST_CHARACTER = "\U0010ffff"  # it is not printable, so no id has it
+_NO_LIMIT = 2**62
+_decode_charges = msgspec.json.Decoder(tuple[Charge, ...]).decode
+
+
+def _columns(now: str) -> str:
+    return (
+        "id, conversation, created, updated, status, model, prompt, length, turn, revision, "
+        f"parent, metadata, failed_calls, unsettled, writing, charges, holder, expires > {now}"
+    )
+
+
+def _summarised(row: Any) -> RunSummary:
+    *fields, metadata, failed_calls, unsettled, writing, charges, holder, unexpired = row
+    stored = RunSummary(*fields)
+    held = stored.status == "running" and is_held(holder, unexpired)
+    status, unsettled = standing(stored.status, unsettled, writing, held=held)
+    return msgspec.structs.replace(
+        stored,
+        status=status,
+        metadata=metadata and msgspec.json.decode(metadata),
+        failed_calls=failed_calls,
+        unsettled=unsettled,
+        charges=_decode_charges(charges),
+    )
+
+
+def summary(execute: Execute, now: str, run_id: str) -> RunSummary:
+    return _summarised(run_row(execute, run_id, _columns(now)))
+
+
+@dataclasses.dataclass
+class Search:
+    """The filters of `Store.runs`."""
+
+    status: str | None
+    conversation: str | None
+    metadata: Mapping[str, Any] | None
+    parent: str | None
+    text: str | None
+    unsettled: bool
+
+    def __post_init__(self) -> None:
+        if self.status not in (None, *STATUSES):
+            known = ", ".join(STATUSES)
+            raise UsageError(f"There is no status {self.status!r}. Use one of: {known}.")
+        for kind, value in ("conversation", self.conversation), ("run", self.parent):
+            if value is not None:
+                check_id(kind, value)
+        if not isinstance(self.text, str | None):
+            raise UsageError(f"text is a string to look for, not {type(self.text).__name__}.")
+        if not isinstance(self.metadata, Mapping | None):
+            raise UsageError("metadata is a dict of the keys and values to look for.")
+
+    def batch(
+        self, now: str, before: str | None, wanted: int, execute: Execute
+    ) -> tuple[list[RunSummary], str | None]:
+        """The matches among the next few runs, and the id to go on from if there may be more."""
+        order = "turn" if self.conversation else "number"
+        conditions = self._conditions()
+        if before is not None:
+            conditions.append((f"{order} < ?", _position(execute, "run", order, before)))
+        exact = not (self.text or self.unsettled or self.status in ("running", "interrupted"))
+        size = int(min(wanted, _BATCH)) if exact else _BATCH
+        rows = execute(
+            f"SELECT {_columns(now)} FROM toolturn_runs AS runs "
+            f"WHERE {' AND '.join(sql for sql, _ in conditions)} ORDER BY {order} DESC LIMIT ?",
+            (*(value for _, value in conditions if value is not None), size),
+        ).fetchall()
+        runs = [run for run in map(_summarised, rows) if self._matches(run)]
+        if self.text:
+            read = zip(runs, journals.read_own(execute, [run.id for run in runs]), strict=True)
+            runs = [run for run, entries in read if mentions(entries, self.text)]
+        return runs, rows[-1][0] if rows and len(rows) == size else None
+
+    def _conditions(self) -> list[tuple[str, Any]]:
+        """Each with its one parameter, or None."""
+        conditions: list[tuple[str, Any]] = [("status <> 'deleted'", None)]
+        if self.status == "completed":
+            conditions.append(("status = 'completed'", None))
+        elif self.status:
+            stored = "running" if self.status == "interrupted" else self.status
+            conditions.append((f"{OPEN} AND status = ?", stored))
+        if self.conversation:
+            conditions.append(("conversation = ?", self.conversation))
+        if self.parent:
+            conditions.append(("parent = ?", self.parent))
+        if self.unsettled:
+            can_settle = f"model <> '' AND {TOP_LEVEL} AND {LATEST_TURN}"
+            conditions.append((f"{UNSETTLED} AND {can_settle}", None))
+        try:
+            labels = journals.labels(self.metadata) if self.metadata else []
+        except TypeError as error:
+            raise UsageError(f"metadata is JSON data: {error}.") from None
+        labelled = "id IN (SELECT run FROM toolturn_labels WHERE label = ?)"
+        return conditions + [(labelled, label) for label in labels]
+
+    def _matches(self, run: RunSummary) -> bool:
+        """What the database cannot tell, since it depends on whether the holder is alive."""
+        return self.status in (None, run.status) and bool(run.unsettled or not self.unsettled)
+
+
+def _position(execute: Execute, kind: str, column: str, before: str) -> int:
+    check_id(kind, before)
+    row = execute(f"SELECT {column} FROM toolturn_{kind}s WHERE id = ?", (before,)).fetchone()
+    if row is None:
+        raise UsageError(f"before names the {kind} {before!r}, which is not in the store.")
+    return int(row[0])
+
+
+def conversations(
+    execute: Execute, now: str, prefix: str, limit: int, before: str | None
+) -> list[ConversationSummary]:
+    conditions = ["1 = 1"]
+    values: list[Any] = []
+    if prefix != "":
+        check_id("conversation", prefix)
+        conditions.append("id >= ? AND id < ?")
+        values += prefix, prefix + _LAST_CHARACTER
+    if before is not None:
+        conditions.append("number < ?")
+        values.append(_position(execute, "conversation", "number", before))
+    its_runs = "FROM toolturn_runs AS runs WHERE runs.conversation = chats.id ORDER BY turn"
+    rows = execute(
+        f"SELECT chat, began, opening, {_columns(now)} FROM ("
+        f"SELECT number AS place, id AS chat, created AS began, (SELECT prompt {its_runs} LIMIT 1) "
+        f"AS opening, (SELECT runs.id {its_runs} DESC LIMIT 1) AS latest FROM ("
+        f"SELECT * FROM toolturn_conversations WHERE {' AND '.join(conditions)} "
+        "ORDER BY number DESC LIMIT ?) AS chats) AS page "
+        "JOIN toolturn_runs ON id = latest ORDER BY place DESC",
+        (*values, int(min(limit, _NO_LIMIT))),
+    )
+    return [ConversationSummary(row[0], row[1], row[2], _summarised(row[3:])) for row in rows]
