@@ -116,8 +116,8 @@ def _status(error: str | None) -> str:
 
 def _progress(call: Call, state: RunState) -> Item:
     """How far a call has come, with its arguments if a person has edited them."""
-    edited = call.approval and call.approval.edited
-    fields: Item = {"arguments": json.loads(edited)} if edited else {}
+    edit = call.approval.edit if call.approval else None
+    fields: Item = {"arguments": json.loads(edit.text)} if edit else {}
     if call.result:
         return fields | _outcome(call.result)
     if call.pending and not state.final:

@@ -22,13 +22,16 @@ from toolturn.errors import UsageError
 def check_settled(deleted: Sequence[Entry], latest: Sequence[Entry]) -> None:
     """Refuse the deletion of a run that has an unknown outcome of its own.
 
-    `latest` is the whole journal of its conversation's latest run, or else its own again.
+    Args:
+        deleted: The run's journal, as `own_part` gives it.
+        latest: The whole journal of its conversation's latest run, or else its own.
     """
     start = start_of(deleted)
     if not start.model:  # a Toolbox has its unknown outcomes in records
         return
-    own, still_unknown = (unsettled_in(RunState.replay(j).history()) for j in (deleted, latest))
-    if calls := [call for call in own.values() if call.id in still_unknown]:
+    own = {call.id for call in RunState.replay(deleted).calls} | set(unsettled_in(start.messages))
+    still_unknown = unsettled_in(RunState.replay(latest).history())
+    if calls := [call for call in still_unknown.values() if call.id in own]:
         named = ", ".join(f"{call.name} ({call.id})" for call in calls)
         raise UsageError(
             f"Deleting run {start.id!r} would forget that the outcome of {named} is unknown. "
