@@ -214,7 +214,7 @@ def test_only_a_failure_of_the_server_itself_makes_an_outcome_unknown(shared, ki
     refused = kit.call(shared, "write", error={"code": -32602, "message": "Bad", "data": ["x"]})
     assert (refused.error, refused.result.unsettled) == ("validation", None)
     assert '["x"]' in told(refused)["details"]
-    assert kit.call(shared, "write", error={"code": -32603, "message": "Oops"}).result.unsettled
+    assert kit.call(shared, "write", error={"code": -32603, "message": "Timeout"}).result.unsettled
 
 
 def test_long_lines_a_flood_on_stderr_and_a_ping(shared, kit):
@@ -247,7 +247,7 @@ async def test_blocking_calls_work_inside_a_loop(shared):
 def test_a_timeout_cancels_the_call_and_its_late_reply_is_dropped(fake, kit):
     connection = fake(timeout={"sleep": 0.05})
     late = kit.call(connection, "sleep", seconds=0.3)
-    assert (late.error, bool(late.result.unsettled)) == ("timeout", True)
+    assert (late.error, bool(late.result.unsettled)) == ("timeout", False)
     assert kit.json(connection, "echo", seconds=0.4) == {"seconds": 0.4}
     seen = kit.json(connection, "seen")
     [sent] = [m["id"] for m in seen if m.get("params", {}).get("name") == "sleep"]

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import gzip
 import json
 import logging
 import runpy
@@ -33,6 +34,8 @@ class Handler(BaseHTTPRequestHandler):
         if message.get("method") == "tools/call":
             site.calls.append(self.headers)
             if fault := site.faults and site.faults.pop(0):
+                if fault == "huge":
+                    return self.reply_hugely()
                 return None if fault == "drop" else self.reply(fault)
         self.reply(200 if reply else 202, reply)
 
@@ -50,6 +53,15 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("content-length", str(len(body)))
         if self.server.session:
             self.send_header("mcp-session-id", self.server.session)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def reply_hugely(self):
+        body = gzip.compress(b" " * (129 << 20), 1)
+        self.send_response(200)
+        self.send_header("content-type", "application/json")
+        self.send_header("content-encoding", "gzip")
+        self.send_header("content-length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)
 
@@ -94,9 +106,9 @@ async def test_a_lost_session_is_opened_again_and_each_call_is_resent_once(site,
 def test_a_call_that_may_have_run_is_never_resent(site, kit, modern, fault, kind, unknown):
     site.fake.settings["modern"], site.faults = modern, [fault, fault]
     with connect(site.url) as connection:
-        for name in "write", "echo":
-            call = kit.call(connection, name)
-            assert (call.error, bool(call.result.unsettled)) == (kind, unknown)
+        write, read = kit.call(connection, "write"), kit.call(connection, "echo")
+        assert (write.error, bool(write.result.unsettled)) == (kind, unknown)
+        assert read.error and not read.result.unsettled
         assert len(site.calls) == 2
         assert kit.json(connection, "echo", a=1) == {"a": 1}
 
@@ -172,3 +184,11 @@ def test_an_address_where_nothing_listens_is_a_clear_error():
         unused.bind(("127.0.0.1", 0))
         with pytest.raises(ServerError, match="cannot be reached"):
             connect(f"http://127.0.0.1:{unused.getsockname()[1]}/mcp").tools()
+
+
+def test_a_body_that_unpacks_past_the_limit_fails_only_its_call(site, kit):
+    site.faults = ["huge"]
+    with connect(site.url) as connection:
+        failed = kit.call(connection, "write")
+        assert failed.result.unsettled and "more than 128 MiB" in failed.result.text
+        assert kit.json(connection, "echo", a=1) == {"a": 1}

@@ -10,7 +10,14 @@ from toolturn import Context, Tool, tool
 from toolturn._util.concurrency import Closing, block
 from toolturn._util.options import check_limit
 from toolturn._util.text import describe
-from toolturn.errors import ToolDefinitionError, ToolError, UsageError
+from toolturn.errors import (
+    NoEffect,
+    OutcomeUnknown,
+    ReturnedError,
+    ToolDefinitionError,
+    ToolError,
+    UsageError,
+)
 from toolturn.mcp.base import log, need_sdk
 from toolturn.mcp.client import content
 from toolturn.mcp.client.listing import Kind, ToolList, list_all
@@ -28,7 +35,7 @@ from toolturn.mcp.client.target import (
     locate,
     make_masker,
 )
-from toolturn.mcp.errors import NotRun
+from toolturn.mcp.errors import ConnectionLost, ErrorReply, NotRun, ServerError
 from toolturn.messages import Media, Message
 from toolturn.tools.validation import SchemaValidator
 
@@ -222,9 +229,8 @@ class Connection(Closing):
             )
             value = content.result_value(result)
             if result.is_error:
-                caller = current_request.get()
-                why = caller.mask(content.as_text(value))
-                raise content.result_error(result, why, write=caller.must_finish)
+                words = current_request.get().mask(content.as_text(value))
+                raise content.result_error(result, words)
             return content.as_screenshots(value) if self._rules.takes_screenshots(name) else value
 
         return await self._with_tool_errors(self._run(call, context))
@@ -234,7 +240,14 @@ class Connection(Closing):
         try:
             return await request
         except NotRun as refusal:
-            raise ToolError(str(refusal), kind=refusal.kind) from None
+            failure: ToolError = NoEffect(str(refusal), kind=refusal.kind)
+        except ErrorReply as reply:
+            failure = ReturnedError(reply.words, kind=reply.kind)
+        except ConnectionLost:
+            raise  # as any broken connection: a write's outcome is unknown, and a read is retried
+        except ServerError as unreadable:
+            failure = OutcomeUnknown(str(unreadable))
+        raise failure from None  # outside the handler, so our own words are not classified
 
     async def _request(
         self, send: Callable[[Any], Awaitable[T]], context: Context | None = None

@@ -9,20 +9,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolturn._util.text import encode
-from toolturn.errors import OutcomeUnknown, ToolError
+from toolturn.errors import NoEffect, OutcomeUnknown, ReturnedError, ToolError
 from toolturn.mcp.base import OUTCOME
 from toolturn.messages import Assistant, Media, Message, Text, User
 from toolturn.tools.serialization import returned_error
 
 Piece = str | Media
-
-# The last is all that the Python SDK says of an exception that a tool did not mean to raise.
-_SUGGESTS_UNKNOWN_OUTCOME = re.compile(
-    r"timed out|timeout ?error|gateway time-?out|ETIMEDOUT|deadline exceeded|ECONNRESET"
-    r"|socket hang up|connection (was )?(reset|closed|lost|aborted)"
-    r"|\AError executing tool \S+\Z",
-    re.IGNORECASE,
-)
 
 
 def as_data(model: Any) -> dict[str, Any]:
@@ -97,15 +89,15 @@ def result_value(result: Any) -> Any:
     return joined([*pieces(rest), encode(structured).decode()])
 
 
-def result_error(result: Any, text: str, *, write: bool) -> ToolError:
-    """A toolturn server says whether the outcome is known. Of any other, its words must tell."""
+def result_error(result: Any, text: str) -> ToolError:
+    """A toolturn server says whether the outcome is known. Any other's error promises nothing."""
+    text = text or "The server gave no reason."
     outcome = (result.meta or {}).get(OUTCOME)
-    error = returned_error(_parsed(text)) if outcome else None
-    error = error or ToolError(text or "The server gave no reason.")
-    suspected = outcome is None and write and _SUGGESTS_UNKNOWN_OUTCOME.search(text)
-    if outcome == "unknown" or suspected:
-        return OutcomeUnknown(error.details, kind=error.kind, hint=error.hint)
-    return error
+    if outcome not in ("known", "unknown"):
+        return ReturnedError(text)
+    sent = returned_error(_parsed(text)) or ToolError(text)
+    error_type = OutcomeUnknown if outcome == "unknown" else NoEffect
+    return error_type(sent.details, kind=sent.kind, hint=sent.hint, retry_after=sent.retry_after)
 
 
 def joined(found: Iterable[Piece]) -> str | list[Piece]:

@@ -79,6 +79,7 @@ class ToolRules:
             changing = "idempotent" if idempotent else "write"
             chosen["effect"] = "read" if read_only else changing
         effect = chosen.setdefault("effect", None if read_only else "write")
+        chosen.setdefault("read_only_hint", read_only)
         if chosen.get("approval") is None:
             only_reads = effect == "read" or (read_only and effect is None)
             chosen["approval"] = not only_reads

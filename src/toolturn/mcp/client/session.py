@@ -5,6 +5,7 @@ import contextlib
 import contextvars
 import importlib.metadata
 import math
+import time
 from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
@@ -21,7 +22,8 @@ from toolturn._util.text import describe, encode, truncate
 from toolturn.mcp.base import log
 from toolturn.mcp.client.target import Elicitation, RequestContext, call_callback, current_request
 from toolturn.mcp.client.transports import Child, http_transport, repair
-from toolturn.mcp.errors import ConnectionLost, NotRun, ServerError, SessionExpired
+from toolturn.mcp.client.watchdog import Watchdog
+from toolturn.mcp.errors import ConnectionLost, ErrorReply, NotRun, ServerError, SessionExpired
 
 T = TypeVar("T")
 
@@ -29,7 +31,6 @@ _CLOSING_SECONDS = 3
 
 
 _REJECTION_KINDS = {
-    types.INVALID_PARAMS: "validation",
     types.METHOD_NOT_FOUND: "failed",
     types.URL_ELICITATION_REQUIRED: "permission",
     **dict.fromkeys((-32020, -32021, -32022), "failed"),  # headers, capabilities, version
@@ -54,6 +55,10 @@ class Session:
         self._child: Child | None = None
         self._start_failure: NotRun | None = None
         self._requests: list[RequestContext] = []
+        self._sent_at: dict[asyncio.Future[Any], float] = {}
+        """When each request that waits for an answer was sent."""
+        self._ping_wanted = asyncio.Event()
+        self._watchdog = Watchdog(self._ping_wanted.set)
         self._start_finished, self._ending = asyncio.Event(), asyncio.Event()
         context = contextvars.Context()  # not the first caller's, which later ones would share
         context.run(current_request.set, own_context)
@@ -77,7 +82,8 @@ class Session:
             if self._client is None or self._ending.is_set():
                 raise NotRun(f"{self._target} was closed.")
             try:
-                return await send(self._client)
+                answer = send(self._client)
+                return await (self._watched(answer) if self._child else answer)
             except Exception as error:
                 failure = await self._failed(error, caller)
             raise failure  # outside the handler, so that the unmasked error is not attached
@@ -86,12 +92,43 @@ class Session:
             if self._closing or (self.retired and not self._requests):
                 self.end_after_writes()
 
+    async def _watched(self, answer: Awaitable[T]) -> T:
+        """Wait for a child's answer, and tell the watchdog if the wait is abandoned."""
+        # In a task of its own: the SDK is slow to cancel, and the next call must not get in first.
+        sending = asyncio.ensure_future(answer)
+        self._sent_at[sending] = time.monotonic()
+        try:
+            return await asyncio.shield(sending)
+        except (asyncio.CancelledError, TimeoutError):
+            self._retire_if_stuck(self._sent_at.pop(sending))
+            sending.cancel()
+            await asyncio.wait([sending])
+            raise
+        finally:
+            self._sent_at.pop(sending, None)
+
+    def _retire_if_stuck(self, abandoned: float) -> None:
+        """It is not ended, so that the calls that it already has may finish."""
+        if not self.retired and self._watchdog.is_stuck(abandoned, self._sent_at.values()):
+            log.warning("%s has stopped answering, and will be restarted.", self._target)
+            self.retired = True
+
+    async def _send_pings(self, client: Client) -> None:
+        while await self._ping_wanted.wait():
+            self._ping_wanted.clear()
+            # An error is a sign of life too, and the watchdog hears it from the transport.
+            with contextlib.suppress(Exception), anyio.move_on_after(self._target.start_timeout):
+                if client.session.discover_result is None:
+                    await client.session.send_ping()
+                else:  # the stateless revision has no ping
+                    await client.session.send_discover(client.protocol_version)
+
     async def _failed(self, error: Exception, caller: RequestContext) -> ServerError:
         """Explain the error, and retire this session if no later request could work either."""
         stderr = ""
         if self._child and isinstance(error, ConnectionClosedError):
             self.retired = True
-            stderr = await self._child.stderr_tail()
+            stderr = await self._child.explain_end()
         failure = request_failure(error, caller, stderr)
         stream_lost = isinstance(failure, ConnectionLost) and self._target.protocol == "sse"
         # After a restart, many servers answer an old session with 400 instead of 404.
@@ -109,7 +146,7 @@ class Session:
                 error = await self._attempt("legacy")
             if error:
                 self.retired = True
-                stderr = await self._child.stderr_tail() if self._child else ""
+                stderr = await self._child.explain_end() if self._child else ""
                 self._start_failure = start_failure(error, self._own_context, stderr)
         finally:
             self.end()
@@ -118,7 +155,9 @@ class Session:
     async def _attempt(self, mode: str) -> Exception | None:
         """Connect and stay connected. Returns what kept the connection from opening."""
         target = self._target
-        self._child = Child(target, self._child_exited) if target.command else None
+        self._child = (
+            Child(target, self._watchdog.heard, self._child_exited) if target.command else None
+        )
         client = Client(
             self._child.transport() if self._child else http_transport(target),
             mode=mode,
@@ -128,7 +167,7 @@ class Session:
             ),
             elicitation_callback=self._elicit if target.elicit else None,
             middleware=[NotificationFilter(self._notice), repair],
-            validate_tool_results=False,  # the call has run, so what it error must be passed on
+            validate_tool_results=False,  # the call has run, so what it returned must be passed on
         )
 
         async def limit_closing() -> None:
@@ -142,6 +181,7 @@ class Session:
             with scope:
                 async with client, anyio.create_task_group() as tasks:
                     await tasks.start(self._subscribe, client)
+                    tasks.start_soon(self._send_pings, client)
                     if not self._ending.is_set():
                         scope.deadline = math.inf
                         self._client = client
@@ -237,9 +277,19 @@ def request_failure(error: Exception, caller: RequestContext, stderr: str) -> Se
         return NotRun(refused, "permission")
     if isinstance(error, MCPError) and error.code in _REJECTION_KINDS:
         return NotRun(refused, _STATUS_KINDS.get(status, _REJECTION_KINDS[error.code]))
+    # Servers also use this code for a result that breaks its schema, after the tool has run.
+    invalid = isinstance(error, MCPError) and error.code == types.INVALID_PARAMS
+    kind = "validation" if invalid else "failed"
     if status >= 400:
-        return NotRun(refused, _STATUS_KINDS.get(status, "failed"))
+        return NotRun(refused, _STATUS_KINDS.get(status, kind))
+    if isinstance(error, MCPError) and not _is_unreadable_reply(error):
+        return ErrorReply(f"{target} failed: {why}", why, kind)
     return ServerError(f"{target} failed: {why}")
+
+
+def _is_unreadable_reply(error: MCPError) -> bool:
+    """Whether the SDK or our transport made the error, in place of a reply that it cannot read."""
+    return error.code in (types.PARSE_ERROR, types.INVALID_REQUEST)
 
 
 def _reason(error: Exception, caller: RequestContext) -> str:

@@ -23,6 +23,7 @@ from toolturn._util.limits import MAX_REPLY_BYTES
 from toolturn._util.supervisor import EXIT_NOTICE, supervised
 from toolturn._util.text import encode, preview
 from toolturn.mcp.base import is_loopback, log
+from toolturn.mcp.client.limits import TOO_LARGE, limit_body, limited_encoding
 from toolturn.mcp.client.target import Target, current_request
 
 MAX_STDERR_BYTES = 64 << 10
@@ -35,8 +36,11 @@ _block: TypeAdapter[Any] = TypeAdapter(ContentBlock)
 class Child:
     """A server that runs as a child process."""
 
-    def __init__(self, target: Target, on_exit: Callable[[], None]) -> None:
-        self._target, self._on_exit = target, on_exit
+    def __init__(
+        self, target: Target, on_message: Callable[[], None], on_exit: Callable[[], None]
+    ) -> None:
+        self._target, self._on_message, self._on_exit = target, on_message, on_exit
+        self._sent_too_much = False
         self._loop = asyncio.get_running_loop()
         self._stderr = bytearray()
         self._drained = asyncio.Event()
@@ -49,7 +53,11 @@ class Child:
         if sys.platform != "win32":  # there the SDK's job object ends the tree
             command = supervised(command, env)
         server = StdioServerParameters(
-            command=command[0], args=command[1:], env=env, cwd=target.cwd
+            command=command[0],
+            args=command[1:],
+            env=env,
+            cwd=target.cwd,
+            encoding=limited_encoding(self._line_too_long),
         )
         ours, theirs = os.pipe()
         with open(theirs, "w") as stderr:
@@ -58,7 +66,11 @@ class Child:
             ).start()
             async with stdio_client(server, stderr) as (reading, writing):
                 stderr.close()
-                yield BadRepliesAsErrors(reading), writing
+                yield Incoming(reading, self._on_message), writing
+
+    def _line_too_long(self) -> None:
+        self._sent_too_much = True
+        self._on_exit()
 
     def _drain(self, descriptor: int) -> None:
         with open(descriptor, "rb") as stderr:
@@ -75,7 +87,10 @@ class Child:
     def _readable(self, output: bytes) -> str:
         return self._target.masker.error(output.decode(errors="replace")).strip()
 
-    async def stderr_tail(self) -> str:
+    async def explain_end(self) -> str:
+        """What is known of why the connection ended, to follow an error's text."""
+        if self._sent_too_much:
+            return f" {TOO_LARGE}"
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(self._drained.wait(), 0.5)
         # Masked before it is cut, so that no part of a secret is left at the edge.
@@ -108,11 +123,13 @@ async def http_transport(target: Target) -> AsyncIterator[Any]:
             timeout=httpx2.Timeout(target.start_timeout, read=None),  # calls have their own limit
             limits=httpx2.Limits(max_connections=None),
             trust_env=not is_loopback(url.host),
-            event_hooks={"request": [add_headers], "response": [note_status]},
+            event_hooks={"request": [add_headers], "response": [note_status, limit_body]},
         )
 
     if target.protocol == "sse":
-        async with sse_client(target.url, httpx_client_factory=make_client) as streams:
+        async with sse_client(
+            target.url, httpx_client_factory=make_client, max_sse_event_size=MAX_REPLY_BYTES
+        ) as streams:
             yield streams
         return
     async with (
@@ -127,14 +144,21 @@ async def http_transport(target: Target) -> AsyncIterator[Any]:
         yield streams
 
 
-class BadRepliesAsErrors(ObjectReceiveStream[Any]):
-    """Over stdio the SDK skips a malformed reply, and its request would wait until its timeout."""
+class Incoming(ObjectReceiveStream[Any]):
+    """A child's messages. It reports signs of life, and turns a malformed reply into an error.
 
-    def __init__(self, messages: Any) -> None:
-        self._messages = messages
+    The SDK skips such a reply, and its request would wait until its timeout.
+    """
+
+    def __init__(self, messages: Any, on_message: Callable[[], None]) -> None:
+        self._messages, self._on_message = messages, on_message
 
     async def receive(self) -> Any:
         message = await self._messages.receive()
+        if isinstance(message, SessionMessage):
+            is_log = getattr(message.message, "method", None) == "notifications/message"
+            if not is_log:  # another thread of a stuck server may keep logging
+                self._on_message()
         for problem in message.errors() if isinstance(message, ValidationError) else ():
             match problem:
                 case {"loc": (_, "method"), "type": "missing", "input": {"jsonrpc": _, "id": key}}:
