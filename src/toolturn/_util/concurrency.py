@@ -31,7 +31,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from toolturn._util import collector
 from toolturn._util.hung import BlockingCall
-from toolturn.errors import ToolError
+from toolturn.errors import NoEffect
 
 T = TypeVar("T")
 Job = Callable[[], None]
@@ -490,7 +490,7 @@ async def invoke(
     """Call a function, sync or async, within a time limit and whatever it raises.
 
     `inline` runs a blocking one on the caller's thread, where no time limit can apply. Any other
-    blocking one is refused with a `ToolError` while too many of its calls are hung. `name` tells
+    blocking one is refused with a `NoEffect` while too many of its calls are hung. `name` tells
     apart the tools that share one function's code.
     """
     loop = asyncio.get_running_loop()
@@ -541,7 +541,7 @@ def _start_inline(
 
     def on_its_thread() -> Any:
         if waiter.dismissed:
-            raise ToolError("This call was not run, because its run was cancelled.")
+            raise NoEffect("This call was not run, because its run was cancelled.")
         return _drained(call)
 
     return start_blocking(on_its_thread, waiter.submit)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from toolturn._util.log import log
-from toolturn.errors import ToolError
+from toolturn.errors import NoEffect
 
 MAX_HUNG = 32
 _DEFAULT_LIMIT = 120.0
@@ -37,7 +37,7 @@ class BlockingCall:
         self._ended = False
         self._listed_as: _Key | None = None
 
-    def refusal(self) -> ToolError | None:
+    def refusal(self) -> NoEffect | None:
         """The error to give in place of running, if too many calls of the function are hung."""
         if not _abandoned:
             return None
@@ -52,7 +52,7 @@ class BlockingCall:
             key.name,
             hung,
         )
-        return ToolError(
+        return NoEffect(
             "This call was not run, because too many earlier calls of the tool are still stuck.",
             hint="Do not call it again now. Tell the user that it is unavailable.",
         )
