@@ -4,7 +4,7 @@ import dataclasses
 
 import pytest
 from store.dict_store import DictStore
-from store.shop import ONCE_ONLY
+from store.shop import ONCE_ONLY, store_at
 
 from toolturn import Agent, UsageError
 from toolturn.events import CallStarted
@@ -30,7 +30,7 @@ def store(location):
 class TestContract(StoreContract):
     @pytest.fixture
     def other(self, location):
-        opened = open_store(location)
+        opened = store_at(location) if isinstance(location, str) else location
         yield opened
         opened.close()
 

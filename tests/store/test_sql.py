@@ -54,7 +54,7 @@ def test_a_run_that_could_not_be_read_back_is_never_begun(store, option):
 def test_an_expired_lease_is_taken_over(store, location):
     stale = store.create(started("r"))
     sql(store, "UPDATE toolturn_runs SET expires = 0")
-    other = open_store(location)
+    other = store_at(location)
     other.acquire("r")
     with pytest.raises(RunBusy, match="taken over"):
         store.append(stale, [note("stale")])

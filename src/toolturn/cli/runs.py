@@ -20,36 +20,65 @@ StatusOption = Annotated[
     str | None, typer.Option("--status", metavar="NAME", help=f"One of {', '.join(STATUSES)}.")
 ]
 LimitOption = Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to list.")]
+ConversationOption = Annotated[
+    str | None, typer.Option("--conversation", metavar="ID", help="Only this conversation's runs.")
+]
+SearchOption = Annotated[
+    str | None,
+    typer.Option("--search", metavar="TEXT", help="Look in prompts, calls, results and answers."),
+]
+UnsettledOption = Annotated[
+    bool, typer.Option("--unsettled", help="Only runs with an unknown outcome to settle.")
+]
+BeforeOption = Annotated[
+    str | None, typer.Option("--before", metavar="RUN", help="List the page after this run.")
+]
 
 
 @app.callback(invoke_without_command=True)
 def runs(
     ctx: typer.Context,
     status: StatusOption = None,
+    conversation: ConversationOption = None,
+    search: SearchOption = None,
+    unsettled: UnsettledOption = False,
+    before: BeforeOption = None,
     limit: LimitOption = _LIMIT,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
-    if ctx.invoked_subcommand is None:
-        return list_runs(status, limit, store, as_json)
-    if ctx.invoked_subcommand != "list" and (status or limit != _LIMIT):
-        raise UsageError(
-            f"--status and --limit are for `runs list`, not `{ctx.invoked_subcommand}`."
-        )
-    # Options may come before the subcommand too.
-    given = {"status": status, "limit": limit, "store": store, "as_json": as_json}
-    ctx.default_map = {ctx.invoked_subcommand: {k: v for k, v in given.items() if v}}
+    command = ctx.invoked_subcommand
+    if command is None:
+        return list_runs(**ctx.params)
+    given = {name: value for name, value in ctx.params.items() if value}
+    if limit == _LIMIT:
+        del given["limit"]
+    filters = [f"--{name}" for name in given if name not in ("store", "as_json")]
+    if filters and command != "list":
+        raise UsageError(f"{filters[0]} goes with `runs list`, not before `{command}`.")
+    ctx.default_map = {command: given}  # options may come before the subcommand too
 
 
 @app.command("list")
 def list_runs(
     status: StatusOption = None,
+    conversation: ConversationOption = None,
+    search: SearchOption = None,
+    unsettled: UnsettledOption = False,
+    before: BeforeOption = None,
     limit: LimitOption = _LIMIT,
     store: StoreOption = None,
     as_json: JsonOption = False,
 ) -> None:
     """The newest runs."""
-    found = existing_store(store).runs(status=status, limit=limit)
+    found = existing_store(store).runs(
+        status=status,
+        conversation=conversation,
+        text=search,
+        unsettled=unsettled,
+        limit=limit,
+        before=before,
+    )
     if as_json:
         return print_json([run.to_dict() for run in found])
     for run in found:
@@ -101,14 +130,23 @@ def show(
 
 @app.command()
 def delete(
-    run_ids: Annotated[list[str], typer.Argument(metavar="RUN", help="Ids from `toolturn runs`.")],
+    ids: Annotated[list[str], typer.Argument(metavar="RUN", help="Ids from `toolturn runs`.")],
+    conversation: Annotated[
+        bool, typer.Option("--conversation", help="The ids are conversations: erase them whole.")
+    ] = False,
+    force: Annotated[
+        bool, typer.Option("--force", help="Erase a run even if it has an unknown outcome.")
+    ] = False,
     store: StoreOption = None,
 ) -> None:
-    """Erase runs. Their ids stay used."""
+    """Erase runs, from later turns too. Their ids stay used."""
     opened = existing_store(store)
-    for run_id in run_ids:
-        opened.delete(run_id)
-        print(f"Deleted {safe(run_id)}")
+    for name in ids:
+        if not conversation:
+            opened.delete(name, force=force)
+        elif not opened.delete_conversation(name):
+            raise UsageError(f"Conversation {name!r} has no runs in the store.")
+        print(f"Deleted {safe(name)}")
 
 
 @app.command()
@@ -116,8 +154,11 @@ def prune(
     days: Annotated[
         float, typer.Option(min=0, metavar="N", help="Keep runs that changed in the last N days.")
     ] = 30,
+    conversations: Annotated[
+        bool, typer.Option("--conversations", help="Erase idle conversations too.")
+    ] = False,
     store: StoreOption = None,
 ) -> None:
-    """Erase old finished runs. A run that can be resumed is kept."""
-    count = existing_store(store).prune(days * 86400)
+    """Erase old finished runs. Conversations and unknown outcomes are kept."""
+    count = existing_store(store).prune(days * 86400, conversations=conversations)
     print(f"Deleted {count} {'run' if count == 1 else 'runs'}.")

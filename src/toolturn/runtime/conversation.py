@@ -40,6 +40,8 @@ class _Saved(msgspec.Struct):
     stored: bool = False
     transcript: list[Item] | None = None
     """Of the turns before `open_run`. Format 1 has none."""
+    unstored_items: int = 0
+    """How many items of `transcript` are from before the conversation came into a store."""
 
 
 class Conversation(RunMethods[Out]):
@@ -60,6 +62,7 @@ class Conversation(RunMethods[Out]):
         self._items: list[Item] = []
         """The transcript of the first `_turns_in_items` turns, which a store may not have."""
         self._turns_in_items = 0
+        self._unstored_items = 0
         self._journal: Journal | None = None
         self._last_run: Run | None = None
         self._up_to_date = not (agent.store and id)
@@ -86,21 +89,23 @@ class Conversation(RunMethods[Out]):
         `assistant` item has `text`. A `tool` item has `id`, `name`, `arguments`, `status` and
         `result`, and `pending` while it waits for a decision.
         """
-        return self._transcript(without=None)
+        return self._joined(self._stored_turns())
 
     async def atranscript(self) -> list[dict[str, Any]]:
         """The async form of `transcript`."""
-        return self._joined(await self.agent.config.journals.turns(self.id), without=None)
+        return self._joined(await self.agent.config.journals.turns(self.id))
 
-    def _transcript(self, without: Journal | None) -> list[Item]:
+    def _stored_turns(self) -> list[list[Entry]]:
         journals = self.agent.config.journals
-        stored = block(lambda: journals.turns(self.id)) if journals.store else []
-        return self._joined(stored, without)
+        return block(lambda: journals.turns(self.id)) if journals.store else []
 
-    def _joined(self, stored: list[list[Entry]], without: Journal | None) -> list[Item]:
-        """The items kept here, then those of the turns after them."""
-        store_has_all = stored and start_of(stored[0]).turn <= self._turns_in_items
-        items = [] if store_has_all else copy.deepcopy(self._items)
+    def _items_before(self, stored: list[list[Entry]]) -> list[Item]:
+        """The items kept here of the turns that the store never had."""
+        overlap = stored and start_of(stored[0]).turn <= self._turns_in_items
+        return self._items[: self._unstored_items] if overlap else self._items
+
+    def _joined(self, stored: list[list[Entry]], without: Journal | None = None) -> list[Item]:
+        items = copy.deepcopy(self._items_before(stored))
         latest = self._journal
         turns = stored or ([latest.entries] if latest and not latest.store else [])
         for entries in turns:
@@ -111,13 +116,14 @@ class Conversation(RunMethods[Out]):
     def to_json(self) -> str:
         """Everything needed to continue in another process, pending calls included."""
         journal = self._latest()
-        saved = _Saved(FORMAT_VERSION, self.id, self._turns)
+        saved, stored = _Saved(FORMAT_VERSION, self.id, self._turns), self._stored_turns()
+        saved.unstored_items = len(self._items_before(stored))
         if journal and not journal.state.final:
             journal.mark_copied()
             saved.open_run, saved.stored = journal.entries, journal.store is not None
-            saved.transcript = self._transcript(without=journal)
+            saved.transcript = self._joined(stored, without=journal)
         else:
-            saved.messages, saved.transcript = self.messages, self.transcript()
+            saved.messages, saved.transcript = self.messages, self._joined(stored)
         return encode(saved).decode()
 
     def _load(self, text: str | bytes) -> None:
@@ -141,6 +147,7 @@ class Conversation(RunMethods[Out]):
             self._journal.mark_copied()
         self.id, self._turns, self._earlier = saved.id, saved.turns, repaired(saved.messages)
         self._items = saved.transcript or items_of(self._earlier)
+        self._unstored_items = saved.unstored_items
         self._turns_in_items = saved.turns - 1 if self._journal else saved.turns
         self._up_to_date = not self.agent.store
 

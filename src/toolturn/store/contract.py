@@ -18,11 +18,34 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import pytest
+from msgspec.structs import replace
 
-from toolturn.core.events import MessageAdded, RunEnded, RunResumed, RunStarted, Status
-from toolturn.core.messages import Media, Note, Text, User
+from toolturn.core.events import (
+    CallFinished,
+    CallStarted,
+    Entry,
+    MessageAdded,
+    ModelReplied,
+    RunEnded,
+    RunResumed,
+    RunStarted,
+    Status,
+)
+from toolturn.core.messages import (
+    Assistant,
+    Media,
+    Note,
+    Reply,
+    Text,
+    ToolCall,
+    ToolResult,
+    Unsettled,
+    Usage,
+    User,
+)
+from toolturn.core.state import RunState
 from toolturn.errors import RunBusy, UsageError
-from toolturn.store import Lease, Store, open_store
+from toolturn.store import Lease, Store, open_store, own_part
 
 __all__ = ["StoreContract", "add_run", "note", "started"]
 
@@ -49,6 +72,44 @@ def _create(store: Store, start: RunStarted) -> Lease:
     lease = store.create(start)
     assert lease is not None, "create() must return a lease for a new id"
     return lease
+
+
+def _replied(*parts: Text | ToolCall, cost: float | None = None) -> ModelReplied:
+    return ModelReplied(2.0, Reply(Assistant(parts), Usage(7, 3, cost=cost), model="m"), 1.0)
+
+
+def _add_turn(store: Store, run_id: str, chat: str = "chat") -> list[Entry]:
+    """Store a conversation's next turn, whose prompt and answer both name the run."""
+    start = started(run_id, f"Prompt {run_id}", model="m", conversation=chat, turn=1)
+    for last in store.runs(conversation=chat, limit=1):
+        state = RunState.replay(store.read(last.id))
+        start = replace(
+            start,
+            messages=(*state.messages, *start.messages),
+            turn=last.turn + 1,
+            inherited=len(state.messages),
+            follows=last.id,
+            unchanged=len(state.start.messages),
+            revision=last.revision,
+        )
+    rest: list[Entry] = [_replied(Text(f"Answer {run_id}")), RunEnded(3.0, "completed")]
+    store.append(_create(store, start), rest, release=True)
+    return [start, *rest]
+
+
+def _add_unknown(store: Store, run_id: str, **fields: Any) -> None:
+    """Store a completed run in which the outcome of a write is unknown."""
+    start = started(run_id, **{"model": "m", **fields})
+    call_id, arguments = f"{start.nonce}-1-1", '{"to": "\\u53f0\\u5317"}'
+    unknown = Unsettled(call_id, "pay", arguments)
+    entries: list[Entry] = [
+        _replied(ToolCall("c", "pay", arguments), cost=0.5),
+        CallFinished(
+            2.0, call_id, ToolResult("c", "pay", "No reply", error="x", unsettled=unknown)
+        ),
+        RunEnded(3.0, "completed"),
+    ]
+    store.append(_create(store, start), entries, release=True)
 
 
 def _ids(store: Store, **filters: Any) -> list[str]:
@@ -205,6 +266,133 @@ class StoreContract:
         assert store.prune(0) == 2
         assert set(_ids(store)) == set(kept)
         assert store.create(started("completed")) is None
+
+    def test_a_summary_has_the_totals(self, store: Store) -> None:
+        _add_unknown(store, "r", parent="outer", metadata={"user": 7})
+        run = store.summary("r")
+        assert (run.parent, run.metadata) == ("outer", {"user": 7})
+        assert (run.tokens, run.cost, run.failed_calls, run.unsettled) == (10, 0.5, 1, 1)
+        store.append(store.acquire("r")[0], [_replied(Text("Unpriced"))], release=True)
+        assert (store.summary("r").tokens, store.summary("r").cost) == (20, None)
+
+    def test_a_page_stays_the_same_while_runs_come_and_go(self, store: Store) -> None:
+        for run_id in "dbeac":
+            _add_turn(store, run_id)
+        assert _ids(store, limit=2) == ["c", "a"]
+        add_run(store, "newer", "completed")
+        store.delete("a")
+        assert _ids(store, limit=2, before="a") == ["e", "b"]
+        assert _ids(store, conversation="chat", before="b") == ["d"]
+
+    def test_runs_are_found_by_metadata_and_parent(self, store: Store) -> None:
+        add_run(store, "a", "paused", metadata={"user": 7, "tags": {"x": 1, "y": None}})
+        add_run(store, "b", "paused", metadata={"user": "7"}, parent="a")
+        assert _ids(store, metadata={"user": 7.0, "tags": {"y": None, "x": 1}}) == ["a"]
+        assert _ids(store, metadata={"user": "7"}) == _ids(store, parent="a") == ["b"]
+        assert _ids(store, metadata={"user": 7, "other": None}) == []
+
+    def test_runs_are_found_by_their_own_text(self, store: Store) -> None:
+        _add_unknown(store, "paid")
+        _add_turn(store, "one")
+        _add_turn(store, "two")
+        for text in "台北", "PAY", "no reply":
+            assert _ids(store, text=text) == ["paid"]
+        assert _ids(store, text="Prompt one") == _ids(store, text="answer one") == ["one"]
+        assert _ids(store, text="run_started") == _ids(store, text="%") == []
+
+    def test_runs_are_found_by_their_unknown_outcomes(self, store: Store) -> None:
+        _add_unknown(store, "alone")
+        _add_unknown(store, "inner", parent="alone")
+        _add_unknown(store, "toolbox", model="")
+        _add_unknown(store, "earlier", conversation="chat")
+        _add_turn(store, "latest")
+        lease = _create(store, started("crashed", model="m"))
+        store.append(lease, [CallStarted(2.0, "c", "pay", {}, "write")])
+        assert _ids(store, unsettled=True) == ["latest", "alone"]
+        lease.given_up = True
+        assert _ids(store, unsettled=True) == ["crashed", "latest", "alone"]
+
+    def test_conversations_are_listed_by_prefix_in_pages(self, store: Store) -> None:
+        for number, chat in enumerate(["a_/1", "ab/1", "A_/1", "a_/台", "a_/2", "a_/1"]):
+            _add_turn(store, f"r{number}", chat)
+        page = store.conversations(prefix="a_/", limit=2)
+        assert [chat.id for chat in page] == ["a_/2", "a_/台"]
+        (oldest,) = store.conversations(prefix="a_/", before=page[-1].id)
+        assert (oldest.id, oldest.prompt, oldest.latest.id) == ("a_/1", "Prompt r0", "r5")
+        assert len(store.conversations()) == 5
+
+    def test_turns_come_back_whole_or_without_what_they_inherited(self, store: Store) -> None:
+        journals = [_add_turn(store, run_id) for run_id in "abc"]
+        assert [store.read(run_id) for run_id in "abc"] == journals
+        assert store.turns("chat") == [own_part(entries) for entries in journals]
+        assert store.turns("unknown") == []
+
+    @pytest.mark.parametrize("deleted", "abc")
+    def test_a_deleted_turn_leaves_the_later_ones(self, store: Store, deleted: str) -> None:
+        for run_id in "abc":
+            _add_turn(store, run_id)
+        add_run(store, "inner", "completed", parent=deleted)
+        store.delete(deleted)
+        assert set(_ids(store)) == set("abc") - {deleted}
+        with pytest.raises(RunBusy):  # from a worker that still has the old history
+            store.create(replace(started("x"), conversation="chat", turn=4, follows="c"))
+        _add_turn(store, "d")
+        history = RunState.replay(store.read("d")).messages
+        kept = [f"{kind} {n}" for n in "abcd" if n != deleted for kind in ("Prompt", "Answer")]
+        assert [m.text for m in history if isinstance(m, User | Assistant)] == kept
+
+    def test_a_deletion_waits_for_the_later_turns(self, store: Store) -> None:
+        journals = [_add_turn(store, run_id) for run_id in "ab"]
+        store.acquire("b")
+        for attempt in lambda: store.delete("a"), lambda: store.delete_conversation("chat"):
+            with pytest.raises(RunBusy):
+                attempt()
+        assert [store.read(run_id) for run_id in "ab"] == journals
+
+    def test_a_deletion_forgets_an_unknown_outcome_only_by_force(self, store: Store) -> None:
+        _add_unknown(store, "paid", conversation="chat")
+        _add_turn(store, "later")
+        _add_turn(store, "latest")
+        store.delete("latest")
+        with pytest.raises(UsageError, match="unknown"):
+            store.delete("paid")
+        assert store.summary("later").unsettled == 1
+        store.delete("paid", force=True)
+        assert store.summary("later").unsettled == 0
+
+    def test_a_conversation_is_deleted_whole(self, store: Store) -> None:
+        for run_id, chat in ("a", "chat"), ("b", "chat"), ("kept", "chat2"):
+            _add_turn(store, run_id, chat)
+            store.update_records(f"toolbox:{chat}", {"key": b"value"})
+        add_run(store, "inner", "completed", parent="a")
+        assert store.delete_conversation("chat") == 2
+        assert (_ids(store), store.record_spaces("")) == (["kept"], ["toolbox:chat2"])
+        assert [chat.id for chat in store.conversations()] == ["chat2"]
+        assert _add_turn(store, "anew") == store.read("anew")
+
+    def test_prune_keeps_conversations_unknown_outcomes_and_records(self, store: Store) -> None:
+        _add_turn(store, "idle1", "idle")
+        _add_turn(store, "idle2", "idle")
+        _add_unknown(store, "in doubt", conversation="doubt")
+        _add_unknown(store, "alone")
+        _add_unknown(store, "toolbox", model="")
+        add_run(store, "waiting", "paused", conversation="waiting")
+        add_run(store, "inner", "completed", parent="waiting")
+        store.update_records("toolbox:idle", {"key": b"value"})
+        _let_the_clock_move()
+        assert (store.prune(0), store.prune(3600, conversations=True)) == (1, 0)
+        assert store.prune(0, conversations=True) == 2
+        assert set(_ids(store)) == {"in doubt", "alone", "waiting", "inner"}
+        assert store.records("toolbox:idle") == {"key": b"value"}
+
+    def test_records_keep_the_order_of_their_first_writes(self, store: Store, other: Store) -> None:
+        store.update_records("a%:台", {"z": b"1", "\0": b"", "m": b"\xff"})
+        store.update_records("a%:台", {"a": b"4", "z": b"2", "m": None, "absent": None})
+        store.update_records("ab", {"z": b"other"})
+        assert list(other.records("a%:台").items()) == [("z", b"2"), ("\0", b""), ("a", b"4")]
+        assert other.record_spaces("a%") == ["a%:台"]
+        store.update_records("ab", {"z": None})
+        assert (other.record_spaces(""), other.records("ab")) == (["a%:台"], {})
 
     def test_it_can_be_used_after_it_is_closed(self, store: Store) -> None:
         lease = _create(store, started("r"))

@@ -5,6 +5,9 @@ import sys
 import pytest
 from support import ROOT
 
+from toolturn import Agent
+from toolturn.testing import Scripted
+
 APP = """
 import sys
 sys.path.append({tests!r})
@@ -37,3 +40,21 @@ def test_the_command_line_works_on_either_store(shop, tmp_path):
     toolturn("runs", "delete", "no")
     listed = json.loads(toolturn("runs", "list", "--json"))
     assert [(run["id"], run["status"]) for run in listed] == [("yes", "completed")]
+
+
+@pytest.mark.slow
+def test_conversations_are_filtered_pruned_and_deleted(tmp_path):
+    def toolturn(*arguments):
+        command = [sys.executable, "-m", "toolturn", "runs", *arguments, "--store", path]
+        return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+    path = tmp_path / "runs.db"
+    agent = Agent(Scripted("Hi.", "台北", "Hi."), store=path)
+    for run_id, chat in ("a1", "a"), ("a2", "a"), ("b1", "b"):
+        agent.conversation(chat).run("Hello.", run_id=run_id)
+    listed = json.loads(toolturn("--conversation", "a", "list", "--before", "a2", "--json"))
+    assert [(run["id"], run["tokens"]) for run in listed] == [("a1", 0)]
+    assert toolturn("--search", "台北").split()[0] == "a2"
+    toolturn("delete", "--conversation", "a")
+    assert toolturn("prune", "--days", "0", "--conversations") == "Deleted 1 run.\n"
+    assert agent.store.runs() == []
