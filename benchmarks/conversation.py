@@ -45,21 +45,27 @@ def cpu_ms(work):
 
 
 def measure(url, turns, image):
-    """One object sends most of the prompts, and the last few each open the conversation by id."""
+    """One object sends most prompts. The last few open it by id, in the same agent or a new one."""
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "runs.db")
-        with Agent(Model("openai-chat:mock", base_url=url, api_key="unused"), store=path) as agent:
+        model = Model("openai-chat:mock", base_url=url, api_key="unused")
+        with Agent(model, store=path) as agent:
             agent.store.runs()
         empty = path.stat().st_size
+
+        def by_id(agent):
+            return cpu_ms(lambda: agent.conversation("chat").run(PROMPT))
+
         with agent:
             chat = agent.conversation("chat")
             picture = Media(b"\x89PNG\r\n\x1a\n" + os.urandom(1 << 20), "image/png")
             chat.run([PROMPT, picture] if image else PROMPT)
-            kept = [cpu_ms(lambda: chat.run(PROMPT)) for _ in range(turns - SAMPLES - 1)]
-            by_id = [cpu_ms(lambda: agent.conversation("chat").run(PROMPT)) for _ in range(SAMPLES)]
+            kept = [cpu_ms(lambda: chat.run(PROMPT)) for _ in range(turns - 2 * SAMPLES - 1)]
+            same = [by_id(agent) for _ in range(SAMPLES)]
+            new = [by_id(Agent(model, store=agent.store)) for _ in range(SAMPLES)]
             history = len(msgspec.json.encode(agent.conversation("chat").messages))
         size = path.stat().st_size - empty
-    medians = statistics.median(kept[-SAMPLES:]), statistics.median(by_id)
+    medians = map(statistics.median, (kept[-SAMPLES:], same, new))
     return history / 1e6, size / 1e6, size / history, *medians
 
 
@@ -71,14 +77,15 @@ def main():
     options = parser.parse_args()
     if options.one:
         return print(json.dumps(measure(*json.loads(options.one))))
-    if min(options.turns) <= 2 * SAMPLES:
-        parser.error(f"--turns must be over {2 * SAMPLES}")
+    if min(options.turns) <= 3 * SAMPLES:
+        parser.error(f"--turns must be over {3 * SAMPLES}")
     listener = socket.create_server(("127.0.0.1", 0))
     url = f"http://127.0.0.1:{listener.getsockname()[1]}/v1"
     multiprocessing.Process(target=serve, args=(listener,), daemon=True).start()
     checkouts = {"this": Path(__file__).parents[1], "other": options.against}
-    print("| Turns | Image | Code | History, MB | Store, MB | Ratio | Kept, ms | By id, ms |")
-    print("|---" * 8 + "|")
+    sizes = "History, MB | Store, MB | Ratio"
+    print(f"| Turns | Image | Code | {sizes} | Kept, ms | By id, ms | By id in a new agent, ms |")
+    print("|---" * 9 + "|")
     for turns in options.turns:
         for image in False, True:
             for name in filter(checkouts.get, checkouts):

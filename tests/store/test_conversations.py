@@ -98,6 +98,24 @@ def test_a_deleted_turn_is_gone_from_later_turns_and_digests(location, deleted):
     assert [item["text"] for item in chat.transcript() if item["role"] == "user"] == prompts
 
 
+def test_a_long_conversation_that_an_agent_remembers_follows_the_store(location):
+    agent = agent_with(*["Noted."] * 4, store=location)
+    earlier = [{"role": role, "content": "Hi."} for role in ("user", "assistant")] * 60
+
+    def prompts_after(prompt):
+        messages = agent.conversation("chat").run(prompt, run_id=prompt).messages
+        return [message.text for message in messages[-6::2]]
+
+    agent.conversation("chat").run("one", history=earlier)
+    assert prompts_after("two") == ["Hi.", "one", "two"]
+    agent_with("Noted.", store=location).conversation("chat").run("elsewhere")
+    assert prompts_after("three") == ["two", "elsewhere", "three"]
+    agent.store.delete("two")
+    assert prompts_after("four") == ["elsewhere", "three", "four"]
+    agent.store.delete_conversation("chat")
+    assert agent.conversation("chat").messages == []
+
+
 def test_a_deleted_conversation_is_not_written_back_from_memory(location):
     agent = agent_with("Noted.", "Who?", store=location)
     chat = agent.conversation("chat")

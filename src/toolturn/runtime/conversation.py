@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from toolturn.runtime.agent import Agent
 
 FORMAT_VERSION = 2
+_LONG = 100  # messages
+_MAX_RECENT = 32
 
 
 class _Saved(msgspec.Struct):
@@ -159,7 +161,9 @@ class Conversation(RunMethods[Out]):
     async def _catch_up(self) -> None:
         """Another process may have taken the conversation further."""
         known = self._journal
-        latest = await self.agent.config.journals.latest(self.id, known)
+        recent = self._recent()
+        guess = recent.journal if recent and recent.state.final and not known else known
+        latest = await self.agent.config.journals.latest(self.id, guess)
         if latest is not known:
             if known and known.store:  # the store's word counts, even if it has deleted turns
                 self._journal, self._earlier, self._turns = None, [], 0
@@ -220,10 +224,28 @@ class Conversation(RunMethods[Out]):
 
     def _opened(self, run: Run) -> Run:
         if self._adopt(run.journal):
-            if self._last_run:
-                run.share_cache(self._last_run)
+            if earlier := self._last_run or self._recent():
+                run.share_cache(earlier)
             self._last_run = run
+            self._keep_recent(run)
         return run
+
+    def _recent(self) -> Run | None:
+        journals = self.agent.config.journals
+        return journals.recent.get(self.id) if isinstance(journals, StoredJournals) else None
+
+    def _keep_recent(self, run: Run) -> None:
+        """Let the next request that opens this conversation by its id start where this one is."""
+        journals = self.agent.config.journals
+        if not isinstance(journals, StoredJournals):
+            return
+        journals.recent.pop(self.id, None)
+        if len(run.state.messages) >= _LONG:
+            without_deps = Run.stopped(run.journal, self.agent.config)
+            without_deps.share_cache(run)
+            journals.recent[self.id] = without_deps
+            if len(journals.recent) > _MAX_RECENT:
+                journals.recent.popitem(last=False)
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r})"

@@ -7,7 +7,7 @@ from typing import Any, Literal, NamedTuple, TypedDict
 
 from toolturn.core.events import RunStarted
 from toolturn.core.history import History, Prompt, instructions_with, opening_messages, user_turn
-from toolturn.core.messages import Message, ToolChoice, ToolsAdded
+from toolturn.core.messages import Message, System, ToolChoice, ToolsAdded
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.core.steps import OWN_TOOLS
 from toolturn.core.transcript import shared_start
@@ -57,6 +57,7 @@ class Turn(NamedTuple):
 
 
 _NO_CONVERSATION = Turn()
+_SETUP = {System, ToolsAdded}
 
 
 def new_nonce() -> str:
@@ -107,7 +108,8 @@ def _first_entry(
     choices, then = config.choices if given is None else read_choice(given)
     choices = tuple([_checked_choice(choice, scoped) for choice in choices])
     then = _checked_choice(then, scoped)
-    instructions = instructions_with(config.instructions, messages)
+    setup = [m for m in messages if type(m) in _SETUP]  # one quick pass over a long history
+    instructions = instructions_with(config.instructions, setup)
     schema = None
     extra: tuple[Tool, ...] = ()
     if output := config.output:
@@ -121,7 +123,7 @@ def _first_entry(
         if how != "native":
             instructions = f"{instructions}\n\n{output.instructions(how == 'tool')}".lstrip()
     # A tool that the history added stays where it was added.
-    added = frozenset([t.name for m in messages if isinstance(m, ToolsAdded) for t in m.tools])
+    added = frozenset([t.name for m in setup if isinstance(m, ToolsAdded) for t in m.tools])
     nonce, metadata = new_nonce(), options.get("metadata")
     before = turn.follows
     return RunStarted(
