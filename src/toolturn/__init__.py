@@ -84,7 +84,8 @@ __all__ = [
 # Imported only on first use, so that `import toolturn` is quick.
 _HOMES = {
     "errors": "ApprovalRequired ContextOverflow LimitExceeded NoEffect OutcomeUnknown "
-    "ProviderError Refused RunBusy StoreError ToolDefinitionError ToolError ToolturnError UsageError",
+    "ProviderError Refused RunBusy StoreError ToolDefinitionError ToolError ToolturnError "
+    "UsageError",
     "core.events": "Pending",
     "core.messages": "Media Reply Request ToolChoice Usage",
     "providers.services": "SERVICES Service",

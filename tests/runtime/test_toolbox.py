@@ -65,7 +65,7 @@ def test_an_unknown_outcome_gates_writes_until_it_is_settled():
 
     box = Toolbox([pay])
     box.execute(completion(call("pay", id="a"), call("pay", id="b")), CHAT)
-    with pytest.raises(ApprovalRequired, match="unknown"):
+    with pytest.raises(ApprovalRequired, match="may have taken effect"):
         box.execute(completion(call("pay")), CHAT)
     assert len(paid) == 1
     box.settle(box.unsettled[0].id)

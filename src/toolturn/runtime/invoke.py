@@ -91,6 +91,7 @@ async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
             inline=tool.inline,
             timeout=tool.timeout or config.tool_timeout,
             must_finish=allowed.must_finish,
+            name=tool.name,
         )
         if isinstance(raised, Suspended):
             return Outcome(None, raised)

@@ -1,21 +1,22 @@
 """`Toolbox`: the same executor, for people who keep their own loop and SDK."""
 
+import asyncio
+import functools
 import os
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 
 import msgspec
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import Closing, block, owned
+from toolturn._util.concurrency import Closing, ShieldedTask, block, owned
 from toolturn._util.masking import Masker
-from toolturn._util.options import as_list, checked
-from toolturn._util.text import encode
-from toolturn.core.events import ModelReplied, Pending, RunStarted
-from toolturn.core.failures import unsettled_call
+from toolturn._util.options import as_list, check_each, checked
+from toolturn._util.text import encode, fix_surrogates, sendable_arguments
+from toolturn.core.events import CallFinished, ModelReplied, Pending, RunStarted
 from toolturn.core.history import with_unique_ids
-from toolturn.core.messages import Assistant, Note, Reply, ToolCall, Unsettled
+from toolturn.core.messages import Assistant, Note, Reply, ToolCall, ToolResult, Unsettled
 from toolturn.core.state import Call, RunState
 from toolturn.core.steps import refusal
 from toolturn.errors import ApprovalRequired, UsageError
@@ -23,9 +24,10 @@ from toolturn.providers.codec import Codec
 from toolturn.providers.config import dialect_codec
 from toolturn.providers.services import SERVICES
 from toolturn.runtime.config import Approver, Hooks, RunConfig
-from toolturn.runtime.journal import open_journals
+from toolturn.runtime.journal import Journal, open_journals
 from toolturn.runtime.run import Run
 from toolturn.runtime.start import new_nonce
+from toolturn.runtime.toolbox_memory import Client, RecentJournals, ToolboxMemory, digest
 from toolturn.telemetry import Listener, Spans, read_listeners
 from toolturn.tools.registry import ScopedTools, ToolOwner, ToolRegistry, Tools
 from toolturn.tools.tool import Tool, scope_set
@@ -34,6 +36,7 @@ if TYPE_CHECKING:
     from toolturn.store import Store, StoreLocation
 
 _MAX_KEPT_CHARACTERS = 256 << 20
+_MAX_WAIT_FOR_DELIVERY = 600
 
 OnEvent = Callable[[Any], Awaitable[object]]
 
@@ -47,6 +50,8 @@ class ExecuteOptions(TypedDict, total=False):
     """In place of the toolbox's."""
     conversation: str
     """Whose calls these are. An unknown outcome affects only its own conversation."""
+    prompt: str
+    """The user's latest prompt. A new one ends the stops that last for a prompt."""
 
 
 class Toolbox(ToolOwner, Closing):
@@ -91,7 +96,7 @@ class Toolbox(ToolOwner, Closing):
             masker.add_credential(os.environ.get(variable, "").strip())
         self.config = RunConfig(
             registry=registry,
-            journals=open_journals(store),
+            journals=RecentJournals() if store is None else open_journals(store),
             masker=masker,
             scopes=scope_set(scopes),
             listeners=read_listeners(listeners),
@@ -105,7 +110,7 @@ class Toolbox(ToolOwner, Closing):
         """The options, checked, for toolturn's own parts. It is not public."""
         self._codecs: dict[str, Codec[Any]] = {}
         self._full_results: dict[str, str] = {}
-        self._unsettled: dict[str, dict[str, Unsettled]] = {}
+        self._memory = ToolboxMemory(self.config.journals)
 
     @property
     def store(self) -> "Store | None":
@@ -163,7 +168,8 @@ class Toolbox(ToolOwner, Closing):
     ) -> list[dict[str, Any]]:
         """Run a reply's calls, and return what to append: the assistant's turn, then the results.
 
-        A write with an unknown outcome makes later writes in the same `conversation` need approval.
+        Given the same reply again, it returns the recorded results of its writes. A write with an
+        unknown outcome makes later writes in the same `conversation` need approval.
         """
         return block(lambda: self.aexecute(reply, dialect, **options))
 
@@ -184,7 +190,9 @@ class Toolbox(ToolOwner, Closing):
         assert isinstance(decoded, Reply)
         if decoded.discarded and (decoded.calls or not decoded.text):
             raise refusal(decoded)
-        state = (await self._run(decoded, scoped, options)).state
+        run = await self._run(decoded, scoped, options, _client(options), reply_id=_id_of(reply))
+        state = run.state
+        run.journal.live.clear()  # the journal may be remembered for long
         messages = state.history()[len(state.start.messages) :] or [decoded.message]
         items = []
         for message in messages:
@@ -198,21 +206,34 @@ class Toolbox(ToolOwner, Closing):
         arguments: str,
         *,
         on_event: OnEvent | None = None,
+        client: Client | None = None,
         **options: Unpack[ExecuteOptions],
     ) -> Call:
-        """Run one call, given its arguments as JSON text. The result is whole, not truncated."""
+        """Run one call, given its arguments as JSON text. The result is whole, not truncated.
+
+        `on_event` gets each event. `client` is for toolturn's MCP server.
+        """
         reply = Reply(Assistant((ToolCall("call", name, arguments),)))
-        run = await self._run(reply, await self._scoped(), options, on_event, for_model=False)
+        scoped, client = await self._scoped(), client or _client(options)
+        run = await self._run(reply, scoped, options, client, on_event=on_event, for_model=False)
         return run.result().calls[0]
 
     @property
     def unsettled(self) -> list[Unsettled]:
-        """The calls whose outcome is unknown."""
-        return [call for calls in list(self._unsettled.values()) for call in calls.values()]
+        """The calls whose outcome is unknown, in every conversation."""
+        return block(self.aunsettled)
+
+    async def aunsettled(self) -> list[Unsettled]:
+        """The async form of `unsettled`."""
+        return await self._memory.unsettled()
 
     def settle(self, call_id: str) -> None:
         """Say that an unknown outcome has been looked into, so that writes run unasked again."""
-        if not [calls.pop(call_id) for calls in self._unsettled.values() if call_id in calls]:
+        block(lambda: self.asettle(call_id))
+
+    async def asettle(self, call_id: str) -> None:
+        """The async form of `settle`."""
+        if not await self._memory.settle(call_id):
             raise UsageError(f"No call with an unknown outcome has the id {call_id!r}.")
 
     async def _run(
@@ -220,18 +241,18 @@ class Toolbox(ToolOwner, Closing):
         reply: Reply,
         scoped: ScopedTools,
         options: ExecuteOptions,
+        client: Client,
+        *,
+        reply_id: str | None = None,
         on_event: OnEvent | None = None,
         for_model: bool = True,
     ) -> Run:
-        conversation = checked(options, ExecuteOptions).get("conversation", "")
         approver = options.get("approver") or self.config.approver
         config = replace(self.config, approver=approver or _nobody, for_model=for_model)
-        start = self._first_entry(conversation)
-        journal = await config.journals.create(start, named=False)
-        assert journal
-        # The caller's history is not at hand, so an id that is filled in must be new to it too.
-        turn = with_unique_ids(reply.message, set(), f"call{start.nonce[:12]}")
-        journal.record(ModelReplied(start.time, replace(reply, message=turn), start.time))
+        tools = [scoped.get(call.name) for call in reply.calls]
+        writes = {position for position, tool in enumerate(tools) if tool and not tool.only_reads}
+        journal = await self._open_journal(reply, reply_id, writes, client)
+        lost = functools.partial(self._memory.results_lost, client, journal.state)
         run = Run(
             journal,
             config,
@@ -239,53 +260,76 @@ class Toolbox(ToolOwner, Closing):
             scoped,
             deps=options.get("deps"),
             full_results=self._full_results,
-            on_interrupt=lambda: self._results_lost(journal.state, conversation),
+            on_interrupt=lost if writes else None,
         )
         try:
+            if writes:
+                await self._memory.begin(client, journal.id)
             if pending := await run.find_pending(approvals=approver is None):
                 raise _cannot_pause(pending)
             async with owned(run.events()) as batches:
                 async for events in batches:
-                    for event in events if on_event else ():
-                        await on_event(event)  # type: ignore[misc]
+                    if on_event:
+                        for event in events:
+                            await on_event(event)
         finally:
-            await run.stop("cancelled")
-            self._remember(journal.state, conversation)
+            if writes:  # recorded even if the caller stops waiting
+                ending = ShieldedTask(self._end(run, client), loop=asyncio.get_running_loop())
+                await asyncio.shield(ending)
+            else:
+                await run.stop("cancelled")
+        self._keep_full_results(journal.state)
         return run
 
-    def _first_entry(self, conversation: str) -> RunStarted:
+    async def _open_journal(
+        self, reply: Reply, reply_id: str | None, writes: set[int], client: Client
+    ) -> Journal:
+        """A journal that has the reply, and the results of its writes if it was given before."""
         nonce = new_nonce()
-        unknown = tuple(self._unsettled.get(conversation, {}).values())
-        earlier = (Note("Earlier calls have unknown outcomes.", unsettled=unknown),)
-        return RunStarted(
+        stops = await self._memory.stops_for(client) if writes or client.prompt else ()
+        start = RunStarted(
             time.time(),
             f"run-{nonce[:16]}",
             nonce,
-            earlier if unknown else (),
+            (Note("Earlier calls have unknown outcomes.", unsettled=stops),) if stops else (),
             parallel=self.config.parallel,
             scopes=tuple(sorted(self.config.scopes)),
         )
+        recorded: dict[int, ToolResult] = {}
+        if writes and reply_id:
+            sent = [(call.id, call.name, _canonical(call.arguments)) for call in reply.calls]
+            key = digest(client.conversation, reply_id, sent)
+            journal, recorded = await self._memory.create_for_reply(
+                start, key, _MAX_WAIT_FOR_DELIVERY
+            )
+        else:
+            created = await self.config.journals.create(start, named=False)
+            assert created
+            journal = created
+        # The caller's history is not at hand, so an id that is filled in must be new to it too.
+        turn = with_unique_ids(reply.message, set(), f"call{nonce[:12]}")
+        journal.record(ModelReplied(start.time, replace(reply, message=turn), start.time))
+        for position, call in enumerate(journal.state.calls):
+            if position in writes and position in recorded:
+                result = replace(recorded[position], call_id=call.request.id)
+                journal.record(CallFinished(start.time, call.id, result))
+        return journal
 
-    def _results_lost(self, state: RunState, conversation: str) -> None:
-        """A caller that is cancelled gets no results, and may retry while its write still runs."""
-        for call in state.calls:
-            if call.attempt and call.attempt.effect != "read":
-                unknown = unsettled_call(call.request, call.id, None)
-                self._unsettled.setdefault(conversation, {})[call.id] = unknown
+    async def _end(self, run: Run, client: Client) -> None:
+        try:
+            await run.stop("cancelled")
+        finally:
+            await self._memory.end(client, run.state)
 
-    def _remember(self, state: RunState, conversation: str) -> None:
-        for call in state.calls:
-            if call.attempt and call.result and call.result.unsettled:
-                self._unsettled.setdefault(conversation, {})[call.id] = call.result.unsettled
-            for settled in call.result.settles if call.result else ():
-                self._unsettled[conversation].pop(settled, None)
-        if state.full_results:
-            self._full_results.update(state.full_results)
-            kept = 0
-            for handle, text in reversed(list(self._full_results.items())):
-                if kept > _MAX_KEPT_CHARACTERS:
-                    self._full_results.pop(handle, None)
-                kept += len(text)
+    def _keep_full_results(self, state: RunState) -> None:
+        if not state.full_results:
+            return
+        self._full_results.update(state.full_results)
+        kept = 0
+        for handle, text in reversed(list(self._full_results.items())):
+            if kept > _MAX_KEPT_CHARACTERS:
+                self._full_results.pop(handle, None)
+            kept += len(text)
 
     async def aclose(self) -> None:
         """Release connections and servers. The toolbox stays usable."""
@@ -296,13 +340,38 @@ class Toolbox(ToolOwner, Closing):
         return f"Toolbox({len(self.config.registry.all())} tools)"
 
 
+def _client(options: ExecuteOptions) -> Client:
+    conversation = checked(options, ExecuteOptions).get("conversation") or ""
+    prompt = options.get("prompt")
+    check_each("conversation and prompt", [conversation, prompt], str | None, "text")
+    session = "" if conversation else None
+    return Client(conversation, session, None if prompt is None else digest(fix_surrogates(prompt)))
+
+
+def _id_of(reply: Any) -> str | None:
+    """The provider's id for a reply, or for the stream of which these are the chunks."""
+    for part in reply if isinstance(reply, list | tuple) else [reply]:
+        fields = part if isinstance(part, Mapping) else getattr(part, "__dict__", {})
+        ids = [fields.get(name) for name in ("id", "responseId", "response_id")]
+        ids.append((fields.get("ResponseMetadata") or {}).get("RequestId"))  # Bedrock
+        if found := next(filter(None, ids), None):
+            return str(found)
+    return None
+
+
+def _canonical(arguments: str) -> str:
+    """A job queue may reorder keys and respace the text."""
+    data = msgspec.json.decode(sendable_arguments(arguments))
+    return msgspec.json.encode(data, order="sorted").decode()
+
+
 def _cannot_pause(pending: Sequence[Pending]) -> ApprovalRequired:
     names = ", ".join(dict.fromkeys(item.name for item in pending))
     message = f"Nothing was run: {names} needs a decision. Pass approver=."
     if any(item.reason == "external" for item in pending):
         message = f"Nothing was run: a Toolbox cannot wait for an external tool ({names})."
     elif pending[0].unsettled:
-        message += " An earlier write's outcome is unknown: see Toolbox.settle."
+        message += " An earlier write may have taken effect: see Toolbox.settle."
     return ApprovalRequired(message, tuple(pending))
 
 

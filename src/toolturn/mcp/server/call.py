@@ -15,7 +15,8 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from toolturn import Pending, Toolbox
 from toolturn.errors import UsageError
 from toolturn.events import CallProgress, CallStarted
-from toolturn.tools.serialization import to_jsonable
+from toolturn.runtime.toolbox_memory import Client
+from toolturn.tools.arguments import as_shown
 
 QUESTION = "approval"
 _NO_FIELDS: dict[str, Any] = {"type": "object", "properties": {}}
@@ -37,7 +38,7 @@ class ServedCall:
         params: types.CallToolRequestParams,
         *,
         deps: Any,
-        conversation: str,
+        client: Client,
         approval_ttl: float,
     ) -> None:
         self.name, self.arguments = params.name, params.arguments or {}
@@ -54,7 +55,7 @@ class ServedCall:
                 json.dumps(self.arguments),
                 deps=deps,
                 approver=toolbox.config.approver or self._approve,
-                conversation=conversation,
+                client=client,
                 on_event=self._report,
             )
         )
@@ -86,8 +87,9 @@ class ServedCall:
         if not self._request.session.check_client_capability(_FORMS):
             why = "an earlier write's outcome is unknown, so " if pending.unsettled else ""
             return f"{why}it needs a person's approval, and this client has no way to ask for it"
+        question = await self._wording(pending)
         try:
-            answer = await asyncio.wait_for(self._ask(self._wording(pending)), self._approval_ttl)
+            answer = await asyncio.wait_for(self._ask(question), self._approval_ttl)
         except TimeoutError:
             return "the request for approval expired"
         except (MCPError, ValueError):
@@ -97,7 +99,7 @@ class ServedCall:
             return "the user did not approve it"
         for call_id in pending.unsettled:  # the person has been told, and chose to continue
             with contextlib.suppress(UsageError):
-                self._toolbox.settle(call_id)
+                await self._toolbox.asettle(call_id)
         return True
 
     async def _ask(self, message: str) -> Any:
@@ -109,10 +111,12 @@ class ServedCall:
         self._question.set_result(types.ElicitRequest(params=form))
         return await self._answer
 
-    def _wording(self, pending: Pending) -> str:
-        arguments = json.dumps(to_jsonable(pending.arguments), indent=2, ensure_ascii=False)
+    async def _wording(self, pending: Pending) -> str:
+        arguments = json.dumps(as_shown(pending.arguments), indent=2, ensure_ascii=False)
         parts = [f"Run {pending.name} with these arguments?", arguments, pending.preview]
-        if earlier := {d.name for d in self._toolbox.unsettled if d.id in pending.unsettled}:
+        if pending.unsettled:
+            unsettled = await self._toolbox.aunsettled()
+            earlier = {c.name for c in unsettled if c.id in pending.unsettled} or {pending.name}
             names = ", ".join(sorted(earlier))
             parts.append(f"An earlier call to {names} may have taken effect. This may repeat it.")
         text = self._toolbox.config.masker.values("\n\n".join(filter(None, parts)))

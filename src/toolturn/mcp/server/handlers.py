@@ -12,7 +12,6 @@ from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolturn import Tool, Toolbox, Tools
-from toolturn._util.log import log
 from toolturn._util.options import check_limit
 from toolturn.errors import (
     ApprovalRequired,
@@ -24,6 +23,7 @@ from toolturn.errors import (
 from toolturn.mcp.base import LAST_ANSWERS_SECONDS
 from toolturn.mcp.server.call import QUESTION, ServedCall
 from toolturn.mcp.server.results import ResultWriter, failure
+from toolturn.runtime.toolbox_memory import Client, digest
 from toolturn.tools.mcp_declarations import mcp_declaration, output_of
 
 _MOST_WAITING = 1024
@@ -52,7 +52,6 @@ class ToolServer:
         self._writers: dict[str, ResultWriter] = {}
         self._running: set[ServedCall] = set()
         self._waiting: dict[str, ServedCall] = {}
-        self._expiring: set[str] = set()
         self._responses: set[asyncio.Task[None]] = set()
         self.stopping = False
         self.sdk: Server[Any] = Server(
@@ -159,11 +158,11 @@ class ToolServer:
             request,
             params,
             deps=self._deps,
-            conversation=_client_of(request),
+            client=self._client_of(request),
             approval_ttl=self._approval_ttl,
         )
         self._running.add(call)
-        call.task.add_done_callback(lambda _: self._ended(call))
+        call.task.add_done_callback(lambda _: self._running.discard(call))
         if request.request and request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             self._follow_response(request.request, call)
         return call
@@ -182,32 +181,17 @@ class ToolServer:
         later = following.get_loop().call_later
         call.task.add_done_callback(lambda _: later(LAST_ANSWERS_SECONDS, following.cancel))
 
-    def _ended(self, call: ServedCall) -> None:
-        self._running.discard(call)
-        if self._unknown_ttl is not None:
-            for unknown in self.toolbox.unsettled:
-                if unknown.id not in self._expiring:
-                    self._expiring.add(unknown.id)
-                    call.task.get_loop().call_later(self._unknown_ttl, self._forget, unknown.id)
+    def _client_of(self, request: ServerRequestContext[Any]) -> Client:
+        """Whom an unknown outcome concerns: the stdio peer, or a program on a host.
 
-    def _forget(self, call_id: str) -> None:
-        """Nobody can call `settle` on a server, so a client would be blocked for ever."""
-        self._expiring.discard(call_id)
-        with contextlib.suppress(UsageError):
-            self.toolbox.settle(call_id)
-            log.warning(
-                "The outcome of call %s is still unknown. Writes run unasked again.", call_id
-            )
-
-
-def _client_of(request: ServerRequestContext[Any]) -> str:
-    """Whom an unknown outcome concerns: a session, or where there is none, a program on a host."""
-    http = request.request
-    if http is None:
-        return ""
-    if request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
-        return str(http.headers.get("mcp-session-id", ""))
-    client = request.session.client_params
-    host = http.client.host if http.client else ""
-    program = client.client_info.name if client else ""
-    return f"{host} {program}"
+        Another session of that program, as after a restart, is stopped only from repeating it.
+        """
+        http = request.request
+        if http is None:
+            return Client("mcp stdio", "", None, self._unknown_ttl)
+        params = request.session.client_params
+        host = http.client.host if http.client else ""
+        program = params.client_info.name if params else ""
+        has_sessions = request.protocol_version not in MODERN_PROTOCOL_VERSIONS
+        session = http.headers.get("mcp-session-id", "") if has_sessions else ""
+        return Client(f"mcp {digest(host, program)}", digest(session), None, self._unknown_ttl)
