@@ -9,8 +9,10 @@ from toolturn.core.messages import (
     Message,
     Note,
     Reply,
+    ToolCall,
     ToolChoice,
     ToolResult,
+    Usage,
     Value,
 )
 from toolturn.errors import FailureKind
@@ -31,11 +33,16 @@ class Pending(Value, frozen=True):
     name: str
     arguments: dict[str, Any]
     """Validated, with defaults filled in."""
-    reason: Literal["approval", "external", "outcome_unknown"]
+    reason: Literal["approval", "untrusted", "external", "outcome_unknown"]
     preview: str | None = None
     expires: float | None = None
     unsettled: tuple[str, ...] = ()
     """Ids of earlier calls that may have taken effect, up to the latest 50."""
+
+    @property
+    def is_approval(self) -> bool:
+        """It is decided by approving, editing or denying it."""
+        return self.reason in ("approval", "untrusted")
 
 
 class RunStarted(Value, frozen=True, tag="run_started"):
@@ -108,6 +115,28 @@ class ReplyRejected(Value, frozen=True, tag="reply_rejected"):
     kind: RejectionKind = "invalid"
 
 
+class CallRequested(Value, frozen=True, tag="call_requested"):
+    """A tool called another, through `Context.call`."""
+
+    time: float
+    id: str
+    parent: str
+    """The id of the call that made this one."""
+    call: ToolCall
+    reuses: str | None = None
+    """The same write of an earlier, failed call, whose result this one gets without running."""
+
+
+class InnerUsage(Value, frozen=True, tag="inner_usage"):
+    """An inner agent got a reply, which counts towards this run's usage and budgets."""
+
+    time: float
+    parent: str
+    """The id of the call that runs the agent."""
+    model: str
+    usage: Usage
+
+
 class CallHeld(Value, frozen=True, tag="call_held"):
     """A call waits for a person or the application."""
 
@@ -146,6 +175,8 @@ class CallStarted(Value, frozen=True, tag="call_started"):
     arguments: dict[str, Any]
     effect: Effect | None = None
     worker: str = ""
+    parent: str | None = None
+    """The id of the call that made this one, if the model did not."""
 
 
 class CallFinished(Value, frozen=True, tag="call_finished"):
@@ -195,6 +226,8 @@ Entry = (
     | ModelReplied
     | MessageAdded
     | ReplyRejected
+    | CallRequested
+    | InnerUsage
     | CallHeld
     | CallDecided
     | CallStarted
@@ -206,25 +239,42 @@ Entry = (
 )
 
 
-class TextDelta(Value, frozen=True):
+class TextDelta(Value, frozen=True, tag="text_delta"):
     """The next piece of the reply's text."""
 
     text: str
 
 
-class ReasoningDelta(Value, frozen=True):
+class ReasoningDelta(Value, frozen=True, tag="reasoning_delta"):
     """The next piece of the model's reasoning."""
 
     text: str
 
 
-class ReplyRestarted(Value, frozen=True):
+class ArgumentsDelta(Value, frozen=True, tag="arguments_delta"):
+    """The next piece of a call's arguments, as JSON text that is not validated yet."""
+
+    index: int
+    """The call's place among those of its reply."""
+    name: str
+    text: str
+    id: str = ""
+    """The id that the call will have in later events. The run fills it in."""
+
+
+class PartialOutput(Value, frozen=True, tag="partial_output"):
+    """The typed answer so far, as JSON data that is not validated yet."""
+
+    value: Any
+
+
+class ReplyRestarted(Value, frozen=True, tag="reply_restarted"):
     """The reply so far does not count: discard what was streamed of it."""
 
     reason: str
 
 
-class CallProgress(Value, frozen=True):
+class CallProgress(Value, frozen=True, tag="call_progress"):
     """What a tool reported with `Context.progress`."""
 
     id: str
@@ -234,5 +284,23 @@ class CallProgress(Value, frozen=True):
     total: float | None = None
 
 
-LiveEvent = TextDelta | ReasoningDelta | ReplyRestarted | CallProgress
+class InnerEvent(Value, frozen=True, tag="inner_event"):
+    """An event of an inner agent's run."""
+
+    parent: str
+    """The id of the call that runs the agent."""
+    run: str
+    """The inner run's id."""
+    event: Any
+
+
+LiveEvent = (
+    TextDelta
+    | ReasoningDelta
+    | ArgumentsDelta
+    | PartialOutput
+    | ReplyRestarted
+    | CallProgress
+    | InnerEvent
+)
 """Streamed, but not journalled."""

@@ -315,6 +315,8 @@ class Request(Struct, frozen=True):
     """Asks for an answer in JSON, constrained to this schema as far as the provider can."""
     encode_cache: dict[Any, Any] = field(default_factory=dict)
     """Shared by the requests of one run, for back ends to keep what they have encoded."""
+    stream_arguments: bool = False
+    """Someone reads the run's events, so the back end should yield `ArgumentsDelta`s."""
 
 
 class Reply(Value, frozen=True):

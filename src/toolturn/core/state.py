@@ -11,9 +11,11 @@ from toolturn.core.events import (
     CallDecided,
     CallFinished,
     CallHeld,
+    CallRequested,
     CallStarted,
     Compacted,
     Entry,
+    InnerUsage,
     MessageAdded,
     ModelReplied,
     Pending,
@@ -271,6 +273,8 @@ class RunState:
                 self.reveals += 1
             case RunResumed():
                 self._resumed(entry)
+            case CallRequested() | InnerUsage():
+                pass
             case RunStarted():
                 raise ValueError("a run starts once")
             case _:

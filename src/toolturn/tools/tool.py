@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import logging
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
@@ -64,6 +64,14 @@ class ToolOptions(TypedDict, total=False):
     """Once a call fails, later calls of its reply with the same `batch` are skipped."""
     native: dict[str, Any] | None
     """By dialect, a provider's own tool that stands in for this one."""
+    final: bool
+    """A successful call ends the run, and its value is the run's `output`."""
+    untrusted: bool | None
+    """True if its results may have an outsider's text. None if they only vouch for nothing."""
+    targets: Iterable[str] | None
+    """The parameters that say where its effect or data goes. `body.to` names a nested one."""
+    inner_tools: "Sequence[Tool]"
+    """Tools that the model is not told of, for this one to use through `Context.call`."""
     read_only_hint: bool
     """Its server says that it only reads. With no `effect`, its failures then stop nothing."""
     abandon: Callable[[Any], Awaitable[object]] | None
