@@ -1,7 +1,6 @@
 """`search_documents`: retrieval over a folder, as a tool."""
 
 import contextlib
-import logging
 import os
 import re
 import threading
@@ -12,6 +11,7 @@ from typing import Annotated, NamedTuple
 from pydantic import Field
 
 from toolturn import Tool, tool
+from toolturn._util.log import log
 from toolturn.builtin.root import Root, lines
 from toolturn.errors import ToolError
 from toolturn.search.embeddings import Embeddings, require_extra
@@ -108,7 +108,7 @@ class _Index:
         try:
             return list(_passages(self._root.name(file), self._root.text(file)))
         except ToolError as error:
-            logging.getLogger("toolturn").warning("A document is not searched: %s", error.details)
+            log.warning("A document is not searched: %s", error.details)
             return []
 
 

@@ -24,7 +24,9 @@ MAX_DIFF_LINES = 2000
 """Past this, a diff shows both texts whole, since comparing takes quadratic time."""
 
 
-def file_tools(root: str | os.PathLike[str], *, read_only: bool = False) -> list[Tool]:
+def file_tools(
+    root: str | os.PathLike[str], *, read_only: bool = False, hidden: bool = False
+) -> list[Tool]:
     """Tools for the files under `root`. Each write needs approval, and shows a diff.
 
     They are `list_files`, `read_file`, `search_files`, `write_file` and `edit_file`.
@@ -32,8 +34,9 @@ def file_tools(root: str | os.PathLike[str], *, read_only: bool = False) -> list
     Args:
         root: The folder. A path that leads out of it, even by a link, is refused.
         read_only: Leave out the two tools that write.
+        hidden: Allow files and folders whose names begin with a dot, such as `.env` and `.git`.
     """
-    files = _Files(Root(root))
+    files = _Files(Root(root, hidden=hidden))
     tools: list[Tool] = [
         tool(function, effect="read")
         for function in (files.list_files, files.read_file, files.search_files)
@@ -61,6 +64,7 @@ class _Files:
             listed = sorted(
                 self._root.name(Path(entry.path)) + "/" * entry.is_dir(follow_symlinks=False)
                 for entry in entries
+                if self._root.shows(entry.name)
             )
         return _at_most(MAX_ENTRIES, listed, "[There are more. Use search_files.]")
 
@@ -87,7 +91,7 @@ class _Files:
     def search_files(self, text: Annotated[str, Field(min_length=1)], path: str = ".") -> list[str]:
         """Find the lines that contain a text, in any case. Use it to learn which file to read.
 
-        Does not search hidden files or names. Returns at most 50, as "path:line number: text".
+        Does not search files' names. Returns at most 50, as "path:line number: text".
 
         Args:
             text: The exact characters to look for, such as "invoice 42". Not a pattern.

@@ -13,9 +13,10 @@ MAX_FILE_BYTES = 10 << 20
 
 
 class Root:
-    """Resolves, lists and reads paths, and refuses any that leads out of its folder."""
+    """Resolves, lists and reads paths. It refuses hidden ones, and any that leave its folder."""
 
-    def __init__(self, folder: str | os.PathLike[str]) -> None:
+    def __init__(self, folder: str | os.PathLike[str], *, hidden: bool = False) -> None:
+        self._allows_hidden = hidden
         self.path = Path(folder).expanduser().resolve()
         if not self.path.is_dir():
             raise UsageError(f"There is no folder {self.path}. Create it, or name another.")
@@ -31,19 +32,33 @@ class Root:
                     kind="permission",
                     hint="Give a path within it, relative to its top.",
                 )
+        if self._is_hidden(real) or self._is_hidden(Path(os.path.normpath(self.path / path))):
+            raise ToolError(
+                f"{preview(path)} is hidden, and hidden files and folders may not be used.",
+                kind="permission",
+            )
         return real
+
+    def shows(self, name: str) -> bool:
+        """Whether a file or folder of this name may be seen."""
+        return self._allows_hidden or not name.startswith(".")
+
+    def _is_hidden(self, path: Path) -> bool:
+        """The root's own path does not count, since the user chose it."""
+        below = path.relative_to(self.path).parts if path.is_relative_to(self.path) else ()
+        return not all(map(self.shows, below))
 
     def name(self, path: Path) -> str:
         """As the model is shown it: nothing of where the root is."""
         return os.fsencode(path.relative_to(self.path).as_posix()).decode(errors="replace")
 
     def files(self, folder: Path) -> Iterator[Path]:
-        """The regular files below a folder, in order. Hidden ones and links are skipped."""
+        """The regular files below a folder, in order. Links are skipped."""
         for parent, folders, names in os.walk(folder):
-            folders[:] = sorted(name for name in folders if not name.startswith("."))
-            for name in sorted(names):
+            folders[:] = sorted(filter(self.shows, folders))
+            for name in sorted(filter(self.shows, names)):
                 path = Path(parent, name)
-                if not (name.startswith(".") or os.path.islink(path)) and os.path.isfile(path):
+                if not os.path.islink(path) and os.path.isfile(path):
                     yield path
 
     def read(self, path: Path) -> bytes:
