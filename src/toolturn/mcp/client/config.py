@@ -9,11 +9,11 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
+from toolturn._toolsets.headers import secrets_in
 from toolturn._util.textfile import bad_line, read_text
 from toolturn.errors import UsageError
 from toolturn.mcp.base import need_sdk
 from toolturn.mcp.client.connection import Connection, connect
-from toolturn.mcp.client.target import secrets_in
 
 _STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.S)

@@ -7,6 +7,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar, get_args
 
 from toolturn import Context, Tool, tool
+from toolturn._toolsets.headers import Headers, call_callback, checked_headers
+from toolturn._toolsets.rules import SCREENSHOT_TOOLS, ToolRules
 from toolturn._util.concurrency import Closing, block
 from toolturn._util.options import check_limit
 from toolturn._util.text import describe
@@ -22,14 +24,11 @@ from toolturn.mcp.base import log, need_sdk
 from toolturn.mcp.client import content
 from toolturn.mcp.client.listing import Kind, ToolList, list_all
 from toolturn.mcp.client.reconnector import Reconnector
-from toolturn.mcp.client.rules import SCREENSHOT_TOOLS, ToolRules
 from toolturn.mcp.client.target import (
     Elicitation,
     Protocol,
     Target,
-    call_callback,
     checked_env,
-    checked_headers,
     current_request,
     default_name,
     locate,
@@ -40,7 +39,6 @@ from toolturn.messages import Media, Message
 from toolturn.tools.validation import SchemaValidator
 
 T = TypeVar("T")
-Headers = Mapping[str, str] | Awaitable[Mapping[str, str]]
 
 _CONTEXT = "toolturn context"  # a keyword that no server's parameter has
 

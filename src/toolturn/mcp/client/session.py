@@ -17,10 +17,11 @@ from mcp.client.oauth import OAuthError
 from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFoundError
 from pydantic import ValidationError
 
+from toolturn._toolsets.headers import call_callback
 from toolturn._util.concurrency import run_on, unwrap
 from toolturn._util.text import describe, encode, truncate
 from toolturn.mcp.base import log
-from toolturn.mcp.client.target import Elicitation, RequestContext, call_callback, current_request
+from toolturn.mcp.client.target import Elicitation, RequestContext, current_request
 from toolturn.mcp.client.transports import Child, http_transport, repair
 from toolturn.mcp.client.watchdog import Watchdog
 from toolturn.mcp.errors import ConnectionLost, ErrorReply, NotRun, ServerError, SessionExpired

@@ -3,24 +3,18 @@
 import asyncio
 import contextvars
 import dataclasses
-import functools
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal
-from urllib.parse import parse_qsl, urlsplit
+from urllib.parse import urlsplit
 
-from toolturn._util.concurrency import invoke, is_async
+from toolturn._toolsets.headers import secrets_in, secrets_in_url
 from toolturn._util.masking import Masker
 from toolturn.errors import UsageError
 
 Protocol = Literal["auto", "handshake", "sse"]
-
-_SECRET_NAME = re.compile("(?i)key|token|secret|pass|auth|credential|cookie")
-MIN_SECRET_LENGTH = 8  # under any other name, shorter values are settings such as "debug"
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
-_HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
 _SDK_LOGGERS = (
@@ -69,14 +63,6 @@ class Target:
         return f"MCP server {self.name!r}"
 
 
-async def call_callback(
-    function: Callable[..., Any], *arguments: Any, timeout: float | None = None
-) -> tuple[Any, BaseException | None]:
-    """Call a function of the user's, blocking or async. Returns its value and its error."""
-    call = functools.partial(function, *arguments)
-    return await invoke(call, is_async=is_async(function), timeout=timeout)
-
-
 def make_masker(env: Mapping[str, str], url: str, secrets: Iterable[str]) -> Masker:
     """Masks the credentials in a server's environment and URL, and the given secrets."""
     return Masker([*secrets_in(env), *secrets_in_url(url)], [Masker(secrets)])
@@ -119,32 +105,6 @@ def checked_env(env: Mapping[str, Any]) -> dict[str, str]:
         if not isinstance(value, str) or "\0" in value:
             raise UsageError(f"env: the value of {name} must be a string.")
     return checked
-
-
-def checked_headers(headers: Any) -> dict[str, str]:
-    """Checked here, since the HTTP client's own error would quote the value."""
-    if not isinstance(headers, Mapping):
-        raise UsageError(f"Headers are a dict of strings, not {type(headers).__name__}.")
-    for name, value in headers.items():
-        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
-            raise UsageError("A header's name may hold only letters, digits and hyphens.")
-        if not (isinstance(value, str) and _HEADER_VALUE.fullmatch(value.strip())):
-            raise UsageError(f"The header {name} must be one line of ASCII text.")
-    return {name: value.strip() for name, value in headers.items()}
-
-
-def secrets_in(values: Mapping[str, str]) -> Iterator[str]:
-    """The values that may be credentials, judged by name and length."""
-    for name, value in values.items():
-        min_length = 4 if _SECRET_NAME.search(name) else MIN_SECRET_LENGTH
-        token = re.sub(r"(?i)^(bearer|basic|token) +", "", value)
-        if len(token) >= min_length:
-            yield token
-
-
-def secrets_in_url(url: str) -> Iterator[str]:
-    parts = urlsplit(url)
-    return secrets_in({**dict(parse_qsl(parts.query)), "password": parts.password or ""})
 
 
 @dataclasses.dataclass(eq=False, repr=False)

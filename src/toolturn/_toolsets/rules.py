@@ -1,7 +1,7 @@
 """Which of a server's tools are mounted, under what names, and how far they are trusted."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -11,7 +11,8 @@ from toolturn.errors import ToolDefinitionError, UsageError
 SCREENSHOT_TOOLS = ("screenshot", "browser_screenshot", "*take?screenshot")
 """Names that promise a picture of the present. `get_screenshot` may fetch a stored one."""
 
-_OPTIONS = [name for name in ToolOptions.__annotations__ if name not in ("native", "inline")]
+_NOT_FOR_SERVERS = ("native", "inline", "inner_tools")
+_OPTIONS = [name for name in ToolOptions.__annotations__ if name not in _NOT_FOR_SERVERS]
 
 
 def _patterns(option: str, given: Iterable[str]) -> list[str]:
@@ -52,8 +53,11 @@ class ToolRules:
             for value in values.values():
                 _check(option, value)
 
-    def allows(self, name: str) -> bool:
-        return _matches(name, *self._allow) and not _matches(name, *self._deny)
+    def allows(self, name: str, labels: Sequence[str] = ()) -> bool:
+        """`labels` are other names that a tool answers to, such as `tag:orders`."""
+        names = (name, *labels)
+        allowed = any(_matches(each, *self._allow) for each in names)
+        return allowed and not any(_matches(each, *self._deny) for each in names)
 
     def takes_screenshots(self, name: str) -> bool:
         return _matches(name, *self._screenshots)
@@ -68,21 +72,32 @@ class ToolRules:
             and not any(_matches(name, pattern) for name in names)
         ]
 
-    def options(self, name: str, *, read_only: bool, idempotent: bool = False) -> dict[str, Any]:
-        """A tool's own name comes first, and then the longest pattern that fits."""
+    def chosen(self, name: str, labels: Sequence[str] = ()) -> dict[str, Any]:
+        """The user's options for a tool: by its own name, or else the longest pattern that fits."""
+        names = (name, *labels)
         chosen: dict[str, Any] = {}
         for option, values in self._options.items():
-            if fitting := [pattern for pattern in values if _matches(name, pattern)]:
+            fitting = [pattern for pattern in values if any(_matches(n, pattern) for n in names)]
+            if fitting:
                 best = name if name in values else max(fitting, key=len)
                 chosen[option] = values[best]
+        return chosen
+
+    def options(
+        self, name: str, *, read_only: bool, idempotent: bool = False, labels: Sequence[str] = ()
+    ) -> dict[str, Any]:
+        """The user's options for a tool, with the safe default for each that they left open."""
+        chosen = self.chosen(name, labels)
+        chosen.setdefault("untrusted", None)
         if chosen.get("effect") == "hints":
             changing = "idempotent" if idempotent else "write"
             chosen["effect"] = "read" if read_only else changing
         effect = chosen.setdefault("effect", None if read_only else "write")
         chosen.setdefault("read_only_hint", read_only)
         if chosen.get("approval") is None:
-            only_reads = effect == "read" or (read_only and effect is None)
-            chosen["approval"] = not only_reads
+            chosen["approval"] = True
+            if effect == "read" or (read_only and effect is None):
+                del chosen["approval"]  # False would exempt it from the rule on untrusted text
         return chosen
 
 
@@ -92,7 +107,13 @@ def _check(option: str, value: Any) -> None:
         raise UsageError(f"Unknown option {option!r}. The tool options: {', '.join(_OPTIONS)}.")
     if option == "approval" and not (isinstance(value, bool | None) or callable(value)):
         raise UsageError(f"approval is true, false or a function, not {value!r}.")
-    if not callable(value) and (option, value) != ("effect", "hints"):
+    if option == "untrusted" and not isinstance(value, bool | None):
+        raise UsageError(f"untrusted is true, false or None, not {value!r}.")
+    if option == "targets":  # they name parameters, which are not known yet
+        names = value if isinstance(value, list | tuple | set | frozenset) else [None]
+        if value is not None and not all(isinstance(name, str) for name in names):
+            raise UsageError(f"targets is a list of parameters' names, not {value!r}.")
+    elif not callable(value) and (option, value) != ("effect", "hints"):
         options: Any = {"effect": "read", option: value}
         try:
             Tool.from_schema("any", "", None, print, **options)

@@ -1,0 +1,1 @@
+"""What the toolsets for MCP servers and REST APIs have in common."""
