@@ -55,7 +55,7 @@ _decode_result = msgspec.json.Decoder(ToolResult).decode
 def check_readable(start: RunStarted) -> None:
     """Check that the caller's values in a first entry can be read back."""
     try:
-        _decode_row(encode(replace(start, messages=start.messages[start.inherited :])))
+        _decode_row(encode(own_part([start])[0] if start.inherited else start))
     except ValueError as error:
         raise UsageError(f"A setting of this run has the wrong type: {error}.") from None
 

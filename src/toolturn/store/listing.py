@@ -11,7 +11,7 @@ from toolturn.store import journals
 from toolturn.store.base import STATUSES, Charge, ConversationSummary, RunSummary
 from toolturn.store.leases import is_held
 from toolturn.store.summaries import mentions, standing
-from toolturn.store.tables import OPEN, UNSETTLED, Execute, check_id, run_row
+from toolturn.store.tables import STOPPED, UNSETTLED, Execute, batches, check_id, marks, run_row
 
 TOP_LEVEL = (
     "(parent IS NULL OR NOT EXISTS (SELECT 1 FROM toolturn_runs AS caller "
@@ -102,11 +102,11 @@ class Search:
     def _conditions(self) -> list[tuple[str, Any]]:
         """Each with its one parameter, or None."""
         conditions: list[tuple[str, Any]] = [("status <> 'deleted'", None)]
-        if self.status == "completed":
-            conditions.append(("status = 'completed'", None))
-        elif self.status:
-            stored = "running" if self.status == "interrupted" else self.status
-            conditions.append((f"{OPEN} AND status = ?", stored))
+        stored = "running" if self.status == "interrupted" else self.status
+        if stored in ("running", "completed"):
+            conditions.append(("status = ?", stored))
+        elif stored:
+            conditions.append((f"{STOPPED} AND status = ?", stored))
         if self.conversation:
             conditions.append(("conversation = ?", self.conversation))
         if self.parent:
@@ -147,13 +147,17 @@ def conversations(
         conditions.append("number < ?")
         values.append(_position(execute, "conversation", "number", before))
     its_runs = "FROM toolturn_runs AS runs WHERE runs.conversation = chats.id ORDER BY turn"
-    rows = execute(
-        f"SELECT chat, began, opening, {_columns(now)} FROM ("
-        f"SELECT number AS place, id AS chat, created AS began, (SELECT prompt {its_runs} LIMIT 1) "
-        f"AS opening, (SELECT runs.id {its_runs} DESC LIMIT 1) AS latest FROM ("
-        f"SELECT * FROM toolturn_conversations WHERE {' AND '.join(conditions)} "
-        "ORDER BY number DESC LIMIT ?) AS chats) AS page "
-        "JOIN toolturn_runs ON id = latest ORDER BY place DESC",
+    page = execute(
+        f"SELECT id, created, (SELECT prompt {its_runs} LIMIT 1), "
+        f"(SELECT runs.id {its_runs} DESC LIMIT 1) FROM (SELECT * FROM toolturn_conversations "
+        f"WHERE {' AND '.join(conditions)} ORDER BY number DESC LIMIT ?) AS chats "
+        "ORDER BY number DESC",
         (*values, int(min(limit, _NO_LIMIT))),
-    )
-    return [ConversationSummary(row[0], row[1], row[2], _summarised(row[3:])) for row in rows]
+    ).fetchall()
+    latest: dict[str, RunSummary] = {}
+    for ids in batches([run_id for *_, run_id in page]):
+        rows = execute(f"SELECT {_columns(now)} FROM toolturn_runs WHERE id IN {marks(ids)}", ids)
+        latest.update((row[0], _summarised(row)) for row in rows)
+    return [
+        ConversationSummary(name, began, prompt, latest[run]) for name, began, prompt, run in page
+    ]

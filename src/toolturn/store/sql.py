@@ -58,7 +58,8 @@ class SQLStore(Store):
             check_id("conversation", start.conversation)
         journals.check_readable(start)
         holder, tally = new_holder(), Tally.of([start])
-        fields = {**journals.start_columns(start), **tally.columns(), "holder": holder}
+        fields = {**journals.start_columns(start), "holder": holder}
+        fields |= {"status": "running", "length": 1, "unsettled": len(tally.unsettled)}
         query = (
             f"INSERT INTO toolturn_runs (created, updated, fencing, expires, {', '.join(fields)}) "
             f"VALUES ({self.now}, {self.now}, 1, {self.now} + ?{', ?' * len(fields)}) "

@@ -1,5 +1,7 @@
 """The stored format: its version, its tables, and the checks on what goes into them."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -13,13 +15,13 @@ ENTRIES = """CREATE TABLE toolturn_entries (
     run TEXT NOT NULL, position INTEGER NOT NULL, checksum BIGINT NOT NULL,
     data {bytes} NOT NULL, PRIMARY KEY (run, position))"""
 """The one table that is as it was in format 1."""
-OPEN = "status <> 'completed' AND status <> 'deleted'"
+STOPPED = "status <> 'running' AND status <> 'completed' AND status <> 'deleted'"
 UNSETTLED = "unsettled + writing > 0"
-"""The conditions of two partial indexes, which a query must repeat to use them."""
+"""The conditions of two indexes that an ordinary run never enters. A query must repeat them."""
 TABLES = (
     # Each write of format 1 names a column `fence` or gives a whole row, and so fails on this.
     """CREATE TABLE toolturn_runs (
-        number {serial}, id TEXT NOT NULL UNIQUE, conversation TEXT, turn INTEGER NOT NULL,
+        number {serial}, id TEXT NOT NULL UNIQUE, conversation {name}, turn INTEGER NOT NULL,
         created DOUBLE PRECISION NOT NULL, updated DOUBLE PRECISION NOT NULL,
         status TEXT NOT NULL, model TEXT NOT NULL, prompt TEXT NOT NULL, length INTEGER NOT NULL,
         holder TEXT, fencing INTEGER NOT NULL, expires DOUBLE PRECISION NOT NULL,
@@ -28,7 +30,7 @@ TABLES = (
         writing INTEGER NOT NULL DEFAULT 0, charges TEXT NOT NULL DEFAULT '[]', history TEXT)""",
     """CREATE UNIQUE INDEX toolturn_turns ON toolturn_runs (conversation, turn)
         WHERE conversation IS NOT NULL""",
-    f"CREATE INDEX toolturn_open ON toolturn_runs (status, number) WHERE {OPEN}",
+    f"CREATE INDEX toolturn_stopped ON toolturn_runs (status, number) WHERE {STOPPED}",
     f"CREATE INDEX toolturn_unsettled ON toolturn_runs (number) WHERE {UNSETTLED}",
     "CREATE INDEX toolturn_inner ON toolturn_runs (parent) WHERE parent IS NOT NULL",
     """CREATE TABLE toolturn_conversations (
@@ -99,6 +101,11 @@ def marks(values: Sequence[Any]) -> str:
 def insert_rows(execute: Execute, table: str, rows: Sequence[Sequence[Any]]) -> None:
     """Insert whole rows. One that exists is our own, from an earlier attempt."""
     for batch in batches(rows):
-        places = ", ".join([marks(batch[0])] * len(batch))
-        values = [value for row in batch for value in row]
-        execute(f"INSERT INTO {table} VALUES {places} ON CONFLICT DO NOTHING", values)
+        query = _insert_statement(table, len(batch), len(batch[0]))
+        execute(query, list(itertools.chain.from_iterable(batch)))
+
+
+@functools.cache
+def _insert_statement(table: str, rows: int, columns: int) -> str:
+    places = ", ".join([marks(range(columns))] * rows)
+    return f"INSERT INTO {table} VALUES {places} ON CONFLICT DO NOTHING"

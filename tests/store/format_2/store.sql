@@ -58,7 +58,7 @@ INSERT INTO "toolturn_runs" VALUES(1,'first','chat',1,1.7988900375379891396e+09,
 INSERT INTO "toolturn_runs" VALUES(2,'second','chat',2,1.79889003754800701141e+09,1.79889003754901289936e+09,'paused','scripted','Try again',4,NULL,1,1.79889005754901289938e+09,0,NULL,NULL,0,1,0,'[["scripted",1798890037.5488245,{}]]','[1,1,[16777219,[16777220],16777221,16777222,[16777223],16777224,33554432]]');
 CREATE UNIQUE INDEX toolturn_turns ON toolturn_runs (conversation, turn)
         WHERE conversation IS NOT NULL;
-CREATE INDEX toolturn_open ON toolturn_runs (status, number) WHERE status <> 'completed' AND status <> 'deleted';
+CREATE INDEX toolturn_stopped ON toolturn_runs (status, number) WHERE status <> 'running' AND status <> 'completed' AND status <> 'deleted';
 CREATE INDEX toolturn_unsettled ON toolturn_runs (number) WHERE unsettled + writing > 0;
 CREATE INDEX toolturn_inner ON toolturn_runs (parent) WHERE parent IS NOT NULL;
 COMMIT;
