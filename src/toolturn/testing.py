@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from toolturn.core.events import TextDelta
+from toolturn.core.events import ArgumentsDelta, TextDelta
 from toolturn.core.messages import Assistant, CallReady, Reply, Request, Text, ToolCall
 from toolturn.errors import UsageError
 from toolturn.providers.backend import Backend
@@ -56,6 +56,10 @@ class _Script(Backend):
             line = Reply(Assistant(tuple(Text(i) if isinstance(i, str) else i for i in items)))
         for word in re.findall(r"\s*\S+|\s+", line.text):
             yield [TextDelta(word)]
-        for index, call in enumerate(line.calls[:-1]):
-            yield [CallReady(index, call)]
+        for index, call in enumerate(made := line.calls):
+            if request.stream_arguments:
+                for piece in re.findall(r"(?s).{1,8}", call.arguments):
+                    yield [ArgumentsDelta(index, call.name, piece)]
+            if index < len(made) - 1:
+                yield [CallReady(index, call)]
         yield [line]

@@ -40,6 +40,8 @@ class Backend(ABC):
         all its calls. Before it may come any of these:
 
         - `TextDelta` and `ReasoningDelta`, which are shown live and are not stored.
+        - `ArgumentsDelta(index, name, text)`, if `request.stream_arguments` is set. Whatever you
+          do not yield of a call's arguments is shown when the reply comes.
         - `CallReady(index, call)`, once that call is complete and the next has begun, so that a
           read can start early. The same call must be in the reply.
 

@@ -19,7 +19,7 @@ from toolturn._util.limits import (
     MAX_REPLY_PARTS,
 )
 from toolturn._util.text import check_depth, encode, fix_surrogates, truncate
-from toolturn.core.events import ReasoningDelta, TextDelta
+from toolturn.core.events import ArgumentsDelta, ReasoningDelta, TextDelta
 from toolturn.core.messages import (
     Assistant,
     CallReady,
@@ -35,7 +35,7 @@ from toolturn.providers.failures import provider_error
 from toolturn.providers.names import Names
 from toolturn.providers.sse import ErrorEvent, EventStream
 
-Delta = TextDelta | ReasoningDelta | CallReady
+Delta = TextDelta | ReasoningDelta | ArgumentsDelta | CallReady
 """What a back end may yield before its reply."""
 V = TypeVar("V", Reply, ToolCall)
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
@@ -72,6 +72,8 @@ class Decoder(ABC):
         self.producer, self.names = producer, names
         self.tools: Sequence[Declaration] = ()
         """Those that the request declared, if known."""
+        self.stream_arguments = False
+        """Someone reads calls' arguments live, so `emit_arguments` is worth calling."""
         self.complete = False
         """A finish marker has come, so the reply is whole."""
         self.closed = False
@@ -184,6 +186,16 @@ class Decoder(ABC):
         if self._lenient or type(text) is not str:
             text = self._complete_characters(text)
         self._deltas.append(ReasoningDelta(text))
+
+    def emit_arguments(self, index: int, wire_name: str, text: str) -> None:
+        """Pass on a piece of the arguments of the reply's call number `index`, live.
+
+        What is not passed on in this way is shown when the reply is whole.
+        """
+        if self._lenient or type(text) is not str:
+            text = self._complete_characters(text)
+        if text and wire_name in self.names:
+            self._deltas.append(ArgumentsDelta(index, self.names.own(wire_name), text))
 
     def _complete_characters(self, text: str) -> str:
         """Raises `TypeError` for what is not text."""

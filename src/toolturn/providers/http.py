@@ -87,6 +87,7 @@ class HttpBackend(Backend):
             try:
                 content = response.content
                 decoder = self.make_decoder(history, response.headers.get("Content-Type", ""))
+                decoder.stream_arguments = request.stream_arguments
                 closing: list[Delta] = []
                 while chunk := await (_trailer(content) if decoder.complete else content.readany()):
                     events = decoder.events

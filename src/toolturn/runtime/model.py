@@ -25,6 +25,7 @@ from toolturn.providers.backend import Backend
 from toolturn.providers.config import ModelConfig, connect
 from toolturn.providers.credentials import Credential
 from toolturn.providers.decoder import Delta
+from toolturn.providers.live_arguments import LiveArguments
 from toolturn.providers.pacing import MAX_PAUSE, Ticket, pacer_for
 from toolturn.providers.prices import cost
 from toolturn.tools.choice import Choice, read_choice
@@ -111,13 +112,15 @@ class Model(Closing):
                 # It only lost its turn to others, which is no sign that it will fail.
                 attempt, free_retries = attempt - 1, free_retries + 1
             begun = False
+            live = LiveArguments() if request.stream_arguments else None
             try:
                 async with owned(self.backend.respond(request)) as batches:
                     async for batch in batches:
                         begun = True
                         if isinstance(last := batch[-1], Reply):
                             batch = [*batch[:-1], replace(last, model=self.spec)]
-                        yield batch
+                        if shown := live.follow(batch) if live else batch:
+                            yield shown
                 return
             except ProviderError as caught:
                 error = caught

@@ -43,6 +43,8 @@ class Block:
     stopped: bool = False
     incomplete: bool = False
     index: int = 0
+    call_number: int = dataclasses.field(default=0, compare=False)
+    """A call's place among those of the reply."""
 
     @property
     def has_input(self) -> bool:
@@ -87,12 +89,19 @@ class BlockDecoder(Decoder):
         if self.early and self.blocks and self.blocks[-1].kind == "tool_use":
             self._announce_if_whole(self.blocks[-1])
         if block.kind == "tool_use":
+            block.call_number = self._calls
             self._calls += 1
             self.count_calls(self._calls)
         self.blocks.append(block)
         self.count_parts(len(self.blocks))
         self.by_index[index] = block
         return block
+
+    def add_input(self, block: Block, text: str) -> None:
+        block.pieces.append(text)
+        if self.stream_arguments and block.kind == "tool_use":
+            if "toolset_name" not in block.fields:  # or else the name is not that of a function
+                self.emit_arguments(block.call_number, str(block.fields.get("name")), text)
 
     def _announce_if_whole(self, block: Block) -> None:
         """Only once the next block begins, since a stop event also closes a call that was cut."""

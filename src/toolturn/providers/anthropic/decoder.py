@@ -116,7 +116,7 @@ class AnthropicDecoder(BlockDecoder):
                         self.emit_text(text)
             case "input_json_delta":
                 if text := delta["partial_json"]:
-                    block.pieces.append(text)
+                    self.add_input(block, text)
             case "thinking_delta":
                 if text := delta["thinking"]:
                     block.pieces.append(text)

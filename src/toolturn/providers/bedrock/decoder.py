@@ -113,7 +113,7 @@ class BedrockDecoder(BlockDecoder):
             self.emit_text(text)
         elif use := delta.get("toolUse"):
             if text := use.get("input"):
-                self.by_index[index].pieces.append(text)
+                self.add_input(self.by_index[index], text)
         elif result := delta.get("toolResult"):
             self.by_index[index].fields["toolResult"]["content"] += result
         elif reasoning := delta.get("reasoningContent"):

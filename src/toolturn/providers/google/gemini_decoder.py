@@ -292,6 +292,9 @@ class GeminiDecoder(Decoder):
             self._calls.append(call)
             self._parts.append(call)
             self.count_calls(len(self._calls))
+        if self.stream_arguments and not function.will_continue:
+            whole = self._calls[-1].finished()
+            self.emit_arguments(len(self._calls) - 1, whole.name, whole.arguments)
 
     def reply(self) -> Reply:
         parts = [_built(part) for part in self._parts]

@@ -73,6 +73,8 @@ class _PartialStep(Struct):
     """A call's, as the step itself gave them."""
     finished: bool = False
     index: int | None = None
+    call_number: int = 0
+    """A call's place among those of the reply."""
     pieces: list[str] = field(default_factory=list)
     """The text or arguments that have come, and are not yet in `step`."""
     signature: list[str] = field(default_factory=list)
@@ -185,6 +187,7 @@ class InteractionsDecoder(Decoder):
         self._partials.append(partial)
         self.count_parts(len(self._partials))
         if partial.kind == "function_call":
+            partial.call_number = len(self._calls)
             self._calls.append(partial)
             self.count_calls(len(self._calls))
         return partial
@@ -205,7 +208,9 @@ class InteractionsDecoder(Decoder):
                 partial.pieces.append(text)
                 self.emit_text(text)
         elif kind == "arguments_delta":
-            partial.pieces.append(delta.get("arguments") or "")
+            partial.pieces.append(text := delta.get("arguments") or "")
+            if self.stream_arguments:
+                self.emit_arguments(partial.call_number, str(partial.step.get("name")), text)
         elif kind == "thought_signature":
             partial.signature.append(delta.get("signature") or "")
         elif kind == "thought_summary":

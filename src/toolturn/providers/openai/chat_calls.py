@@ -101,6 +101,8 @@ class PartialCall(Struct):
     call: ToolCall | None = None
     """What the fragments so far amount to, once that has been asked."""
     scanner: _ArgumentScanner | None = None
+    shown: int = 0
+    """How many of the pieces have been passed on live."""
 
     def is_complete(self) -> bool:
         """Whether the arguments so far are a whole JSON object."""
@@ -120,14 +122,25 @@ class CallAssembly:
 
     def __init__(self, declared: Names) -> None:
         self.partials: list[PartialCall] = []
+        self._regular = True
+        """No call so far may turn out to be a copy, which would shift the places of later ones."""
         self._declared = declared
         self._chunks = 0
         self._by_index: dict[int | None, PartialCall] = {}
         """Under None is the latest call, for fragments with no index."""
         self._by_id: dict[str, PartialCall] = {}
 
-    def add(self, fragments: list[Fragment], *, unstreamed: bool) -> bool:
-        """Add one chunk's fragments, and say whether a call began."""
+    def add(
+        self,
+        fragments: list[Fragment],
+        *,
+        unstreamed: bool,
+        show: Callable[[int, str, str], None] | None = None,
+    ) -> bool:
+        """Add one chunk's fragments, and say whether a call began.
+
+        `show` is given a call's place, its name and each new piece of its arguments.
+        """
         before = len(self.partials)
         self._chunks += 1
         for fragment in fragments:
@@ -157,9 +170,22 @@ class CallAssembly:
                 arguments = encode(arguments).decode()
             if arguments:
                 partial.pieces.append(arguments)
+            if show:
+                self._show(partial, show)
             if fragment.extra_content:  # {"google": {"thought_signature": ...}}
                 partial.opaque = {"extra_content": fragment.extra_content}
         return len(self.partials) > before
+
+    def _show(self, partial: PartialCall, show: Callable[[int, str, str], None]) -> None:
+        name = self._name(partial)
+        if not partial.shown and partial.position:
+            earlier = self.partials[partial.position - 1]
+            after_its_echo = earlier.index == partial.index and not earlier.pieces
+            self._regular = self._regular and not (partial.repeats or after_its_echo)
+        if name in self._declared and (self._regular or partial.shown):
+            for piece in partial.pieces[partial.shown :]:
+                show(partial.position, name, piece)
+            partial.shown = len(partial.pieces)
 
     def _begin(self, index: int | None, call_id: str) -> PartialCall:
         partial = PartialCall(len(self.partials), index, call_id, self._chunks)

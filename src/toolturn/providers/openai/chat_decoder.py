@@ -110,7 +110,8 @@ class ChatDecoder(Decoder):
                 else:
                     self._content_parts(content)
             if fragments := message.tool_calls:
-                if self._calls.add(fragments, unstreamed=delta is None):
+                show = self.emit_arguments if self.stream_arguments else None
+                if self._calls.add(fragments, unstreamed=delta is None, show=show):
                     self.count_calls(len(self._calls.partials))
                     self.call_began = True
             if message.reasoning_content is not None:

@@ -58,6 +58,8 @@ class _PartialItem(Struct):
     pieces: list[str] = field(default_factory=list)
     """The text or arguments streamed so far."""
     section: int | None = None
+    call_number: int = 0
+    """A call's place among those of the reply."""
 
 
 _decode_event = msgspec.json.Decoder(_Event).decode
@@ -90,7 +92,10 @@ class ResponsesDecoder(Decoder):
                 self._partial_for(event, "message").pieces.append(event.delta)
                 self.emit_text(event.delta)
         elif kind == "response.function_call_arguments.delta":
-            self._partial_for(event, "function_call").pieces.append(event.delta or "")
+            partial = self._partial_for(event, "function_call")
+            partial.pieces.append(text := event.delta or "")
+            if self.stream_arguments:
+                self.emit_arguments(partial.call_number, str(partial.item.get("name")), text)
         elif kind in _THOUGHT_DELTAS:
             self._thought(event)
         elif kind == "response.function_call_arguments.done":
@@ -131,6 +136,7 @@ class ResponsesDecoder(Decoder):
         if item.get("id"):
             self._by_id[item["id"]] = partial
         if self._is_call(item):
+            partial.call_number = len(self._calls)
             self._calls.append(partial)
             self.count_calls(len(self._calls))
         return partial
