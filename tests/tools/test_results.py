@@ -64,7 +64,7 @@ cycle.append(cycle)
         ({"a\ud800": ["\udc00"]}, '{"a\ufffd":["\ufffd"]}'),
         ({(1, 2): PurePosixPath("/a")}, '{"[1,2]":"/a"}'),
         (cycle, '["[circular or too deep]"]'),
-        (object(), '"[a object, which cannot be shown as JSON]"'),
+        (object(), '"[The call did run, but this object cannot be shown as JSON]"'),
         (iter([1, 2]), "[1,2]"),
         ({"error": None, "details": 1}, '{"error":null,"details":1}'),
         ({"error": "x", "rows": 1}, '{"error":"x","rows":1}'),

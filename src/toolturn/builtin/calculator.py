@@ -31,7 +31,7 @@ _HINT = (
 )
 
 
-@tool(effect="read", retries=0)
+@tool(effect="read", retries=0, untrusted=None)
 def calculate(expression: str) -> str:
     """Work out one arithmetic expression. Use it for any sum whose answer must be right.
 

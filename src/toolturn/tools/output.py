@@ -58,6 +58,12 @@ class Output(Validator):
                 text = exact_json({"value": value})
         return self._validator.validate(text)["value"]
 
+    def partial(self, data: Any) -> Any:
+        """What a caller sees of an answer's JSON data so far. None if there is nothing yet."""
+        if self._wrapped and isinstance(data, dict) and data.keys() <= {"value"}:
+            data = data.get("value")
+        return None if data == {} else data
+
     def first_valid(self, texts: Sequence[str], *, cut_off: bool) -> str:
         """The first text that `read` takes. Raises the last one's error if there is none."""
         for text in texts:

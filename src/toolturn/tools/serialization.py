@@ -3,18 +3,21 @@
 import contextlib
 import dataclasses
 import enum
-import itertools
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
-from toolturn._util.limits import MAX_NESTING
-from toolturn._util.text import encode, fix_surrogates
+from toolturn._util.log import log
+from toolturn._util.text import describe, encode, fix_surrogates
 from toolturn.core.messages import Media
 from toolturn.errors import ReturnedError, ToolError
+from toolturn.tools import orm, structure, tables
+from toolturn.tools.lazy import is_lazy as is_lazy
+from toolturn.tools.lazy import loaded as loaded
+from toolturn.tools.lazy import reader_for
 
 _ERROR_KEYS = frozenset({"error", "details", "hint", "retry_after"})
 _NOTHING_FOUND = encode(
@@ -42,6 +45,8 @@ class Rendered(msgspec.Struct, frozen=True):
     media: tuple[Media, ...] = ()
     summary: str | None = None
     reveals: tuple[str, ...] = ()
+    is_json: bool = False
+    """The text is JSON made from a value, and not a string as it was returned."""
 
 
 def returned_error(value: Any) -> ToolError | None:
@@ -75,116 +80,169 @@ def render(value: Any, *, hints: bool = True) -> Rendered:
         value = Media.recognise(value) or value
     if isinstance(value, Media):
         return Rendered("", (value,))
-    if isinstance(value, list | tuple):
-        if not value and hints:
-            return Rendered(_NOTHING_FOUND)
-        if Media in map(type, value):
-            rest = [render(item, hints=False) for item in value]
-            text = "\n".join(item.text for item in rest if item.text)
-            return Rendered(text, tuple(media for item in rest for media in item.media))
-    if isinstance(value, str):
+    if isinstance(value, list | tuple) and Media in map(type, value):
+        rest = [render(item, hints=False) for item in value]
+        text = "\n".join(item.text for item in rest if item.text)
+        return Rendered(text, tuple(media for item in rest for media in item.media))
+    if issubclass(type(value), str):
         return Rendered(fix_surrogates(str.__str__(value)))
-    text = as_json(value)
-    if '{"type":"media","data":"' not in text:
-        return Rendered(text)
-    found: list[Media] = []  # nested deeper: lift it out, since a model cannot read base64
-    return Rendered(encode(to_jsonable(value, found)).decode(), tuple(found))
-
-
-def _unknown_object(value: Any) -> Any:
-    if isinstance(value, tuple | list | frozenset):
-        raise TypeError("a key that is not text")
-    return to_jsonable(value)
-
-
-_encode_objects = msgspec.json.Encoder(enc_hook=_unknown_object).encode
+    writer = _ResultWriter()
+    text = writer.text(value)
+    for name, cause in writer.failures.items():
+        log.warning(
+            "A tool's result has a value of type %s, which the model cannot be shown (%s). "
+            "Return JSON data, a dataclass or a model in its place.",
+            name,
+            cause,
+        )
+    if text == "[]" and hints:
+        text = _NOTHING_FOUND
+    return Rendered(text, tuple(writer.media), is_json=True)
 
 
 def as_json(value: Any) -> str:
-    if not _holds_set(value):
-        with contextlib.suppress(Exception):  # odd keys, lone surrogates, cycles
-            return _encode_objects(value).decode()
-    return encode(to_jsonable(value)).decode()
+    return _Writer().text(value)
 
 
-def _holds_set(value: Any) -> bool:
-    """msgspec writes a set in hash order, which differs between processes. It looks only so far."""
-    seen = [value]
-    for item in seen:
-        if type(item) in (str, int, float):
-            continue
-        if isinstance(item, set | frozenset):
-            return True
-        if dataclasses.is_dataclass(item):
-            item = getattr(item, "__dict__", None)
-        if isinstance(item, dict | list | tuple) and len(seen) < 1000:
-            seen += itertools.islice(item.values() if isinstance(item, dict) else item, 100)
-    return False
-
-
-def to_jsonable(value: Any, media: list[Media] | None = None, within: tuple[int, ...] = ()) -> Any:
+def to_jsonable(value: Any) -> Any:
     """JSON data for any value, the same in every process."""
-    kind = type(value)
-    if kind is str:
-        return value if value.isascii() else fix_surrogates(value)
-    if kind is bool or value is None or (kind is int and value.bit_length() < 14_000):
-        return value
-    if kind is float:
-        return value if math.isfinite(value) else None
-    if kind is Media and media is not None:
-        media.append(value)
-        return f"[attachment {len(media)}: {value.name or value.media_type}]"
-    if id(value) in within or len(within) > 2 * MAX_NESTING:
-        return "[circular or too deep]"
-    within = (*within, id(value))
-    try:
-        if kind is list or kind is tuple:
-            return [to_jsonable(item, media, within) for item in value]
-        if kind is dict or isinstance(value, Mapping):
-            return {
-                key if type(key) is str and key.isascii() else _key(key, within): to_jsonable(
-                    item, media, within
-                )
-                for key, item in value.items()
-            }
-        if isinstance(value, set | frozenset):
-            return sorted((to_jsonable(item, media, within) for item in value), key=str)
-        return to_jsonable(_simpler(value), media, within)
-    except Exception:
+    return _Writer().data(value)
+
+
+class _Writer:
+    """Writes values as their schemas describe them, so that arguments can be read back."""
+
+    def __init__(self) -> None:
+        self._within: set[int] = set()
+
+    def text(self, value: Any) -> str:
+        kinds = set(map(type, structure.objects_within(value)))
+        if not any(map(self._needs_care, kinds)):
+            with contextlib.suppress(Exception):  # odd keys, lone surrogates, cycles
+                return encode(value, enc_hook=self._unknown_object).decode()
+        return self._careful_text(value)
+
+    def _careful_text(self, value: Any) -> str:
+        return encode(self.data(value)).decode()
+
+    def _needs_care(self, kind: type) -> bool:
+        """msgspec writes sets in hash order and follows relationships, and may need two tries."""
+        unordered = issubclass(kind, set | frozenset)
+        return unordered or structure.is_orm_class(kind) or reader_for(kind) is not None
+
+    def _unknown_object(self, value: Any) -> Any:
+        if isinstance(value, tuple | list | frozenset):
+            raise TypeError("a key that is not text")
+        return self.data(value)
+
+    def data(self, value: Any) -> Any:
+        kind = type(value)
+        if kind is str:
+            return value if value.isascii() else fix_surrogates(value)
+        if kind is bool or value is None or (kind is int and value.bit_length() < 14_000):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else None
+        if id(value) in self._within or len(self._within) > structure.MAX_DEPTH:
+            return "[circular or too deep]"
+        self._within.add(id(value))
+        try:
+            if kind is list or kind is tuple:
+                return [self.data(item) for item in value]
+            if kind is dict:
+                return self._object(value)
+            if issubclass(kind, set | frozenset):
+                return sorted(map(self.data, value), key=str)
+            return self.data(self._simpler(value))
+        except Exception as error:
+            return self._placeholder(kind, error)
+        finally:
+            self._within.remove(id(value))
+
+    def _object(self, value: dict[Any, Any]) -> dict[str, Any]:
+        keys = [key if type(key) is str and key.isascii() else self._key(key) for key in value]
+        return dict(zip(structure.distinct(keys), map(self.data, value.values()), strict=True))
+
+    def _key(self, key: Any) -> str:
+        shown = self.data(key)
+        return shown if isinstance(shown, str) else encode(shown).decode()
+
+    def _simpler(self, value: Any) -> Any:
+        return _simplifier(type(value))(value)
+
+    def _placeholder(self, kind: type, error: Exception) -> str:
         return f"[a {kind.__name__}, which cannot be shown as JSON]"
+
+
+class _ResultWriter(_Writer):
+    """Writes for a reader with no schema: named tuples are labelled, and media is lifted out."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.media: list[Media] = []
+        self.failures: dict[str, str] = {}
+        """By the name of each type that could not be shown, the cause."""
+
+    def _careful_text(self, value: Any) -> str:
+        self.media.clear()  # of a first try
+        return super()._careful_text(value)
+
+    def _needs_care(self, kind: type) -> bool:
+        return kind is Media or _is_named_tuple(kind) or super()._needs_care(kind)
+
+    def _simpler(self, value: Any) -> Any:
+        if type(value) is Media:  # a model cannot read base64
+            self.media.append(value)
+            return f"[attachment {len(self.media)}: {value.name or value.media_type}]"
+        return tables.named_row(value) if _is_named_tuple(type(value)) else super()._simpler(value)
+
+    def _placeholder(self, kind: type, error: Exception) -> str:
+        self.failures.setdefault(kind.__name__, describe(error))
+        return f"[The call did run, but this {kind.__name__} cannot be shown as JSON]"
 
 
 def has_own_text(value: object) -> bool:
     return any("__str__" in vars(kind) for kind in type(value).__mro__[:-1])
 
 
-def _key(key: Any, within: tuple[int, ...]) -> str:
-    shown = to_jsonable(key, None, within)
-    return shown if isinstance(shown, str) else encode(shown).decode()
+def _is_named_tuple(kind: type) -> bool:
+    return issubclass(kind, tuple) and hasattr(kind, "_fields")
 
 
-def _simpler(value: Any) -> Any:
-    kind = type(value)
-    if isinstance(value, enum.Enum):
-        return value.value
+@structure.by_type
+def _simplifier(kind: type) -> Callable[[Any], Any]:
+    """What takes a value of this type one step towards JSON data."""
+    if known := structure.entry_for(kind, tables.EXPORTS) or reader_for(kind):
+        return known
+    if structure.is_orm_class(kind):
+        return orm.columns
+    if issubclass(kind, Mapping):
+        return lambda value: dict(value.items())
+    if issubclass(kind, list | tuple):
+        return list
+    if issubclass(kind, enum.Enum):
+        return lambda value: value.value
     if hasattr(kind, "model_dump"):
-        return value.model_dump(by_alias=True)
-    if dataclasses.is_dataclass(kind):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, msgspec.Struct):
-        return msgspec.structs.asdict(value)
+        return lambda value: value.model_dump(by_alias=True)
+    if names := structure.field_names(kind):
+        keys = getattr(kind, "__struct_encode_fields__", names)
+        return lambda value: dict(zip(keys, structure.parts(value), strict=True))
     if hasattr(kind, "tolist"):  # NumPy
-        return value.tolist()
+        return lambda value: value.tolist()
     if hasattr(kind, "keys"):  # a database row
-        return dict(value)
+        return dict
     for base in str, float, int:
-        if isinstance(value, base) and kind is not base:
-            return base(value)
+        if issubclass(kind, base) and kind is not base:
+            return base
+    return _builtin_or_text
+
+
+def _builtin_or_text(value: Any) -> Any:
     try:
         return msgspec.to_builtins(value)
     except TypeError:
         if has_own_text(value):  # a path, a URL, an exception
             return str(value)
-        if isinstance(value, Collection | Iterator):
+        if isinstance(value, Collection):
             return list(value)
         raise
