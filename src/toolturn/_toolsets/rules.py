@@ -27,6 +27,13 @@ def _matches(name: str, *patterns: str) -> bool:
     return any(name == pattern or fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def _selects(pattern: str, name: str, labels: Sequence[str]) -> bool:
+    """Only a pattern such as `tag:*` selects by label, so `*list*` is about names alone."""
+    kind, colon, _ = pattern.partition(":")
+    of_its_kind = [label for label in labels if label.startswith(kind + colon)] if colon else []
+    return any(_matches(each, pattern) for each in (name, *of_its_kind))
+
+
 class ToolRules:
     """The options of `connect` that apply to tools by name or pattern."""
 
@@ -55,14 +62,13 @@ class ToolRules:
 
     def allows(self, name: str, labels: Sequence[str] = ()) -> bool:
         """`labels` are other names that a tool answers to, such as `tag:orders`."""
-        names = (name, *labels)
-        allowed = any(_matches(each, *self._allow) for each in names)
-        return allowed and not any(_matches(each, *self._deny) for each in names)
+        allowed = any(_selects(pattern, name, labels) for pattern in self._allow)
+        return allowed and not any(_selects(pattern, name, labels) for pattern in self._deny)
 
     def takes_screenshots(self, name: str) -> bool:
         return _matches(name, *self._screenshots)
 
-    def unmatched(self, names: list[str]) -> list[str]:
+    def unmatched(self, names: list[str], labels: Sequence[str] = ()) -> list[str]:
         """The names and patterns that fit no tool, which are likely to be mistyped."""
         given = itertools.chain(self._allow, self._deny, self._screenshots, *self._options.values())
         return [
@@ -70,14 +76,14 @@ class ToolRules:
             for pattern in given
             if pattern not in ("*", *SCREENSHOT_TOOLS)
             and not any(_matches(name, pattern) for name in names)
+            and not _selects(pattern, "", labels)
         ]
 
     def chosen(self, name: str, labels: Sequence[str] = ()) -> dict[str, Any]:
         """The user's options for a tool: by its own name, or else the longest pattern that fits."""
-        names = (name, *labels)
         chosen: dict[str, Any] = {}
         for option, values in self._options.items():
-            fitting = [pattern for pattern in values if any(_matches(n, pattern) for n in names)]
+            fitting = [pattern for pattern in values if _selects(pattern, name, labels)]
             if fitting:
                 best = name if name in values else max(fitting, key=len)
                 chosen[option] = values[best]

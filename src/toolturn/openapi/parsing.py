@@ -1,0 +1,71 @@
+"""A description's bytes as JSON data."""
+
+import functools
+import re
+from typing import Any
+
+import msgspec
+
+from toolturn.errors import UsageError
+
+MAX_DESCRIPTION_BYTES = 128 << 20
+_MAX_YAML_DEPTH = 1000
+
+# YAML 1.2, which OpenAPI asks for. PyYAML's own rules make `NO` a boolean and `1:30` a number.
+_YAML_SCALARS = (
+    ("null", r"~|null|Null|NULL|", ["~", "n", "N", ""]),
+    ("bool", r"true|True|TRUE|false|False|FALSE", "tTfF"),
+    ("int", r"[-+]?(0|[1-9][0-9]*)", "-+0123456789"),
+    ("float", r"[-+]?([0-9]*\.[0-9]+([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+)", "-+.0123456789"),
+    ("merge", r"<<", "<"),
+)
+
+
+def parse(data: bytes, source: str) -> Any:
+    """JSON if it begins as JSON does, and otherwise YAML."""
+    if len(data) > MAX_DESCRIPTION_BYTES:
+        raise UsageError(f"{source} is over {MAX_DESCRIPTION_BYTES >> 20} MB.")
+    data = data.removeprefix(b"\xef\xbb\xbf")
+    is_json = re.match(rb'\s*\{\s*"', data)
+    try:
+        return msgspec.json.decode(data) if is_json else _parse_yaml(data)
+    except (ValueError, RecursionError) as error:
+        why = " ".join(str(error).split())
+        raise UsageError(f"{source} is not valid {'JSON' if is_json else 'YAML'}: {why}") from None
+
+
+def _parse_yaml(data: bytes) -> Any:
+    import yaml
+
+    try:
+        depth = 0
+        for event in yaml.parse(data, _yaml_loader()):  # libyaml's composer has no depth limit
+            depth += isinstance(event, yaml.CollectionStartEvent)
+            depth -= isinstance(event, yaml.CollectionEndEvent)
+            if depth > _MAX_YAML_DEPTH:
+                raise ValueError("it is nested too deeply")
+        return yaml.load(data, _yaml_loader())
+    except yaml.YAMLError as error:
+        raise ValueError(str(error)) from None
+
+
+@functools.cache
+def _yaml_loader() -> Any:
+    import yaml
+
+    def mapping(loader: Any, node: Any) -> dict[str, Any]:
+        """Keys are text, as in JSON: a status code, say."""
+        loader.flatten_mapping(node)
+        return {
+            loader.construct_scalar(key): loader.construct_object(value, deep=True)
+            for key, value in node.value
+        }
+
+    base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+    loader: Any = type("Loader", (base,), {"yaml_implicit_resolvers": {}})
+    for kind, pattern, first in _YAML_SCALARS:
+        loader.add_implicit_resolver(
+            f"tag:yaml.org,2002:{kind}", re.compile(f"({pattern})$"), first
+        )
+    loader.add_constructor("tag:yaml.org,2002:map", mapping)
+    return loader

@@ -1,0 +1,135 @@
+"""An operation as a tool, which is converted only when it is declared or called."""
+
+import functools
+import json
+from typing import Any
+
+from toolturn import Tool
+from toolturn._util.schemas import Schema
+from toolturn._util.text import exact_json, truncate
+from toolturn.errors import ToolDefinitionError, ToolError
+from toolturn.openapi import responses, summary
+from toolturn.openapi.arguments import Arguments
+from toolturn.openapi.client import Client
+from toolturn.openapi.credentials import Credentials
+from toolturn.openapi.errors import Malformed, log
+from toolturn.openapi.operations import BODY
+from toolturn.openapi.schemas import Converter
+from toolturn.tools.validation import SchemaValidator, Validator
+
+CONTEXT = "toolturn context"  # a keyword that no parameter has
+
+MAX_BYTES = 6500
+"""For a description and a schema. It leaves room within 8 KB for what a dialect adds."""
+SEARCHED_BYTES = 2800
+"""The aim in an API so large that ten of its tools are declared for each prompt."""
+_MAX_DESCRIPTION_BYTES = 2000
+_NOT_ALLOWED = "False schema does not allow"
+
+
+def description_of(arguments: Arguments, searched: bool) -> str:
+    operation = arguments.operation
+    route = truncate(str(operation), 200)
+    if operation.source.get("deprecated") is True:
+        route += " (deprecated)"
+    text = summary.shortened(operation.description, 400 if searched else 800)
+    description = f"{text}\n{route}".strip()
+    while len(json.dumps(description)) > _MAX_DESCRIPTION_BYTES:  # a script with long escapes
+        description = truncate(description, len(description) // 2)
+    return description
+
+
+class OperationValidator(Validator):
+    """Declares a summary, and validates against the whole."""
+
+    def __init__(self, arguments: Arguments, description: str, searched: bool) -> None:
+        self.arguments = arguments
+        self.names = arguments.names
+        self._description, self._searched = description, searched
+
+    @functools.cached_property
+    def declared(self) -> summary.Summary:
+        taken = len(json.dumps([self.arguments.operation.name, self._description]))
+        most = MAX_BYTES - taken
+        aim = SEARCHED_BYTES - taken if self._searched else most
+        attempts = [(detail, aim) for detail in summary.READABLE]
+        attempts += [(detail, most) for detail in (summary.TERSE, *summary.MINIMAL)]
+        found = summary.summarise(self.arguments.schema, self.arguments.converter, attempts)
+        return found or summary.Summary({"type": "object", "description": summary.MARK}, False)
+
+    @functools.cached_property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return self.declared.schema
+
+    @functools.cached_property
+    def _whole(self) -> SchemaValidator:
+        operation = self.arguments.operation
+        try:
+            whole = self.arguments.converter.whole(self.arguments.schema)
+            return SchemaValidator(operation.name, whole)
+        except ToolDefinitionError as error:
+            log.warning("%s cannot be called. %s", operation, error)
+            raise ToolError(f"Not sent, since the arguments cannot be checked. {error}") from None
+
+    def check(self, arguments: dict[str, Any]) -> tuple[Any, Any]:
+        values, problems = self._whole.check(arguments)
+        for path, what in problems.items():
+            if what.startswith(_NOT_ALLOWED):
+                problems[path] = "it is read-only or not allowed, so leave it out"
+        if not problems:
+            self.arguments.request(values)  # so that nobody is asked to approve what cannot be sent
+        return values, problems
+
+
+class Handler:
+    """Runs one operation. It names its API where two tools clash."""
+
+    def __init__(
+        self, arguments: Arguments, client: Client, credentials: Credentials, results: Converter
+    ) -> None:
+        self._arguments, self._client = arguments, client
+        self._credentials, self._results = credentials, results
+
+    async def __call__(self, /, **values: Any) -> Any:
+        context = values.pop(CONTEXT, None)
+        return await self._client.call(self._arguments, values, self._credentials, context)
+
+    def preview(self, /, **values: Any) -> str:
+        request = self._arguments.request(values)
+        lines = [f"{request.method} {self._client.base_url or ''}{request.target}"]
+        lines += [f"{name}: {value}" for name, value in request.headers.items()]
+        lines += [f"Cookie: {name}={value}" for name, value in request.cookies]
+        if request.body:
+            lines += ["", exact_json(values[BODY])]
+        return "\n".join(lines)
+
+    @functools.cached_property
+    def output_schema(self) -> Schema | None:
+        operation = self._arguments.operation
+        try:
+            source, headers = operation.success()
+            if not source:
+                return None
+            operation.document.check_schema(source)
+        except Malformed as error:
+            log.warning("The response of %s has no usable schema: %s.", operation, error)
+            return None
+        return self._results.whole(responses.output_schema(self._results.convert(source), headers))
+
+    def __str__(self) -> str:
+        return f"{self._arguments.operation} of {self._client.base_url}"
+
+
+class OperationTool(Tool):
+    function: Handler
+    validator: OperationValidator
+
+    @property
+    def output_schema(self) -> Schema | None:
+        """The JSON Schema of a successful call's value, if the description gives one."""
+        return self.function.output_schema
+
+    @property
+    def search_schema(self) -> Schema:
+        """Only the names, so that ranking converts nothing."""
+        return {"properties": dict.fromkeys(self.validator.names, True)}
