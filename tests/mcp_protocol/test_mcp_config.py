@@ -1,6 +1,8 @@
 """`mcpServers` files, as people save them."""
 
 import json
+import re
+import sys
 
 import pytest
 
@@ -108,3 +110,76 @@ def test_what_a_file_leaves_open_or_may_not_undo_is_the_callers(saved, kit):
         assert kit.json(connection, "env")["A"] == "b"
         failed = kit.call(connection, "say", error={"code": -32602, "message": "Bad hunter2"})
     assert "Bad [masked" in failed.result.text
+
+
+REPORTER = """
+import json, os, sys
+sys.path.insert(0, {programs!r})
+import fake_server
+os.environ.update(CWD=os.getcwd(), ARGS=json.dumps(sys.argv[1:]))
+fake_server.main({{}})
+"""
+
+
+@pytest.fixture
+def started(saved, kit, tmp_path, monkeypatch):
+    """What the server of a file finds when it starts."""
+    for folder in "home", "elsewhere":
+        (tmp_path / folder).mkdir()
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    monkeypatch.setenv("SHOP", "shop.db")
+    monkeypatch.chdir(tmp_path / "elsewhere")
+    script = saved(f"#!{sys.executable} -S" + REPORTER.format(programs=str(kit.programs)), "my app")
+    script.chmod(0o700)
+
+    def start(name, entry=None, **options):
+        servers = {"x": {"command": str(script), "args": ["-"], **(entry or {})}}
+        [connection] = load(saved(json.dumps({"mcpServers": servers}), name), **options)
+        with connection:
+            env = kit.json(connection, "env")
+        return env | {"ARGS": json.loads(env["ARGS"])}
+
+    return start
+
+
+@pytest.mark.parametrize(
+    "name", [".vscode/mcp.json", ".cursor/mcp.json", ".gemini/settings.json", ".mcp.json"]
+)
+def test_a_projects_server_starts_in_its_root(started, tmp_path, name):
+    assert started(name, {"command": "./my app", "args": []})["CWD"] == str(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["claude_desktop_config.json", "home/.cursor/mcp.json"])
+def test_any_other_starts_in_the_current_folder(started, tmp_path, name):
+    assert started(name)["CWD"] == str(tmp_path / "elsewhere")
+
+
+def test_a_given_folder_outranks_the_root(started, tmp_path):
+    assert started(".mcp.json", cwd=tmp_path / "home")["CWD"] == str(tmp_path / "home")
+    assert started(".gemini/settings.json", {"cwd": "home"})["CWD"] == str(tmp_path / "home")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        (".vscode/mcp.json", ["$SHOP", "{root}/home/a"]),
+        (".cursor/mcp.json", ["$SHOP", "{root}/home/a"]),
+        (".gemini/settings.json", ["shop.db", "~/a"]),
+        (".mcp.json", ["$SHOP", "~/a"]),
+    ],
+)
+def test_text_is_expanded_as_its_editor_does(started, tmp_path, name, expected):
+    kept = ["~5 items", "echo $unset_here", "${open"]
+    args = ["$SHOP", "~/a", "${workspaceFolder}${/}b", *kept]
+    found = started(name, {"args": args, "env": {"A": "$SHOP"}})
+    assert found["ARGS"] == [*(e.format(root=tmp_path) for e in expected), f"{tmp_path}/b", *kept]
+    assert found["A"] == expected[0]
+
+
+@pytest.mark.parametrize(
+    "text", ["${config:python.path}", "${command:pick}", "${}", "${A:-${B}}", "${file}", "$UNSET_A"]
+)
+def test_what_cannot_be_expanded_is_an_error(saved, text):
+    servers = {"mcpServers": {"x": {"command": "a", "env": {"A": text}}}}
+    with pytest.raises(UsageError, match=f"it uses {re.escape(text[:7])}"):
+        load(saved(json.dumps(servers), ".gemini/settings.json"))

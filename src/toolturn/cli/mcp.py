@@ -1,4 +1,4 @@
-"""`toolturn mcp serve`."""
+"""`toolturn mcp serve`, and `diff` and `accept` for the definitions that it pins."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 from toolturn.cli.loading import is_file, load_tools
-from toolturn.cli.options import McpOption, ScopesOption
+from toolturn.cli.options import McpOption, ScopesOption, StoreOption, existing_store, run_words
+from toolturn.cli.terminal import one_line, safe
 from toolturn.errors import UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
@@ -15,12 +16,12 @@ app = typer.Typer(add_completion=False, no_args_is_help=True)
 
 @app.callback()
 def mcp() -> None:
-    """Serve your tools over MCP."""
+    """Serve your own tools over MCP, or guard those of other servers."""
 
 
 @app.command()
 def serve(
-    targets: Annotated[list[str], typer.Argument(metavar="FILE_OR_MODULE")],
+    targets: Annotated[list[str] | None, typer.Argument(metavar="FILE_OR_MODULE")] = None,
     http: Annotated[bool, typer.Option("--http", help="Streamable HTTP, and not stdio.")] = False,
     host: Annotated[
         str, typer.Option(metavar="ADDRESS", help="Any but loopback needs a token.")
@@ -45,7 +46,8 @@ def serve(
         typer.Option(metavar="VARIABLE", help="An environment variable whose value is masked."),
     ] = None,
     store: Annotated[
-        str | None, typer.Option(metavar="PATH_OR_URL", help="Keep an audit journal there.")
+        str | None,
+        typer.Option(metavar="PATH_OR_URL", help="For the journal, paused calls and pinned tools."),
     ] = None,
     name: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What the server calls itself.")
@@ -53,12 +55,17 @@ def serve(
     timeout: Annotated[
         float, typer.Option(min=0.001, metavar="SECONDS", help="The limit on one call.")
     ] = 120,
+    search: Annotated[
+        bool, typer.Option("--search", help="Declare only a search tool and a call tool.")
+    ] = False,
     mcp: McpOption = None,
 ) -> None:
-    """Serve the module-level tools of Python files or modules."""
+    """Serve the module-level tools of Python files or modules, and those of other servers."""
     from toolturn.mcp import serve
     from toolturn.mcp.server.stdio import claim_stdio
 
+    if not (targets or mcp):
+        raise UsageError("Give a FILE_OR_MODULE or --mcp FILE to serve.")
     if not http and (origin or (host, port) != ("127.0.0.1", 8000)):
         raise UsageError("--host, --port and --origin need --http.")
     if not http:
@@ -73,9 +80,44 @@ def serve(
         port=port,
         token=token,
         origins=origin or (),
-        name=name or (Path(targets[0]).stem if is_file(targets[0]) else targets[0]),
+        name=name or _default_name(targets),
         scopes=scope or (),
         secrets=[os.environ[variable] for variable in mask or ()],
         store=store,
+        search=search,
         tool_timeout=timeout,
     )
+
+
+def _default_name(targets: list[str] | None) -> str:
+    if not targets:
+        return "toolturn"
+    return Path(targets[0]).stem if is_file(targets[0]) else targets[0]
+
+
+@app.command()
+def diff(store: StoreOption = None) -> None:
+    """Show the tools that are withheld because their definitions have changed."""
+    from toolturn.mcp import tool_changes
+
+    changes = tool_changes(existing_store(store))
+    if not changes:
+        return print("No tool has changed.")
+    for change in changes:
+        print(one_line(f"{change.id}: {change.tool} of {change.server}"))
+        print(safe(change.diff), end="\n\n")
+    *others, last = (change.id for change in changes)
+    print("To accept: toolturn mcp accept", *others, run_words(last, store))
+
+
+@app.command()
+def accept(
+    ids: Annotated[list[str], typer.Argument(metavar="ID", help="From `toolturn mcp diff`.")],
+    store: StoreOption = None,
+) -> None:
+    """Accept changed definitions, so that their tools are served again."""
+    from toolturn.mcp import accept_changes
+
+    for change in accept_changes(existing_store(store), ids):
+        print(one_line(f"Accepted {change.tool} of {change.server}"))
+    print("The client sees the change when it next lists the tools.")

@@ -76,6 +76,8 @@ class Browser(Device["Actions"]):
             "batch": "browser",
             "max_result_bytes": _SNAPSHOT_BYTES,
             "retries": 0,
+            "untrusted": True,
+            "approval": False,  # the allow-list and the held submissions are its own guards
         }
         reads = ("navigate", "snapshot", "screenshot", "scroll", "hover", "wait", "back", "tabs")
         writes = ("click", "type", "select", "press", "submit", "click_at", "drag")

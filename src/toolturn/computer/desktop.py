@@ -72,7 +72,13 @@ class Desktop(Device[Screen]):
                     f"{name!r} is not a program. Give each command as a list of its own, "
                     "as in Desktop([['python', 'app.py']])."
                 )
-        shared: ToolOptions = {"exclusive": True, "batch": "desktop", "retries": 0}
+        shared: ToolOptions = {
+            "exclusive": True,
+            "batch": "desktop",
+            "retries": 0,
+            "untrusted": True,
+            "approval": False,  # exempt from the rule on untrusted text, as it has its own guards
+        }
         if self._native:
             return NATIVE_TOOLS[self._native](self._use, self._approval, shared)
         reads: ToolOptions = {**shared, "effect": "read"}

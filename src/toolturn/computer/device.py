@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import importlib.util
-import logging
 import os
 import threading
 from abc import abstractmethod
@@ -13,10 +12,9 @@ from typing import Any, Generic, Protocol, TypeVar
 from toolturn import Tool
 from toolturn import ToolOptions as ToolOptions
 from toolturn._util.concurrency import BackgroundLoop, Closing, run_on
+from toolturn._util.log import log
 from toolturn._util.text import describe
 from toolturn.errors import ToolError, UsageError, missing_extra
-
-log = logging.getLogger("toolturn")
 
 _HARMLESS_VARIABLES = ("PATH", "HOME", "USER", "LANG", "TZ", "TMPDIR", "LD_LIBRARY_PATH")
 _WINDOWS_VARIABLES = ("SYSTEMROOT", "TEMP", "TMP", "LOCALAPPDATA")

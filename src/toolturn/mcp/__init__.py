@@ -4,6 +4,7 @@ from toolturn.mcp.client.config import load
 from toolturn.mcp.client.connection import Connection, connect
 from toolturn.mcp.client.target import Elicitation
 from toolturn.mcp.errors import ConnectionLost, ServerError
+from toolturn.mcp.pins import ToolChange, accept_changes, tool_changes
 from toolturn.mcp.server.serve import aserve, http_app, serve
 
 __all__ = [
@@ -11,9 +12,12 @@ __all__ = [
     "ConnectionLost",
     "Elicitation",
     "ServerError",
+    "ToolChange",
+    "accept_changes",
     "aserve",
     "connect",
     "http_app",
     "load",
     "serve",
+    "tool_changes",
 ]

@@ -9,16 +9,15 @@ from collections import Counter
 from pathlib import Path
 from typing import Any
 
-from toolturn._toolsets.headers import secrets_in
 from toolturn._util.textfile import bad_line, read_text
 from toolturn.errors import UsageError
 from toolturn.mcp.base import need_sdk
 from toolturn.mcp.client.connection import Connection, connect
+from toolturn.mcp.client.editors import Editor, Variables, editor_of
 
 _STRING = r'("(?:[^"\\\n]++|\\.)*+"?)'
 _COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?(?:\*/|\Z)", re.S)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*+[\]}}])")
-_REFERENCE = re.compile(r"\$\{(?:(env|input):)?([\w.-]+)(?::-([^}]{0,2000}))?\}")
 # Values are literal. python-dotenv would read the backslashes of "C:\new" as escapes.
 _ENV_LINE = re.compile(r"""(?m)^[ \t]*(?:export +)?(\w+) *= *(?:"([^"]*)"|'([^']*)'|([^\r\n]*))""")
 _URL_KEYS = ("url", "serverUrl", "httpUrl")
@@ -30,6 +29,8 @@ _TOOLTURN_KEYS = (
     "prefix",
     "approval",
     "effect",
+    "untrusted",
+    "targets",
     "screenshots",
     "resources",
     "protocol",
@@ -66,6 +67,8 @@ def load(path: str | os.PathLike[str], *, prefix: bool = False, **options: Any) 
     for option in _CUMULATIVE:
         given = options.get(option) or ()
         options[option] = [given] if isinstance(given, str) else list(given)
+    editor = editor_of(file, key)
+    options["cwd"] = options.get("cwd") or editor.project
     connections = []
     for name, entry in servers.items():
         try:
@@ -75,7 +78,7 @@ def load(path: str | os.PathLike[str], *, prefix: bool = False, **options: Any) 
                 raise UsageError('expected an object with a "command" or a "url".')
             if _field(entry, "disabled", bool) or _field(entry, "enabled", bool) is False:
                 continue
-            target, from_file = _Entry(entry, file).arguments()
+            target, from_file = _Entry(entry, editor).arguments()
             from_caller = options | {"name": name, "prefix": f"{name}_" if prefix else ""}
             connections.append(connect(target, **_merged(target, from_caller, from_file)))
         except UsageError as error:
@@ -160,11 +163,9 @@ def _field(entry: dict[str, Any], key: str, kind: type) -> Any:
 class _Entry:
     """What a file says of one server."""
 
-    def __init__(self, entry: dict[str, Any], file: Path) -> None:
-        self._entry = entry
-        self._secrets: list[str] = []
-        folder = file.absolute().parent
-        self._workspace = folder.parent if folder.name in (".vscode", ".cursor") else folder
+    def __init__(self, entry: dict[str, Any], editor: Editor) -> None:
+        self._entry, self._editor = entry, editor
+        self._variables = Variables(editor)
 
     def arguments(self) -> tuple[str | list[str], dict[str, Any]]:
         """What to give `connect`."""
@@ -185,7 +186,7 @@ class _Entry:
             raise UsageError('give it either a "command" or a "url".')
         target: str | list[str]
         if url:
-            target = self._expanded(url)
+            target = self._variables.in_setting(url)
             if headers := self._mapping("headers"):
                 own["headers"] = headers
             if kind.lower() == "sse":
@@ -196,24 +197,27 @@ class _Entry:
                 own["env"] = env
             if cwd := _field(entry, "cwd", str):
                 own["cwd"] = self._path(cwd)
-        return target, {**own, "secrets": self._secrets}
+        return target, {**own, "secrets": self._variables.secrets}
 
     def _command(self) -> list[str]:
         command = self._entry["command"]
         args = _field(self._entry, "args", list) or []
         if not isinstance(command, list):
             command = [_field(self._entry, "command", str)]
-        words = [self._text(word, "args") for word in (*command, *args)]
-        if len(words) == 1 and not shutil.which(os.path.expanduser(words[0])):
+        words = [self._variables.in_argument(_text(word, "args")) for word in (*command, *args)]
+        if len(words) == 1 and not self._is_program(os.path.expanduser(words[0])):
             try:  # a whole command line
-                words = shlex.split(command[0], posix=os.name == "posix")
+                words = shlex.split(str(command[0]), posix=os.name == "posix")
             except ValueError as error:
                 raise UsageError(f'"command" cannot be split into words: {error}.') from None
-            words = [self._expanded(word) for word in words]
+            words = [self._variables.in_argument(word) for word in words]
         return [*map(os.path.expanduser, words[:1]), *words[1:]]
 
+    def _is_program(self, word: str) -> bool:
+        return bool(shutil.which(word) or shutil.which(self._editor.workspace / word))
+
     def _path(self, text: str) -> Path:
-        return self._workspace / os.path.expanduser(self._expanded(text))
+        return self._editor.workspace / os.path.expanduser(self._variables.in_setting(text))
 
     def _env_file(self) -> dict[str, str]:
         name = _field(self._entry, "envFile", str)
@@ -225,34 +229,13 @@ class _Entry:
 
     def _mapping(self, key: str) -> dict[str, str]:
         values = (_field(self._entry, key, dict) or {}).items()
-        return {name: self._text(value, key) for name, value in values if value is not None}
+        expand = self._variables.in_setting
+        return {name: expand(_text(value, key)) for name, value in values if value is not None}
 
-    def _text(self, value: Any, key: str) -> str:
-        if isinstance(value, str):
-            return self._expanded(value)
-        if isinstance(value, int | float):
-            return json.dumps(value)
-        raise UsageError(f'"{key}" may hold only strings, numbers, true and false.')
 
-    def _expanded(self, text: str) -> str:
-        return _REFERENCE.sub(self._resolved, text)
-
-    def _resolved(self, reference: re.Match[str]) -> str:
-        source, name, default = reference.groups()
-        places = {
-            "workspaceFolder": str(self._workspace),
-            "workspaceFolderBasename": self._workspace.name,
-            "userHome": os.path.expanduser("~"),
-            "pathSeparator": os.sep,
-        }
-        if not source and name in places:
-            return places[name]
-        if source == "input":  # an editor would ask for it
-            name = re.sub(r"\W", "_", name).upper()
-        value = os.environ.get(name)
-        if not value and default is not None:
-            return default
-        if value is None:
-            raise UsageError(f"it uses {reference[0]}. Set the environment variable {name}.")
-        self._secrets += secrets_in({name: value})
+def _text(value: Any, key: str) -> str:
+    if isinstance(value, str):
         return value
+    if isinstance(value, int | float):
+        return json.dumps(value)
+    raise UsageError(f'"{key}" may hold only strings, numbers, true and false.')

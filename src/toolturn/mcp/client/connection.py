@@ -3,8 +3,8 @@
 import functools
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeVar, get_args
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from toolturn import Context, Tool, tool
 from toolturn._toolsets.headers import Headers, call_callback, checked_headers
@@ -35,8 +35,12 @@ from toolturn.mcp.client.target import (
     make_masker,
 )
 from toolturn.mcp.errors import ConnectionLost, ErrorReply, NotRun, ServerError
+from toolturn.mcp.pins import Pins
 from toolturn.messages import Media, Message
 from toolturn.tools.validation import SchemaValidator
+
+if TYPE_CHECKING:
+    from toolturn.store import StoreLocation
 
 T = TypeVar("T")
 
@@ -61,6 +65,7 @@ def connect(
     protocol: Protocol = "auto",
     start_timeout: float = 60,
     secrets: Iterable[str] = (),
+    store: "StoreLocation | None" = None,
     **options: Any,
 ) -> "Connection":
     """A toolset for an MCP server, which starts on first use.
@@ -87,7 +92,9 @@ def connect(
             `"sse"`, the deprecated HTTP+SSE transport.
         start_timeout: Seconds for starting, and for a listing, a resource or a prompt.
         secrets: More values to mask in errors and logs.
-        **options: Those of `tool`, such as `approval` and `effect`. Each takes one value for the
+        store: Pin the tools' definitions there, under `name`. One that changes is left out until
+            the change is accepted.
+        **options: Those of `tool`, such as `approval` and `untrusted`. Each takes one value for the
             whole server, or a dict of values by tool name or pattern.
 
     Raises:
@@ -122,7 +129,8 @@ def connect(
     )
     general = headers if callable(headers) else checked_headers(headers or {})
     rules = ToolRules(allow, deny, prefix, screenshots, options)
-    return Connection(target, rules, general, call_headers, resources)
+    pins = None if store is None else Pins(store, target.name)
+    return Connection(target, rules, general, call_headers, resources, pins)
 
 
 class Connection(Closing):
@@ -138,14 +146,15 @@ class Connection(Closing):
         headers: dict[str, str] | Callable[[], Headers],
         call_headers: Callable[[Context], Headers] | None,
         resources: bool,
+        pins: Pins | None,
     ) -> None:
         self.name = target.name
         """What errors and logs call the server."""
-        self._rules = rules
+        self._rules, self._pins = rules, pins
         self._headers, self._call_headers = headers, call_headers
         self._listed = ToolList()
         self._server = Reconnector(target, self._listed.changed, self._listed.forget)
-        self._resource_tools = self._make_resource_tools() if resources else []
+        self._resource_functions = self._make_resource_functions() if resources else []
         self._mounted: tuple[list[Any] | None, Sequence[Tool]] = None, ()
         """A list from the server and the tools made of it, which threads must see together."""
         weakref.finalize(self, self._server.end_soon).atexit = False
@@ -162,7 +171,7 @@ class Connection(Closing):
         if listed is not source:
             tools = self._mount(listed)
             self._mounted = listed, tools
-        return tools
+        return await self._pins.unchanged(tools) if self._pins else tools
 
     def tools(self) -> Sequence[Tool]:
         """The mounted tools. The blocking form of `list_tools`."""
@@ -170,13 +179,29 @@ class Connection(Closing):
 
     def _mount(self, listed: list[Any]) -> Sequence[Tool]:
         made = (self._tool(item) for item in listed if self._rules.allows(item.name))
-        tools = [tool for tool in made if tool]
+        tools = [item for item in made if item]
         names = [item.name for item in listed]
-        names += [own.function.__name__ for own in self._resource_tools]
+        names += [function.__name__ for function in self._resource_functions]
         if unmatched := self._rules.unmatched(names):
             log.warning("%s has no tool that matches %s.", self, ", ".join(unmatched))
-        taken = {tool.name for tool in tools}
-        return (*tools, *(own for own in self._resource_tools if own.name not in taken))
+        taken = {item.name for item in tools}
+        return (*tools, *(own for own in self._resource_tools(listed) if own.name not in taken))
+
+    def _resource_tools(self, listed: list[Any]) -> Iterator[Tool]:
+        # Resources have no hints, so they are taken to come from where the tools' results do.
+        open_world = any(item.annotations.open_world_hint for item in listed)
+        for function in self._resource_functions:
+            if self._rules.allows(name := function.__name__):
+                options = self._options(name, read_only=True, open_world=open_world)
+                yield tool(function, name=self._rules.prefix + name, **options)
+
+    def _options(
+        self, name: str, *, read_only: bool, open_world: bool, idempotent: bool = False
+    ) -> dict[str, Any]:
+        options = self._rules.options(name, read_only=read_only, idempotent=idempotent)
+        if open_world and "untrusted" not in self._rules.chosen(name):
+            options["untrusted"] = True
+        return options
 
     def _tool(self, item: Any) -> Tool | None:
         name = self._rules.prefix + item.name
@@ -188,10 +213,13 @@ class Connection(Closing):
             log.warning("%s: a tool is left out. %s", self, error)
             return None
         hints = item.annotations
-        options = self._rules.options(
-            item.name, read_only=hints.read_only_hint, idempotent=hints.idempotent_hint
+        options = self._options(
+            item.name,
+            read_only=bool(hints.read_only_hint),
+            idempotent=bool(hints.idempotent_hint),
+            open_world=bool(hints.open_world_hint),
         )
-        made = Tool(_Handler(self, item.name), name, item.description, validator, **options)
+        made = Tool(_Handler(self, item), name, item.description, validator, **options)
         made.context_names = [_CONTEXT]
         return made
 
@@ -292,7 +320,7 @@ class Connection(Closing):
         """A prompt's messages, which suit `history=`. The blocking form of `aprompt`."""
         return block(lambda: self.aprompt(name, **arguments))
 
-    def _make_resource_tools(self) -> list[Tool]:
+    def _make_resource_functions(self) -> list[Callable[..., Any]]:
         async def list_resources(ctx: Context) -> Any:
             """List the documents and data that can be read by URI, and templates for more URIs."""
             return await self._with_tool_errors(self.aresources(ctx))
@@ -305,13 +333,7 @@ class Connection(Closing):
             """
             return content.joined(await self._with_tool_errors(self.aread(uri, ctx)))
 
-        rules = self._rules
-        functions: list[Callable[..., Any]] = [list_resources, read_resource]
-        return [
-            tool(f, name=rules.prefix + name, **rules.options(name, read_only=True))
-            for f in functions
-            if rules.allows(name := f.__name__)
-        ]
+        return [list_resources, read_resource]
 
     async def aclose(self) -> None:
         """Wait for the writes in flight, then disconnect. A later use starts the server again."""
@@ -321,8 +343,18 @@ class Connection(Closing):
 class _Handler:
     """A tool's handler. It names its server where two tools clash."""
 
-    def __init__(self, connection: Connection, name: str) -> None:
-        self._connection, self._name = connection, name
+    def __init__(self, connection: Connection, item: Any) -> None:
+        self._connection, self._item = connection, item
+        self._name: str = item.name
+
+    @property
+    def mcp_definition(self) -> dict[str, Any]:
+        """All of the server's declaration that a model or a host acts on."""
+        fields = {"name", "title", "description", "input_schema", "annotations"}
+        definition: dict[str, Any] = self._item.model_dump(
+            mode="json", by_alias=True, exclude_none=True, include=fields
+        )
+        return definition
 
     async def __call__(self, /, **arguments: Any) -> Any:
         context = arguments.pop(_CONTEXT, None)

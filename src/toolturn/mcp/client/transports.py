@@ -29,6 +29,9 @@ from toolturn.mcp.client.target import Target, current_request
 MAX_STDERR_BYTES = 64 << 10
 MAX_STDERR_SHOWN = 1500
 
+_HINTS = ("readOnlyHint", "destructiveHint", "idempotentHint", "openWorldHint")
+_ANNOTATIONS: dict[str, type] = {"title": str, **dict.fromkeys(_HINTS, bool)}
+_ONLY_AS_TASK = {"taskSupport": "required"}
 
 _block: TypeAdapter[Any] = TypeAdapter(ContentBlock)
 
@@ -188,15 +191,19 @@ def _tool(declared: Any, page: dict[str, Any], version: str) -> dict[str, Any] |
     """Only what is used, so that a flaw elsewhere does no harm."""
     name = declared.get("name") if isinstance(declared, dict) else declared
     try:
-        hints = declared.get("annotations")
-        hints = hints if isinstance(hints, dict) else {}
         schema = {k: v for k, v in (declared.get("inputSchema") or {}).items() if v is not None}
         tool = {
             "name": name,
             "description": declared.get("description") or declared.get("title") or "",
             "inputSchema": {"type": "object", **(schema or {"properties": {}})},
-            "annotations": {k: hints.get(k) is True for k in ("readOnlyHint", "idempotentHint")},
+            "annotations": _well_typed(declared.get("annotations"), _ANNOTATIONS),
+            **_well_typed(declared, {"title": str}),
         }
+        if _well_typed(declared.get("execution"), {"taskSupport": str}) == _ONLY_AS_TASK:
+            caller = current_request.get()
+            message = "%s: the tool %s is left out. It runs only as a task, which is not supported."
+            log.warning(message, caller.target, caller.mask(preview(name)))
+            return None
         validate_server_result("tools/list", version, {**page, "tools": [tool]})
     except (AttributeError, ValidationError):
         caller = current_request.get()
@@ -204,6 +211,11 @@ def _tool(declared: Any, page: dict[str, Any], version: str) -> dict[str, Any] |
         log.warning("%s: the tool %s is malformed, and is left out.", caller.target, shown)
         return None
     return tool
+
+
+def _well_typed(given: Any, kinds: dict[str, type]) -> dict[str, Any]:
+    fields = given if isinstance(given, dict) else {}
+    return {key: fields[key] for key, kind in kinds.items() if isinstance(fields.get(key), kind)}
 
 
 def _call_result(result: dict[str, Any]) -> dict[str, Any]:

@@ -86,7 +86,8 @@ class ServedCall:
     async def _approve(self, pending: Pending) -> bool | str:
         if not self._request.session.check_client_capability(_FORMS):
             why = "an earlier write's outcome is unknown, so " if pending.unsettled else ""
-            return f"{why}it needs a person's approval, and this client has no way to ask for it"
+            denial = f"{why}it needs a person's approval, and this client has no way to ask for it"
+            return f"{denial}. {pending.preview}" if pending.reason == "untrusted" else denial
         question = await self._wording(pending)
         try:
             answer = await asyncio.wait_for(self._ask(question), self._approval_ttl)

@@ -4,14 +4,14 @@ import asyncio
 import contextlib
 import importlib.metadata
 import secrets
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterable
 from typing import Any
 
 from mcp import types
 from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
-from toolturn import Tool, Toolbox, Tools
+from toolturn import Toolbox, Tools, Toolset
 from toolturn._util.options import check_limit
 from toolturn.errors import (
     ApprovalRequired,
@@ -20,11 +20,12 @@ from toolturn.errors import (
     ToolturnError,
     UsageError,
 )
-from toolturn.mcp.base import LAST_ANSWERS_SECONDS
+from toolturn.mcp.base import LAST_ANSWERS_SECONDS, store_option
+from toolturn.mcp.pins import PinnedToolset, Pins
 from toolturn.mcp.server.call import QUESTION, ServedCall
-from toolturn.mcp.server.results import ResultWriter, failure
+from toolturn.mcp.server.catalog import Catalog
+from toolturn.mcp.server.results import failure
 from toolturn.runtime.toolbox_memory import Client, digest
-from toolturn.tools.mcp_declarations import mcp_declaration, output_of
 
 _MOST_WAITING = 1024
 
@@ -37,6 +38,7 @@ class ToolServer:
         name: str = "toolturn",
         instructions: str | None = None,
         deps: Any = None,
+        search: bool = False,
         approval_ttl: float = 600,
         unknown_ttl: float | None = 3600,
         **options: Any,
@@ -45,11 +47,13 @@ class ToolServer:
             raise UsageError(f"Give {', '.join(options)} to the Toolbox, or serve plain tools.")
         check_limit("approval_ttl", approval_ttl, 0)
         check_limit("unknown_ttl", unknown_ttl, 0)
+        self._pins: list[Pins] = []
+        if options.get("store") is not None:
+            tools = self._pinned(tools, options["store"])
         self.toolbox = tools if isinstance(tools, Toolbox) else Toolbox(tools, **options)
         self._deps, self._approval_ttl, self._unknown_ttl = deps, approval_ttl, unknown_ttl
-        self._granted: Sequence[Tool] | None = None
-        self._declared: dict[str, types.Tool] = {}
-        self._writers: dict[str, ResultWriter] = {}
+        self._search = search
+        self._catalog = Catalog((), searched=search)
         self._running: set[ServedCall] = set()
         self._waiting: dict[str, ServedCall] = {}
         self._responses: set[asyncio.Task[None]] = set()
@@ -63,6 +67,17 @@ class ToolServer:
             on_list_tools=self._list_tools,
             on_call_tool=self._call_tool,
         )
+
+    def _pinned(self, source: Any, store: Any) -> Any:
+        """The same tools, with each upstream server checked against its pinned definitions."""
+        if isinstance(source, Toolset):
+            if not isinstance(name := getattr(source, "name", None), str):
+                return source  # the user's own, which changes with their code
+            self._pins.append(Pins(store, name))
+            return PinnedToolset(source, self._pins[-1])
+        if isinstance(source, Iterable) and not isinstance(source, str | bytes | dict):
+            return [self._pinned(item, store) for item in source]
+        return source
 
     @contextlib.asynccontextmanager
     async def _lifespan(self, server: object) -> AsyncIterator[None]:
@@ -79,7 +94,7 @@ class ToolServer:
     async def stop(self) -> None:
         """Take no more calls, let the writes that have started answer, and cancel the rest."""
         self.stopping = True
-        writes = {tool.name for tool in self._granted or () if tool.must_finish}
+        writes = {tool.name for tool in self._catalog.granted if tool.must_finish}
         for call in self._running:
             if not (call.started and call.name in writes):
                 call.cancel()
@@ -88,18 +103,16 @@ class ToolServer:
 
     async def refresh(self) -> None:
         granted = await self.toolbox.list_tools()
-        if granted is not self._granted:
-            served = [tool for tool in granted if not tool.external]
-            self._declared = {t.name: types.Tool.model_validate(mcp_declaration(t)) for t in served}
-            self._writers = {tool.name: ResultWriter(output_of(tool)) for tool in served}
-            self._granted = granted
+        if granted is not self._catalog.granted:
+            self._catalog = Catalog(granted, searched=self._search)
 
     def _input_schema(self, name: str) -> dict[str, Any] | None:
-        return self._declared[name].input_schema if name in self._declared else None
+        declared = self._catalog.declared
+        return declared[name].input_schema if name in declared else None
 
     async def _list_tools(self, request: object, params: object) -> types.ListToolsResult:
         await self.refresh()
-        return types.ListToolsResult(tools=list(self._declared.values()))
+        return types.ListToolsResult(tools=list(self._catalog.declared.values()))
 
     async def _call_tool(
         self, request: ServerRequestContext[Any], params: types.CallToolRequestParams
@@ -108,6 +121,11 @@ class ToolServer:
             await self.refresh()
             if self.stopping:
                 raise ToolError("Not run: the server is stopping.", kind="transient")
+            catalog = self._catalog
+            if catalog.is_search(params):
+                return await catalog.search(self.toolbox, params)
+            params = catalog.unwrapped(params)
+            self._refuse_changed(params.name)
             call = self._resumed(request, params) or self._started(request, params)
             if question := await call.next_question():
                 return types.InputRequiredResult(
@@ -115,8 +133,7 @@ class ToolServer:
                 )
             if call.task.cancelled():
                 raise OutcomeUnknown("The server stopped before the call ended.")
-            writer = self._writers.get(call.name) or ResultWriter(None)
-            return writer.write(call.task.result(), self.toolbox.config.masker)
+            return catalog.writer(call.name).write(call.task.result(), self.toolbox.config.masker)
         except ToolError as refusal:
             return failure(refusal)
         except ApprovalRequired:
@@ -124,6 +141,15 @@ class ToolServer:
         except ToolturnError as error:  # the journal's, whose message may name the database
             self.toolbox.config.log_exception(f"Serving {params.name!r} failed.", error)
             return failure(OutcomeUnknown("The server failed. Its log has the cause."))
+
+    def _refuse_changed(self, name: str) -> None:
+        if any(name in pins.withheld for pins in self._pins):
+            command = f"toolturn mcp diff {store_option(self.toolbox.store)}"
+            raise ToolError(
+                f"Not run: the definition of {name} has changed, and nobody has accepted that.",
+                kind="permission",
+                hint=f"Tell the user to review the change with `{command}`.",
+            )
 
     def _park(self, call: ServedCall) -> str:
         """Keep a call while its client asks the user, and return the handle that resumes it."""
