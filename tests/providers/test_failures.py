@@ -1,7 +1,10 @@
 """What an error reply is taken for, and so whether it is retried."""
 
+import json
+
 import pytest
-from support.server import respond, sse
+from support.dialects import SPECS
+from support.server import SSE, Response, respond, sse
 
 from toolturn import ProviderError
 
@@ -87,3 +90,67 @@ def test_only_a_code_that_can_pass_is_retried(server, status, code, kind):
 )
 def test_words_quoted_from_the_request_decide_nothing(server, fields):
     assert failure(server, 400, **fields).kind == "request"
+
+
+@pytest.mark.parametrize(
+    ("kind", "message"),
+    [
+        ("context_overflow", "The prompt length of 9001 is larger than the limit of 8192."),
+        ("context_overflow", "Your conversation is too long for this model."),
+        ("context_overflow", "The request does not fit in the context window."),
+        ("context_overflow", "too many total text bytes: 10 > 9"),
+        ("context_overflow", "输入长度超过模型上限"),
+        ("quota", "Your team has used all available credits."),
+        ("quota", "You have reached your workspace API usage limits."),
+        ("auth", "API key expired. Please renew the API key."),
+        ("auth", "The provided access token is invalid."),
+        ("malformed_call", "error parsing tool call: raw='{'"),
+        ("request", "context deadline exceeded"),
+        ("request", "Invalid 'input[5].call_id': string too long. Expected at most 64."),
+        ("request", "max_tokens is too large: this model supports at most 4096 completion tokens."),
+        ("request", "messages.0.content.1.image: image exceeds 5 MB maximum"),
+        ("request", "The thinking budget exceeded max_tokens."),
+        ("request", "Invalid schema for function 'login': 'api_key' is missing a type."),
+    ],
+)
+def test_a_400_is_known_by_its_meaning(server, kind, message):
+    assert failure(server, 400, message=message, type="invalid_request_error").kind == kind
+
+
+def test_groqs_unparsed_output_is_the_models_mistake(server):
+    assert failure(server, 400, message="No.", code="output_parse_failed").kind == "malformed_call"
+
+
+@pytest.mark.parametrize(
+    ("spec", "message", "kind"),
+    [
+        ("qwen:qwen-plus", PLAN, "rate_limit"),
+        ("qwen:qwen-plus", "Free allocated quota exceeded.", "quota"),
+        ("compatible:qwen-plus", "Allocated quota exceeded.", "rate_limit"),
+        ("openai:gpt-6.1-sol", PLAN, "quota"),
+    ],
+)
+def test_qwens_quota_is_by_the_minute(server, spec, message, kind):
+    server.says(respond({"error": {"message": message, "code": "insufficient_quota"}}, 429))
+    with pytest.raises(ProviderError) as raised:
+        server.model(spec).reply("go")
+    assert raised.value.kind == kind
+
+
+@pytest.mark.parametrize("dialect", [dialect for dialect in SPECS if dialect != "bedrock"])
+@pytest.mark.parametrize(
+    "send", [respond, sse, lambda body: Response([json.dumps(body).encode()], SSE)]
+)
+@pytest.mark.parametrize(
+    ("body", "kind"),
+    [
+        ({"code": 401, "msg": "Their words.", "success": False}, "auth"),
+        ({"base_resp": {"status_code": 1008, "status_msg": "Their words. 余额不足"}}, "quota"),
+        ({"errors": [{"code": 10000, "message": "Their words. Authentication failed"}]}, "auth"),
+        ({"detail": "Their words."}, "server"),
+    ],
+)
+def test_an_error_inside_a_200_keeps_its_words(server, dialect, send, body, kind):
+    with pytest.raises(ProviderError, match="Their words") as raised:
+        server.says(send(body)).model(SPECS[dialect]).reply("go")
+    assert raised.value.kind == kind

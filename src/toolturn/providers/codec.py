@@ -27,6 +27,7 @@ from toolturn.errors import LimitExceeded, ProviderError, ToolturnError, UsageEr
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.names import Names
 from toolturn.providers.quirks import Quirks
+from toolturn.providers.think_tags import as_sent_back
 
 Json = dict[str, Any]
 Q = TypeVar("Q", bound=Quirks)
@@ -156,6 +157,16 @@ class Codec(ABC, Generic[Q]):
         """Change how the run is encoded, to avoid this error. True resends, so limit how often."""
         return False
 
+    def first_try(self, remedy: str, request: Request) -> bool:
+        """Whether this run has yet to try a remedy. If so, its history is encoded afresh."""
+        tried = request.encode_cache.setdefault((self, "tried"), set())
+        if remedy in tried:
+            return False
+        tried.add(remedy)
+        self._declared = {}
+        request.encode_cache.pop(self, None)
+        return True
+
     def supports_output_schema(self, schema: Json) -> bool:
         """Whether this schema can be sent as the answer's format."""
         return True
@@ -207,11 +218,17 @@ class Codec(ABC, Generic[Q]):
         """An empty history that declares these tools."""
         known = self._declared.get(id(tools))
         if known is None:
-            names = Names().extended(tool.name for tool in tools)
+            names = self._named(Names(), tools)
             if len(self._declared) >= 64:
                 self._declared = {}
             known = self._declared[id(tools)] = tools, names, self.encode_tools(tools, names)
         return EncodedHistory(*known)
+
+    def _named(
+        self, names: Names, tools: Sequence[Declaration], evicted: Sequence[str] = ()
+    ) -> Names:
+        names = names.extended([*(tool.name for tool in tools), *evicted])
+        return names.with_plain_parameters(tools) if self.quirks.plain_parameters else names
 
     def encode_tools(self, tools: Sequence[Declaration], names: Names) -> Raw | None:
         """The encoded tool list, with the provider's own tools first. None if it is empty."""
@@ -231,14 +248,17 @@ class Codec(ABC, Generic[Q]):
             case Assistant():
                 history.answered = True
                 own = message.producer == self.producer
-                return self.assistant(message if own else message.portable(), history)
+                turn = as_sent_back(message) if own else message.portable()
+                if history.names.renamed:
+                    turn = history.names.with_wire_parameters(turn)
+                return self.assistant(turn, history)
             case User():
                 parts = [p for p in message.parts if isinstance(p, Media) or p.text.strip()]
                 return self.user(parts, history) if parts else []
             case Note():
                 return self.render(User((Text(message.text),)), history)
             case ToolsAdded(tools=added):
-                history.names = history.names.extended([*(t.name for t in added), *message.evicted])
+                history.names = self._named(history.names, added, message.evicted)
                 if not added:
                     return []
                 items = self.tools_added(message, history) if history.answered else None

@@ -16,18 +16,10 @@ from toolturn.providers.backend import Backend
 from toolturn.providers.codec import Codec
 from toolturn.providers.credentials import Auth, Credential, KeyAuth
 from toolturn.providers.services import SERVICES, Service, codec_type, find_service
+from toolturn.providers.settings import request_fields
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _SECRET_HEADER = re.compile("auth|key|token|secret", re.IGNORECASE)
-# Options of the vendors' SDKs. As settings they would be sent in the body, or overwritten there.
-_SDK_OPTIONS = {
-    "default_headers": "headers=",
-    "extra_headers": "headers=",
-    "instructions": "instructions= on the Agent or the reply",
-    "system_instruction": "instructions= on the Agent or the reply",
-    "max_retries": "retries=",
-    "tools": "provider_tools= for the provider's own, and give yours to the Agent",
-}
 
 
 @dataclasses.dataclass(repr=False)
@@ -181,21 +173,10 @@ def make_codec(config: ModelConfig) -> Codec[Any]:
             chosen.update(quirks)
     try:
         record = msgspec.convert({**chosen, **config.quirks}, kind.quirks_type)
-        fields = _request_fields(config.settings)
+        fields = request_fields(config.settings, kind.dialect)
     except (TypeError, ValueError) as error:
         raise UsageError(f"The model's quirks or settings are wrong: {error}") from None
     return kind(config.model, _producer(config, service), record, fields)
-
-
-def _request_fields(settings: Mapping[str, Any]) -> dict[str, Any]:
-    for name, instead in _SDK_OPTIONS.items():
-        if name in settings:
-            raise ValueError(f"{name}= is not a setting. Use {instead}.")
-    fields = dict(settings)
-    fields.update(fields.pop("extra_body", None) or {})  # as the SDKs do
-    msgspec.json.encode(fields)  # refuses what cannot be sent
-    # A null can be refused like any other value, and `store: null` would store the reply.
-    return {name: value for name, value in fields.items() if value is not None}
 
 
 def _producer(config: ModelConfig, service: Service) -> str:

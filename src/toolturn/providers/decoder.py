@@ -27,13 +27,15 @@ from toolturn.core.messages import (
     FinishReason,
     Part,
     Reply,
+    Text,
     ToolCall,
     Usage,
 )
 from toolturn.errors import ProviderError
-from toolturn.providers.failures import provider_error
+from toolturn.providers.failures import provider_error, raise_if_error
 from toolturn.providers.names import Names
 from toolturn.providers.sse import ErrorEvent, EventStream
+from toolturn.providers.think_tags import ThinkSplitter, with_reasoning_apart
 
 Delta = TextDelta | ReasoningDelta | ArgumentsDelta | CallReady
 """What a back end may yield before its reply."""
@@ -88,6 +90,9 @@ class Decoder(ABC):
         self._lenient = False
         """The lenient parser was needed, so text may hold lone surrogates."""
         self._pending_surrogate = ""
+        self._splitter: ThinkSplitter | None = ThinkSplitter()
+        """None once the answer has begun."""
+        self._thought_in_tags = False
 
     def framing(self, content_type: str) -> Framing | None:
         """How a response of this type splits into events. None if it is not a stream."""
@@ -118,6 +123,8 @@ class Decoder(ABC):
             events = self._framing.feed(chunk)
         except _UNREADABLE as error:
             raise _unreadable(error, chunk) from None
+        if not (self.events or events) and self._size <= _SMALL_REPLY:
+            self._body.append(chunk)  # it may be an error that is only labelled as a stream
         self._dispatch(events)
         if self.call_began and not self.closed:
             self.call_began = False
@@ -159,7 +166,12 @@ class Decoder(ABC):
                 self._finish_stream(self._framing)
             reply = self.reply()
         except _UNREADABLE as error:
+            raise_if_error(body)
             raise _unreadable(error, body) from None
+        except ProviderError as error:
+            if error.status is None:  # not the server's own words
+                raise_if_error(body)
+            raise
         return [*self._deltas, reply]
 
     def _finish_stream(self, framing: Framing) -> None:
@@ -167,19 +179,32 @@ class Decoder(ABC):
         if not self.complete:
             raise ProviderError("The stream ended before the reply did.", kind="cut_short")
 
-    def load(self, data: bytes, shape: Any = Any) -> Any:
+    def load(self, data: bytes | msgspec.Raw, shape: Any = Any) -> Any:
         """Parse JSON, even with the lone surrogates and broken UTF-8 that some servers send."""
         try:
             return msgspec.json.decode(data, type=shape)
         except ValueError:
             self._lenient = True
-            return msgspec.convert(json.loads(data.decode(errors="replace"), strict=False), shape)
+            text = bytes(data).decode(errors="replace")
+            return msgspec.convert(json.loads(text, strict=False), shape)
 
     def emit_text(self, text: str) -> None:
         """Pass on a piece of the answer, live."""
         if self._lenient or type(text) is not str:
             text = self._complete_characters(text)
-        self._deltas.append(TextDelta(text))
+        if (splitter := self._splitter) is None:
+            self._deltas.append(TextDelta(text))
+            return
+        self._emit_split(*splitter.feed(text))
+        self._thought_in_tags = splitter.found
+        if splitter.state == "answer":
+            self._splitter = None
+
+    def _emit_split(self, thought: str, answer: str) -> None:
+        if thought:
+            self._deltas.append(ReasoningDelta(thought))
+        if answer:
+            self._deltas.append(TextDelta(answer))
 
     def emit_reasoning(self, text: str) -> None:
         """Pass on a piece of the model's reasoning, live."""
@@ -194,8 +219,9 @@ class Decoder(ABC):
         """
         if self._lenient or type(text) is not str:
             text = self._complete_characters(text)
-        if text and wire_name in self.names:
-            self._deltas.append(ArgumentsDelta(index, self.names.own(wire_name), text))
+        name = self.names.own(wire_name)
+        if text and wire_name in self.names and name not in self.names.renamed:
+            self._deltas.append(ArgumentsDelta(index, name, text))
 
     def _complete_characters(self, text: str) -> str:
         """Raises `TypeError` for what is not text."""
@@ -209,8 +235,7 @@ class Decoder(ABC):
 
     def emit_call_ready(self, index: int, call: ToolCall) -> None:
         """Announce that the reply's call number `index` is whole and that the next has begun."""
-        name = self.names.own(call.name)
-        call = call if name == call.name else replace(call, name=name)
+        call = self.names.own_call(call)
         self._deltas.append(CallReady(index, _sanitized(call) if self._lenient else call))
 
     def check_ended_without_arguments(self, wire_name: str) -> None:
@@ -246,6 +271,7 @@ class Decoder(ABC):
     ) -> Reply:
         """The reply, from parts whose calls still have their wire names."""
         self.count_parts(len(parts))
+        parts = self._with_think_tags_read(parts, ending)
         own = list(parts)
         calls = []
         attached = [opaque] if opaque else []
@@ -256,11 +282,10 @@ class Decoder(ABC):
                 calls.append((position, part))
         self.count_calls(len(calls))
         for position, call in calls:
-            name = self.names.own(call.name)
+            call = self.names.own_call(call)
             may_be_unfinished = position == calls[-1][0] or not call.arguments.strip()
             cut_off = ending == "length" and may_be_unfinished
-            if cut_off or name != call.name:
-                own[position] = replace(call, name=name, cut_off=cut_off or call.cut_off)
+            own[position] = replace(call, cut_off=True) if cut_off else call
         if type(refusal) is not str or not (stop is None or type(stop) is str):
             raise TypeError("the reason for the reply's end is not text")
         turn = Assistant(tuple(own), self.producer, opaque)
@@ -268,6 +293,16 @@ class Decoder(ABC):
         if attached and (self._lenient or len(encode(attached)) > 2 * MAX_NESTING):
             check_depth(attached)
         return _sanitized(reply) if self._lenient else reply
+
+    def _with_think_tags_read(self, parts: Sequence[Part], ending: FinishReason) -> Sequence[Part]:
+        if splitter := self._splitter:
+            self._emit_split(*splitter.rest())
+            never_closed = splitter.state == "thinking" and ending == "done"
+            if never_closed and not any(isinstance(part, ToolCall) for part in parts):
+                # Kimi on Bedrock opens the tag and then answers, so this is all that it has to say.
+                self._emit_split("", "".join(p.text for p in parts if isinstance(p, Text)))
+                return parts
+        return with_reasoning_apart(parts) if self._thought_in_tags else parts
 
 
 def _valid_usage(usage: Usage) -> Usage:

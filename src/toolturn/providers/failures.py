@@ -10,31 +10,14 @@ from typing import Any
 from toolturn._util.patterns import lazy_pattern
 from toolturn._util.text import fix_surrogates, truncate
 from toolturn.errors import ContextOverflow, FailureKind, ProviderError
+from toolturn.providers.wordings import means
 
-_OVERFLOW = lazy_pattern(
-    r"context_length_exceeded|prompt is too long|input token count|number of tokens allowed"
-    r"|input is too long|input tokens exceeded|maximum context length|exceeded max context length"
-    r"|reduce the length of the messages|exceed_context_size_error|no user query found in messages"
-    r"|exceeds? the (available |model's )?context|context.window.exceeded|maximum prompt length"
-    r"|exceed context limit|exceeded model token limit|context.length.exceeded|prompt exceeds max"
-    r"|(longer|greater) than the .{0,20}(context|model) length|context length of only"
-    r"|max_new_tokens. must be|range of input length|too many (input )?tokens(?!.{0,40}wait)"
-    r"|input tokens exceed|prompt too long",
-    re.IGNORECASE,
+_MESSAGE_KEYS = (
+    *("message", "Message", "msg", "detail"),
+    *("error_msg", "error_message", "errorMessage", "status_msg"),
 )
-_NO_CREDIT = lazy_pattern(
-    r"insufficient_quota|credit.balance.(exhausted|is too low)|billing_(hard_limit|not_active)"
-    r"|spend_limit_(exceeded|reached)|exceeded_current_quota|insufficient.(balance|credit)|余额不足",
-    re.IGNORECASE,
-)
-# What a 429 with no telling code says about its limit.
-_SHORT_PERIOD = lazy_pattern(r"minute|per.?(min|sec)|concurren|temporar|shortly", re.IGNORECASE)
-_LONG_PERIOD = lazy_pattern(r"(per.?|/ ?)(day|week|month)|daily|weekly|monthly", re.IGNORECASE)
-_ALLOWANCE = lazy_pattern(
-    r"billing|credit|balance\b|budget|spending|usage.limit|your.{1,20}quota"
-    r"|quota.{1,12}(exhausted|used up)|out of quota",
-    re.IGNORECASE,
-)
+_CODE_KEYS = ("status_code", "statusCode", "code", "error_code", "status", "type")
+_CODES_OF_SUCCESS = ("0", "200", "ok", "success")
 _DELAY_FIELD = lazy_pattern(r'"retry_?[dD]elay":\s*"(\d+(?:\.\d+)?)s"')
 _DELAY_IN_WORDS = lazy_pattern(
     r"(?:try again|retry) (?:in|after) (?:(\d{1,9})m)?(\d{1,9}(?:\.\d+)?) ?(ms|s|seconds?)\b",
@@ -57,53 +40,90 @@ def provider_error(
     body: Any, status: int | None = None, headers: Mapping[str, str] | None = None
 ) -> ProviderError:
     """`body` is bytes or parsed JSON. With no `status`, it came inside an HTTP 200."""
-    if isinstance(body, bytes):
-        body = body.decode("utf-8-sig", errors="replace")
-        with contextlib.suppress(ValueError, RecursionError):
-            body = json.loads(body, object_hook=_without_quoted_input)
+    body = _parsed(body)
     text = body if isinstance(body, str) else json.dumps(body, ensure_ascii=False)
     fields = _fields(body)
-    detail = str(fields.get("message") or fields.get("Message") or fields.get("detail") or text)
+    detail = str(_message_in(fields) or text)
     if isinstance(metadata := fields.get("metadata"), dict) and metadata.get("raw"):
         detail += f": {metadata['raw']}"  # OpenRouter's upstream error
     where = f"HTTP {status}" if status else "The provider failed in mid-reply"
     one_line = " ".join(fix_surrogates(detail).split())
     message = f"{where}: {truncate(one_line, 2000) or 'no message'}"
+    in_a_200 = status is None
     status = status or _implied_status(fields, detail)
 
     code = str(fields.get("code"))
-    if code == "tool_use_failed" or "invalid sequence as part of ToolUse" in detail:  # Groq; Nova
+    said = f"{detail} {code}"
+    if means(said, "malformed call"):
         return ProviderError(message, kind="malformed_call", status=status)
     if _FILTERED.search(code):
         return ProviderError(message, kind="refused", status=status)
-    if status != 429 and _OVERFLOW.search(text):
+    if status != 429 and (means(said, "overflow") or means(text, "overflow")):
         return ContextOverflow(message, status=status)
     headers = headers or {}
     delay = _delay(headers, text)
     if _is_quota_exhausted(status, text, delay):
-        return ProviderError(message, kind="quota", status=status, retry_after=delay)
+        spent = ProviderError(message, kind="quota", status=status, retry_after=delay)
+        return as_minute_quota(spent) if means(said, "minute quota") else spent
+    if (status == 400 or in_a_200) and status != 429 and means(detail, "bad key"):
+        return ProviderError(message, kind="auth", status=status)
     failure = ProviderError(message, kind=_kind(status), status=status, retry_after=delay)
     if (told := headers.get("x-should-retry")) in ("true", "false"):
         failure.retryable = told == "true"
     return failure
 
 
+def raise_if_error(data: bytes) -> None:
+    """For data inside an HTTP 200 that is no part of a reply, and may be a gateway's own error."""
+    if not isinstance(body := _parsed(data), dict):
+        return
+    fields = _fields(body)
+    succeeded = any(str(fields.get(key)).lower() in _CODES_OF_SUCCESS for key in _CODE_KEYS)
+    if body.get("success") is False or (isinstance(_message_in(fields), str) and not succeeded):
+        raise provider_error(body)
+
+
+def as_minute_quota(error: ProviderError) -> ProviderError:
+    """The error as it is meant by a service that calls its limit by the minute a quota."""
+    if (error.kind, error.status) != ("quota", 429) or means(str(error), "lasting quota"):
+        return error
+    return ProviderError(str(error), kind="rate_limit", status=429, retry_after=error.retry_after)
+
+
+def _parsed(body: Any) -> Any:
+    if isinstance(body, bytes):
+        body = body.decode("utf-8-sig", errors="replace")
+        with contextlib.suppress(ValueError, RecursionError):
+            body = json.loads(body, object_hook=_without_quoted_input)
+    return body
+
+
 def _without_quoted_input(fields: dict[str, Any]) -> dict[str, Any]:
     """A server built on pydantic quotes the request, whose words must not pass for its own."""
     if "loc" in fields:
         fields.pop("input", None)
+    if "message" in fields:
+        fields.pop("failed_generation", None)  # Groq quotes the model
     return fields
 
 
 def _fields(body: Any) -> dict[str, Any]:
-    error = body[0] if isinstance(body, list) and body else body
+    error = _first(body)
     if isinstance(error, dict):
-        error = error.get("error") or error
+        error = _first(error.get("error") or error.get("errors") or error.get("base_resp") or error)
     return error if isinstance(error, dict) else {"message": error}
 
 
+def _first(value: Any) -> Any:
+    return value[0] if isinstance(value, list) and value else value
+
+
+def _message_in(fields: Mapping[str, Any]) -> Any:
+    return next(filter(None, map(fields.get, _MESSAGE_KEYS)), None)
+
+
 def _implied_status(fields: Mapping[str, Any], detail: str) -> int:
-    values = [str(fields.get(key) or "") for key in ("status_code", "code", "status", "type")]
+    values = [str(fields.get(key) or "") for key in _CODE_KEYS]
     for value in values:
         if re.fullmatch(r"[45]\d\d", value):
             return int(value)
@@ -115,18 +135,18 @@ def _implied_status(fields: Mapping[str, Any], detail: str) -> int:
 
 def _is_quota_exhausted(status: int, text: str, delay: float | None) -> bool:
     """Whether waiting cannot help. False if unsure, since a needless retry costs only seconds."""
-    if status == 402 or _NO_CREDIT.search(text):
+    if status == 402 or means(text, "no credit"):
         return True
     if status != 429:
-        return False
+        return means(text, "spent") and not means(text, "short period")
     if "PerDay" in text:  # Google suggests a delay even so
         return True
-    if delay is not None or _SHORT_PERIOD.search(text):
+    if delay is not None or means(text, "short period"):
         return False
-    if _LONG_PERIOD.search(text):
+    if means(text, "long period"):
         return True
     # Google says "check your plan and billing details" of a minute's limit too.
-    return bool(_ALLOWANCE.search(text)) and "RESOURCE_EXHAUSTED" not in text
+    return means(text, "allowance") and "RESOURCE_EXHAUSTED" not in text
 
 
 def _kind(status: int) -> FailureKind:

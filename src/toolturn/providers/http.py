@@ -19,7 +19,7 @@ from toolturn.providers.backend import Backend
 from toolturn.providers.codec import Codec, EncodedHistory
 from toolturn.providers.credentials import Auth
 from toolturn.providers.decoder import Decoder, Delta
-from toolturn.providers.failures import provider_error
+from toolturn.providers.failures import as_minute_quota, provider_error
 from toolturn.providers.text.calls import warn_of_text_call
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "User-Agent": "toolturn"}
@@ -59,7 +59,7 @@ class HttpBackend(Backend):
         return self.codec.supports_output_schema(schema)
 
     def stop_forcing(self) -> None:
-        self.quirks = self.codec.quirks = replace(self.quirks, forcing="none", subsets=False)
+        self.quirks = self.codec.quirks = replace(self.codec.quirks, forcing="none", subsets=False)
 
     def make_decoder(self, history: EncodedHistory, content_type: str) -> Decoder:
         """The decoder for one successful response."""
@@ -109,6 +109,8 @@ class HttpBackend(Backend):
                 raise
             message = f"{self._base.host} sent nothing for {self.timeout:g} s."
             raise ProviderError(message, kind="timeout") from None
+        except ProviderError as error:
+            raise as_minute_quota(error) if self.quirks.minute_quota else error from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
             raise _connection_failure(self._base, error) from None
         finally:

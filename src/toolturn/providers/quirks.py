@@ -4,6 +4,11 @@ from typing import Literal
 
 from msgspec import Struct
 
+OPEN_MODELS = (
+    r"(?i)gpt-oss|glm|minimax|deepseek|nova|qwen|qwq|llama|gemma|kimi|nemotron|[im]stral|\bphi-"
+)
+"""The names of models whose chat templates may not show them a schema's `$defs`."""
+
 
 class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit_defaults=True):
     """What a service or a model can do. A codec may subclass this to add its own fields."""
@@ -20,6 +25,10 @@ class Quirks(Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, omit
     """`tool_choice` can allow some of the declared tools."""
     parallel_switch: bool = True
     """A request can forbid several calls in one reply."""
+    minute_quota: bool = False
+    """A 429 that speaks of a spent quota means the limit by the minute."""
+    plain_parameters: bool = False
+    """A parameter's name must be 1 to 64 ASCII letters, digits, dots, hyphens and underscores."""
     strict: bool = True
     """The server can constrain a call's arguments to the tool's schema."""
     schemas: str = ""

@@ -53,7 +53,7 @@ class Service(Struct, frozen=True):
 
 
 # A Chat server that we know little about: nothing is sent that it might refuse.
-_UNKNOWN = {"strict": False, "output": "alone", "schemas": "plain"}
+_UNKNOWN = {"strict": False, "output": "alone", "schemas": "inlined"}
 _NO_ECHO = {**_UNKNOWN, "echo": ()}
 _THINKING = {
     **_UNKNOWN,
@@ -144,7 +144,7 @@ SERVICES: dict[str, Service] = {
         families=[
             ("^anthropic/", {"marks_cache": True}),
             (r"claude-(opus|sonnet)-5[.-][56]|claude-(fable|mythos)", {"forcing": "none"}),
-            ("^openai/", {"strict": True, "schemas": "openai", "output": "with_tools"}),
+            ("^openai/(?!gpt-oss)", {"strict": True, "schemas": "openai", "output": "with_tools"}),
         ],
         prices="openrouter",
     ),
@@ -186,7 +186,7 @@ SERVICES: dict[str, Service] = {
         quirks={
             **_THINKING,
             "demands_reasoning": False,
-            "schemas": "inlined",
+            "minute_quota": True,
             "parallel_switch": True,
             "states_parallel": True,
         },

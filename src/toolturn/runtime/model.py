@@ -60,7 +60,8 @@ class Model(Closing):
         recover_calls: Run calls that the server failed to parse and returned as text.
         headers: Sent with each request.
         quirks: Overrides for the service's record, or the path of a JSON file of them.
-        settings: `max_tokens`, `reasoning_effort`, `provider_tools`, or any field of the request.
+        settings: `max_tokens`, `reasoning_effort`, `temperature`, `top_p`, `stop`,
+            `provider_tools`, or any field of the request.
     """
 
     def __init__(

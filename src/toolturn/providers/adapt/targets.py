@@ -119,6 +119,7 @@ _LLAMA_CPP = Rules(
 TARGETS = {
     "openai": Target(_OPENAI),
     "anthropic": Target(_ANTHROPIC),
+    "anthropic-inlined": Target(_ANTHROPIC, inlines=True),
     "gemini": Target(always=_GEMINI),
     "plain": Target(_OPENAI),
     "inlined": Target(_OPENAI, inlines=True),

@@ -1,6 +1,5 @@
 """What Messages and Converse requests share: turns, the strict budget and recoveries."""
 
-import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, TypeVar
@@ -18,6 +17,7 @@ from toolturn.providers.adapt import Adapted, adapt, strict_cost
 from toolturn.providers.anthropic.models import ClaudeQuirks, with_effort
 from toolturn.providers.codec import Codec, EncodedHistory, Json
 from toolturn.providers.names import Names
+from toolturn.providers.wordings import Meaning, means
 
 _FIRST_USER_TEXT = "[The conversation begins.]"
 """Stands before a history that starts with the model's turn."""
@@ -25,15 +25,15 @@ _MODELS_TURN = b'{"role":"assistant"'
 _NO_TOOLS = Declaration("no_tool", "No tool is available now.", {"type": "object"}, strict=False)
 """Declared where a history has calls and the run has no tools, since a list is then demanded."""
 _BINDING_BETA = "thinking-binding-controls-2026-08-01"
-_REFUSALS = {
-    "stale thinking": "bound to a different conversation",
-    "binding controls": "block_binding|thinking-binding|invalid beta flag",
-    "inline tools": "inline-tools|tool_addition|tool_definition",
-    "strict schemas": "grammar is too large|too complex|too many (strict|optional|parameters)"
-    "|strict: extra|support (the )?strict",
-    "cache markers": "cache_control|cachePoint",
-}
-"""What a request can do without, and the words of a 400 that refuses it. The first match counts."""
+_OPTIONAL_FEATURES: tuple[Meaning, ...] = (
+    "stale thinking",
+    "binding controls",
+    "inline tools",
+    "strict schemas",
+    "cache markers",
+    "streamed tools",
+)
+"""What a request can do without, if a 400 refuses it. The first that the error means counts."""
 
 _Beta = Annotated[str, Meta(pattern=r"\A[ -~]*\Z")]
 Q = TypeVar("Q", bound=ClaudeQuirks)
@@ -112,6 +112,11 @@ class ClaudeCodec(Codec[Q]):
 
     def system(self, request: Request) -> list[Json]:
         instructions = [self.text(request.instructions)] if request.instructions else []
+        if request.output_schema is not None and "answer format" in self.refused:
+            schema = encode(request.output_schema).decode()
+            instructions.append(
+                self.text(f"Give your final answer as JSON alone, to fit: {schema}")
+            )
         return [*self._system, *instructions]
 
     def choice(self, request: Request, history: EncodedHistory) -> ToolChoice:
@@ -138,7 +143,8 @@ class ClaudeCodec(Codec[Q]):
         for tool in tools:
             if self.declare_native(tool, declared):
                 continue
-            adapted = self._adapt(tool.schema, strict=possible and tool.strict is not False)
+            sent = names.wire_declaration(tool)
+            adapted = self._adapt(sent.schema, strict=possible and tool.strict is not False)
             if adapted.strict:
                 cost = (1, *strict_cost(adapted.schema))
                 total = [before + more for before, more in zip(used, cost, strict=True)]
@@ -146,8 +152,8 @@ class ClaudeCodec(Codec[Q]):
                     used = total
                 else:
                     non_strict.append(tool.name)
-                    adapted = self._adapt(tool.schema, strict=False)
-            declared.append(self.function(names.wire(tool.name), tool.description, adapted))
+                    adapted = self._adapt(sent.schema, strict=False)
+            declared.append(self.function(sent.name, sent.description, adapted))
         if non_strict and not self._warned:
             self._warned = True
             log.warning(
@@ -167,7 +173,7 @@ class ClaudeCodec(Codec[Q]):
 
     def _strict_answer(self, schema: Json) -> Json | None:
         """An answer's format has no non-strict mode."""
-        if self.quirks.output in ("json_mode", "none"):
+        if self.quirks.output in ("json_mode", "none") or "answer format" in self.refused:
             return None
         adapted, strict = self._adapt(schema, strict=True)
         return adapted if strict and self._within_limits((0, *strict_cost(adapted))) else None
@@ -195,22 +201,30 @@ class ClaudeCodec(Codec[Q]):
 
     def recover(self, error: ProviderError, request: Request) -> bool:
         """Do without what the server refused. Each remedy is tried once in a run."""
-        what = _refused_feature(error)
-        if error.status != 400 or not what:
+        what = self._refused_feature(error, request)
+        if what is None:
             return False
-        tried = request.encode_cache.setdefault((self, "tried"), set())
-        if what == "stale thinking" and (what in tried or not self._server_can_drop_thinking()):
-            if not self._leave_out_thinking(request):
+        if what == "stale thinking":
+            ask_server = self._server_can_drop_thinking() and self.first_try(what, request)
+            if not (ask_server or self._leave_out_thinking(request)):
                 return False
-        elif what in tried:
-            return False
-        else:
-            tried.add(what)
+            if ask_server:
+                self.refused.add(what)
+        elif self.first_try(what, request):
             self.refused.add(what)
-            self._declared = {}
-            request.encode_cache.pop(self, None)
+        else:
+            return False
         log.warning("%s refused a request's %s; sending it again without.", self.model, what)
         return True
+
+    def _refused_feature(self, error: ProviderError, request: Request) -> str | None:
+        if error.status != 400:
+            return None
+        what = next((feature for feature in _OPTIONAL_FEATURES if means(str(error), feature)), None)
+        if what == "strict schemas" and request.output_schema is not None:
+            tools_are_loose = what in self.refused or not (request.tools and self.quirks.strict)
+            return "answer format" if tools_are_loose else what
+        return what
 
     def _server_can_drop_thinking(self) -> bool:
         return (
@@ -228,13 +242,6 @@ class ClaudeCodec(Codec[Q]):
         history = request.encode_cache[self] = self.start(request.tools)
         history.notes["stale messages"] = count
         return True
-
-
-def _refused_feature(error: ProviderError) -> str | None:
-    for feature, pattern in _REFUSALS.items():
-        if re.search(pattern, str(error), re.IGNORECASE):
-            return feature
-    return None
 
 
 def _read(settings: Json) -> _Settings:

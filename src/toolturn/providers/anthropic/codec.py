@@ -39,6 +39,7 @@ from toolturn.providers.codec import (
 )
 from toolturn.providers.config import ModelConfig
 from toolturn.providers.names import wire_id
+from toolturn.providers.quirks import OPEN_MODELS
 
 VERSION = "2026-10-21"
 _SAMPLING = frozenset({"temperature", "top_p", "top_k"})
@@ -62,6 +63,7 @@ class AnthropicCodec(ClaudeCodec[AnthropicQuirks]):
     quirks_type = AnthropicQuirks
     families = (
         *CLAUDE_FAMILIES,
+        (OPEN_MODELS, {"schemas": "anthropic-inlined"}),
         (r"claude-(fable|mythos-5|opus-(4-8|5)|(sonnet|haiku)-5-[5-9]\b)", {"inline_tools": True}),
         (r"claude-(3|4-|\w+-4(?!-8))", {"toolsets": False}),
     )

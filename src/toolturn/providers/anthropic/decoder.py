@@ -9,7 +9,7 @@ from msgspec import Raw, Struct
 from toolturn.core.messages import Part, ProviderItem, Reasoning, Reply, Text, ToolCall, Usage
 from toolturn.errors import ProviderError
 from toolturn.providers.anthropic.blocks import Block, BlockDecoder, input_text, raw_at, raw_items
-from toolturn.providers.failures import provider_error
+from toolturn.providers.failures import provider_error, raise_if_error
 from toolturn.providers.names import Names
 
 NativeName = tuple[str | None, str]
@@ -69,6 +69,8 @@ class AnthropicDecoder(BlockDecoder):
                 self.complete = self.closed = whole
             case kind if kind == "error" or event.error:
                 raise provider_error(data)
+            case "":
+                raise_if_error(data)
 
     def read_body(self, body: bytes) -> None:
         message = self.load(body, dict[str, Any])

@@ -11,6 +11,7 @@ from toolturn.providers.quirks import Quirks
 class ClaudeQuirks(Quirks, frozen=True, kw_only=True):
     """How Claude models differ, on any API."""
 
+    plain_parameters: bool = True
     max_tokens: int = 32_000
     """Sent where the API demands a limit and the user gave none."""
     thinking: Literal["adaptive", "budget", "none"] = "adaptive"

@@ -236,13 +236,18 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         messages = body["messages"] = self.messages(history)
         if cache and (last := history.last) and _takes_cache_point(last, cache):
             messages[-1] = {**last, "content": [*last["content"], self._cache_point]}
-        action = "converse-stream" if quirks.stream else "converse"
+        streams_tools = quirks.streams_tools and "streamed tools" not in self.refused
+        action = (
+            "converse-stream" if quirks.stream and (streams_tools or not declared) else "converse"
+        )
         return Outgoing(f"/model/{quote(self.model, safe='')}/{action}", encode(body))
 
     def _fields(self) -> Json:
         """Settings that Converse does not know go to the model as they are."""
         settings, betas = self.model_fields()
         body = {name: settings.pop(name) for name in _CONVERSE_FIELDS if name in settings}
+        if self.quirks.needs_max_tokens:
+            settings.setdefault("max_tokens", self.quirks.max_tokens)
         inference = {new: settings.pop(old) for old, new in _INFERENCE.items() if old in settings}
         _extend(body, "inferenceConfig", inference)
         if (effort := settings.pop("reasoning_effort", "none")) != "none":  # its least is "low"

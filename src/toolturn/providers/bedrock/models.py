@@ -9,11 +9,16 @@ class BedrockQuirks(ClaudeQuirks, frozen=True, kw_only=True):
     """What a model on Bedrock can do."""
 
     strict: bool = False
+    schemas: str = "anthropic-inlined"
     output: Literal["with_tools", "alone", "json_mode", "none"] = "none"
     parallel_switch: bool = False
     thinking: Literal["adaptive", "budget", "none"] = "none"
     cache: Literal["anywhere", "after_text", False] = False
     """Where the model takes a cache point."""
+    streams_tools: bool = True
+    """A request with tools can be streamed."""
+    needs_max_tokens: bool = False
+    """With no limit given, a reply would be cut at 4,096 tokens."""
     forbids_calls: bool = False
     """The model has its own `tool_choice` of "none", which Converse lacks."""
     unsigned_reasoning: bool = True
@@ -32,6 +37,8 @@ class BedrockQuirks(ClaudeQuirks, frozen=True, kw_only=True):
 
 _CLAUDE = {
     "strict": True,
+    "schemas": "anthropic",
+    "needs_max_tokens": True,
     "output": "with_tools",
     "thinking": "adaptive",
     "cache": "anywhere",
@@ -47,6 +54,7 @@ BEDROCK_FAMILIES = (
     (r"claude-3-(haiku|sonnet|opus|5-sonnet)", {"cache": False}),
     (r"amazon\.nova", {"cache": "after_text", "media": ("image", "document", "video")}),
     (r"\b(ai21|cohere|deepseek|google|meta|writer)\.", {"forcing": "none"}),
+    (r"\b(ai21|meta|mistral|writer)\.", {"streams_tools": False}),
     (r"\b(meta|mistral|writer)\.", {"text_after_results": False}),
     (r"\b(moonshot|moonshotai|openai|qwen)\.", {"result_media": ()}),
     (r"\bmeta\.", {"result_media": ("image", "document")}),

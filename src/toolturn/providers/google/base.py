@@ -1,6 +1,7 @@
 """What requests to Gemini's two APIs, generateContent and Interactions, have in common."""
 
 import base64
+import re
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -37,7 +38,11 @@ SKIP_VALIDATION = base64.b64encode(b"skip_thought_signature_validator").decode()
 
 _FIRST_USER_TEXT = Text("[The conversation continues.]")
 _EFFORTS = ("none", "minimal", "low", "medium", "high", "xhigh", "max")
-_RENAMED = {"max_tokens": "max_output_tokens", "stop": "stop_sequences"}
+_RENAMED = {"max_tokens": "max_output_tokens"}
+_ONLY_IN_BETA = re.compile(
+    r"computer_?use|mcp_?server|cached_?content|service_?tier|speech_?config|webhook|^agent",
+    re.IGNORECASE,
+)
 _READABLE = ("image/", "audio/", "video/", "application/pdf")
 _OFFICE = ("application/vnd.openxmlformats-", "application/msword", "application/vnd.ms-excel")
 _IN_RESULTS = ("image/png", "image/jpeg", "image/webp", "application/pdf")
@@ -51,10 +56,11 @@ class GoogleCodec(Codec[GeminiQuirks]):
         self, model: str, producer: str, quirks: GeminiQuirks, settings: Mapping[str, Any]
     ) -> None:
         given = {_RENAMED.get(k, k): value for k, value in settings.items()}
-        if isinstance(given.get("stop_sequences"), str):
-            given["stop_sequences"] = [given["stop_sequences"]]
         self.effort: str | None = given.pop("reasoning_effort", None)
         super().__init__(model, producer, quirks, given)
+        config = given.get("generation_config") or given.get("generationConfig") or ()
+        kinds = [str(tool.get("type") or list(tool)) for tool in self.provider_tools]
+        self._needs_beta = any(map(_ONLY_IN_BETA.search, [*given, *config, *kinds]))
 
     @abstractmethod
     def function(self, name: str, description: str, schema: Json) -> Json:
@@ -66,16 +72,24 @@ class GoogleCodec(Codec[GeminiQuirks]):
     def auth_headers(self, key: str) -> dict[str, str]:
         return {"x-goog-api-key": key}
 
-    def path(self, rest: str) -> str:
-        segments = (self.quirks.api_version, self.quirks.path_prefix.strip("/"), rest)
+    def api_version(self, history: EncodedHistory) -> str:
+        """The stable version, unless the request has a feature that it lacks."""
+        if self.quirks.api_version is not None:
+            return self.quirks.api_version
+        uses_computer = any(self.native(tool) for tool in history.tools if tool.native)
+        return "v1beta" if self._needs_beta or uses_computer else "v1"
+
+    def path(self, rest: str, version: str) -> str:
+        segments = (version, self.quirks.path_prefix.strip("/"), rest)
         return "".join(f"/{segment}" for segment in segments if segment)
 
     def declare(self, tools: Sequence[Declaration], names: Names) -> list[Json]:
         declared: list[Json] = []
         for tool in tools:
             if not self.declare_native(tool, declared):
-                schema = self._adapted(tool.schema)
-                declared.append(self.function(names.wire(tool.name), tool.description, schema))
+                sent = names.wire_declaration(tool)
+                schema = self._adapted(sent.schema)
+                declared.append(self.function(sent.name, sent.description, schema))
         return declared
 
     def _adapted(self, schema: Json) -> Json:

@@ -63,7 +63,7 @@ class GeminiCodec(GoogleCodec):
         if self.effort:
             own = self._config.get("thinkingConfig", {})
             self._config["thinkingConfig"] = self._thinking(self.effort) | own
-        self._path = self.path(quote(model if "/" in model else f"models/{model}", safe="/@"))
+        self._resource = quote(model if "/" in model else f"models/{model}", safe="/@")
 
     def _thinking(self, effort: str) -> Json:
         if self.quirks.least_budget is None:
@@ -145,7 +145,8 @@ class GeminiCodec(GoogleCodec):
         if tool_config := self._tool_config(request, history):
             body["toolConfig"] = tool_config
         verb = "streamGenerateContent?alt=sse" if self.quirks.stream else "generateContent"
-        return Outgoing(f"{self._path}:{verb}", encode(body))
+        path = self.path(f"{self._resource}:{verb}", self.api_version(history))
+        return Outgoing(path, encode(body))
 
     def _tool_config(self, request: Request, history: EncodedHistory) -> Json:
         config: Json = dict(self._fields.get("toolConfig", ()))

@@ -21,7 +21,7 @@ from toolturn.core.messages import (
 from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
-from toolturn.providers.failures import provider_error
+from toolturn.providers.failures import provider_error, raise_if_error
 from toolturn.providers.google.replies import (
     ANYTHING,
     FINISH_REASONS,
@@ -208,7 +208,9 @@ class GeminiDecoder(Decoder):
 
     def read_event(self, data: bytes) -> None:
         if data != b"[DONE]":
-            self._take(load_exactly(_chunk, data))
+            self._take(chunk := load_exactly(_chunk, data))
+            if not (chunk.candidates or chunk.usage_metadata):
+                raise_if_error(data)
         # The last call waits: a token limit may yet cut it off.
         while not self.complete and self._announced < len(self._calls) - 1:
             call = self._calls[self._announced]

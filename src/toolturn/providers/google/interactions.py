@@ -150,8 +150,9 @@ class InteractionsCodec(GoogleCodec):
             body["continuation_token"] = token
         if config := self._generation_config(request, history):
             body["generation_config"] = config
-        headers = _BETA_HEADERS if self.quirks.api_version == "v1beta" else {}
-        return Outgoing(self.path("interactions"), encode(body), headers)
+        version = self.api_version(history)
+        headers = _BETA_HEADERS if version == "v1beta" else {}
+        return Outgoing(self.path("interactions", version), encode(body), headers)
 
     def _generation_config(self, request: Request, history: EncodedHistory) -> Json:
         config = dict(self._config)

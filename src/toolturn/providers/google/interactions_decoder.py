@@ -22,7 +22,7 @@ from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.echoes import Streamed, find_echoes
-from toolturn.providers.failures import provider_error
+from toolturn.providers.failures import provider_error, raise_if_error
 from toolturn.providers.google.replies import (
     ANYTHING,
     FINISH_REASONS,
@@ -172,6 +172,8 @@ class InteractionsDecoder(Decoder):
             self.complete = event.status in _OVER
         elif event.error or kind == "error":
             self._fail(event.error or data)
+        elif not kind:
+            raise_if_error(data)
 
     def read_body(self, body: bytes) -> None:
         if body.lstrip().startswith(b"["):  # Google wraps some errors in a list

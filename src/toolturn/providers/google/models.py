@@ -9,8 +9,8 @@ class GeminiQuirks(Quirks, frozen=True, kw_only=True):
     subsets: bool = True
     parallel_switch: bool = False
     max_tools: int | None = 512
-    api_version: str = "v1"
-    """The first segment of the path. Empty where `base_url` has it already."""
+    api_version: str | None = None
+    """The first segment of the path. Empty where `base_url` has it; None to go by the request."""
     path_prefix: str = ""
     """What follows the version, such as `/projects/P/locations/L/publishers/google`."""
     media_in_results: bool = True

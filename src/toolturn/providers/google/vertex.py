@@ -71,6 +71,10 @@ def prepare(config: ModelConfig) -> None:
     # As in the two vendors' SDKs, Claude's base URL includes the API's version and Gemini's not.
     if claude:
         prepare_claude(config)
+        quirks |= {
+            "strict": False,
+            "output": "none",
+        }  # unless the organisation's policy allows them
         config.codec_type = VertexClaude
         config.base_url = base_url or f"https://{_host(location)}/v1"
     else:

@@ -45,9 +45,10 @@ class OpenAICodec(Codec[Q]):
 
     def function(self, tool: Declaration, names: Names) -> Json:
         wanted = self.quirks.strict and tool.strict is not False
+        tool = names.wire_declaration(tool)
         schema, strict = adapt(tool.schema, self.quirks.schemas or "openai", strict=wanted)
         return {
-            "name": names.wire(tool.name),
+            "name": tool.name,
             "description": tool.description,
             "parameters": schema,
             "strict": strict,

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec.structs import replace
+
+from toolturn._util.log import log
 from toolturn._util.text import encode, sendable_arguments
 from toolturn.core.messages import (
     Assistant,
@@ -15,6 +18,7 @@ from toolturn.core.messages import (
     ToolCall,
     ToolChoice,
 )
+from toolturn.errors import ProviderError
 from toolturn.providers.codec import (
     EncodedHistory,
     Json,
@@ -27,9 +31,11 @@ from toolturn.providers.codec import (
 from toolturn.providers.names import Names, wire_id
 from toolturn.providers.openai.base import AUDIO, IMAGES, OpenAICodec, user_item
 from toolturn.providers.openai.chat_decoder import ChatDecoder
-from toolturn.providers.quirks import Quirks
+from toolturn.providers.quirks import OPEN_MODELS, Quirks
+from toolturn.providers.wordings import means
 
 _AUDIO_FORMATS = {"audio/wav": "wav", "audio/mpeg": "mp3"}
+_FIRST_USER_TURN = {"role": "user", "content": "[The conversation begins.]"}
 
 
 class ChatQuirks(Quirks, frozen=True, kw_only=True):
@@ -49,6 +55,8 @@ class ChatQuirks(Quirks, frozen=True, kw_only=True):
     """`stream_options` can ask for usage."""
     user_after_tool: bool = True
     """A user message may directly follow a tool message."""
+    alternates: bool = False
+    """The user's turns and the model's must alternate, beginning with the user's."""
     states_parallel: bool = False
     """`parallel_tool_calls` is off unless it is sent."""
     files: bool = True
@@ -65,6 +73,11 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
     dialect = "openai-chat"
     quirks_type = ChatQuirks
     shapes = (("stream_options", Json),)
+    families = (
+        (OPEN_MODELS, {"schemas": "inlined"}),
+        (r"(?i)claude|anthropic", {"plain_parameters": True}),
+        (r"(?i)gemma|[im]stral|mixtral|llama-?2|sonar", {"alternates": True}),
+    )
 
     def declare(self, tools: Sequence[Declaration], names: Names) -> list[Json]:
         declared = []
@@ -81,8 +94,33 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
 
     def _bridged(self, user: Json) -> list[Json]:
         # Mistral: "Unexpected role 'user' after role 'tool'"
-        bridge = [] if self.quirks.user_after_tool else [{"role": "assistant", "content": "OK."}]
-        return [*bridge, user]
+        if self.quirks.user_after_tool and not self.quirks.alternates:
+            return [user]
+        return [{"role": "assistant", "content": "OK."}, user]
+
+    def merged(self, last: Json, item: Json) -> Json | None:
+        if not self.quirks.alternates or last["role"] != item["role"] or item["role"] == "tool":
+            return None
+        contents = [content for content in (last["content"], item["content"]) if content]
+        if all(isinstance(content, str) for content in contents):
+            return {**last, **item, "content": "\n\n".join(contents)}
+        listed = ([self._part(Text(c))] if isinstance(c, str) else c for c in contents)
+        return {**item, "content": [part for parts in listed for part in parts]}
+
+    def recover(self, error: ProviderError, request: Request) -> bool:
+        if not means(str(error), "roles must alternate"):
+            return False
+        sent_alternating = request.encode_cache[self].notes.get("alternates")
+        if sent_alternating or not self.first_try("alternate", request):
+            return False
+        self.quirks = replace(self.quirks, alternates=True)
+        log.info("%s needs roles to alternate, so neighbouring turns are joined.", self.model)
+        return True
+
+    def start(self, tools: tuple[Declaration, ...]) -> EncodedHistory:
+        history = super().start(tools)
+        history.notes["alternates"] = self.quirks.alternates
+        return history
 
     def _part(self, part: Text | Media) -> Json:
         if isinstance(part, Text):
@@ -110,7 +148,8 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
         for part in message.parts:
             if isinstance(part, Reasoning) and part.opaque in self.quirks.echo:
                 item[part.opaque] = part.text
-        return [self._echoing(item, message.opaque)]
+        item = self._echoing(item, message.opaque)
+        return [_FIRST_USER_TURN, item] if self.quirks.alternates and not history.items else [item]
 
     def _call(self, call: ToolCall, turn: Assistant, history: EncodedHistory) -> Json:
         function = {

@@ -9,7 +9,7 @@ from toolturn._util.text import is_object
 from toolturn.core.messages import FinishReason, Part, Reasoning, Reply, Text
 from toolturn.errors import ContextOverflow, ProviderError
 from toolturn.providers.decoder import Decoder
-from toolturn.providers.failures import provider_error
+from toolturn.providers.failures import provider_error, raise_if_error
 from toolturn.providers.names import Names
 from toolturn.providers.openai.base import read_usage
 from toolturn.providers.openai.chat_calls import CallAssembly, Fragment, PartialCall
@@ -82,7 +82,11 @@ class ChatDecoder(Decoder):
             self._check(chunk, data)
         if usage := chunk.usage or (chunk.x_groq and chunk.x_groq.get("usage")):
             self._usage = usage  # cumulative where it is repeated
-        for choice in chunk.choices or ():
+        if not chunk.choices:
+            if not usage:
+                raise_if_error(data)
+            return
+        for choice in chunk.choices:
             if not choice.index:
                 self._choice(choice, choice.delta)
 

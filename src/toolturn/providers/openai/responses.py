@@ -32,7 +32,7 @@ from toolturn.providers.names import Names, wire_id
 from toolturn.providers.openai.base import AUDIO, IMAGES, OpenAICodec, user_item
 from toolturn.providers.openai.responses_computer import computer_call, computer_output
 from toolturn.providers.openai.responses_decoder import ResponsesDecoder
-from toolturn.providers.quirks import Quirks
+from toolturn.providers.quirks import OPEN_MODELS, Quirks
 
 _ENCRYPTED = "reasoning.encrypted_content"
 
@@ -56,6 +56,7 @@ class ResponsesCodec(OpenAICodec[ResponsesQuirks]):
     quirks_type = ResponsesQuirks
     shapes = (("include", list[str]), ("reasoning", Json), ("text", Json))
     families = (
+        (OPEN_MODELS, {"schemas": "inlined"}),
         (r"(^|[/.])o[1-9]|gpt-[5-9](?!-chat)|codex", {"reasons": True}),
         (r"^gpt-(5\.[6-9]|[6-9])", {"adds_tools": True}),
         (r"gpt-(6\.[2-9]|[7-9])", {"instructions_in_input": True}),

@@ -1,9 +1,9 @@
 """OpenAI Responses: replies."""
 
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import msgspec
-from msgspec import Struct, field
+from msgspec import Raw, Struct, field
 
 from toolturn._util.limits import MAX_CALLS_PER_REPLY
 from toolturn._util.text import encode, is_object
@@ -20,7 +20,7 @@ from toolturn.errors import ProviderError
 from toolturn.providers.codec import Json
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.echoes import Streamed, find_echoes
-from toolturn.providers.failures import provider_error
+from toolturn.providers.failures import provider_error, raise_if_error
 from toolturn.providers.names import Names
 from toolturn.providers.openai.base import read_usage
 from toolturn.providers.openai.responses_computer import computer_arguments
@@ -28,17 +28,18 @@ from toolturn.providers.openai.responses_computer import computer_arguments
 _LAST_EVENTS = ("response.completed", "response.incomplete", "response.failed", "response.done")
 _THOUGHT_DELTAS = ("response.reasoning_summary_text.delta", "response.reasoning_text.delta")
 _OUTPUT_ONLY = ("created_by", "parsed_arguments")
+Item = TypeVar("Item")
 
 
-class _Response(Struct, gc=False):
+class _Response(Struct, Generic[Item], gc=False):
     status: str | int | None = None
-    output: list[Json] | None = None
+    output: list[Item] | None = None
     usage: Json | None = None
     incomplete_details: Json | None = None
     error: Any = None
 
 
-class _Event(Struct, gc=False):
+class _Event(Struct, Generic[Item], gc=False):
     type: str = ""
     delta: Any = None
     output_index: int | None = None
@@ -46,11 +47,11 @@ class _Event(Struct, gc=False):
     summary_index: int | None = None
     arguments: Any = None
     item: Json | None = None
-    response: _Response | None = None
+    response: _Response[Item] | None = None
     error: Any = None
 
 
-class _PartialItem(Struct):
+class _PartialItem(Struct, gc=False):
     index: int
     item: Json
     finished: bool = False
@@ -62,7 +63,9 @@ class _PartialItem(Struct):
     """A call's place among those of the reply."""
 
 
-_decode_event = msgspec.json.Decoder(_Event).decode
+# The last event restates every item. Parsed all at once, they would set off the garbage
+# collector's full passes, so they stay text and are parsed one at a time.
+_decode_event = msgspec.json.Decoder(_Event[Raw]).decode
 
 
 class ResponsesDecoder(Decoder):
@@ -77,7 +80,7 @@ class ResponsesDecoder(Decoder):
         self._calls: list[_PartialItem] = []
         self._announced = 0
         self._refusal: list[str] = []
-        self._response = _Response()
+        self._response: _Response[Any] = _Response()
 
     def read_event(self, data: bytes) -> None:
         try:
@@ -85,7 +88,7 @@ class ResponsesDecoder(Decoder):
         except ValueError:
             if data.strip() == b"[DONE]":
                 return
-            event = self.load(data, _Event)
+            event = self.load(data, _Event[Json])
         kind = event.type
         if kind == "response.output_text.delta":
             if event.delta and type(event.delta) is str:
@@ -120,9 +123,11 @@ class ResponsesDecoder(Decoder):
             self._conclude(response)
         elif event.error or kind in ("error", "response.error"):
             raise provider_error(data)
+        elif not kind:
+            raise_if_error(data)
 
     def read_body(self, body: bytes) -> None:
-        response = self.load(body, _Response)
+        response = self.load(body, _Response[Json])
         if response.output is None and not response.error:
             if response.status not in ("incomplete", "queued", "in_progress"):
                 raise provider_error(body)
@@ -153,7 +158,7 @@ class ResponsesDecoder(Decoder):
         )
         return partial if partial and partial.item.get("type") == kind else None
 
-    def _partial_for(self, event: _Event, kind: str) -> _PartialItem:
+    def _partial_for(self, event: _Event[Any], kind: str) -> _PartialItem:
         known = self._known(event.output_index, event.item_id, kind)
         return known or self._open(event.output_index, {"type": kind, "id": event.item_id})
 
@@ -171,6 +176,10 @@ class ResponsesDecoder(Decoder):
         is_placeholder = earlier == "{}" and bool(partial.pieces)
         if not item.get("arguments") and earlier and not is_placeholder:
             item["arguments"] = earlier
+        match item:
+            case {"type": "message", "content": [{"type": "output_text", "text": str()} as only]}:
+                if not only.get("annotations"):  # the text is all that needs keeping
+                    item["content"] = only["text"]
         partial.item, partial.finished = item, True
         if not partial.pieces:  # nothing of it has been shown
             if item.get("type") == "message" and (text := _joined(item, "output_text")):
@@ -180,7 +189,7 @@ class ResponsesDecoder(Decoder):
                 partial.pieces.append(text)
                 self.emit_reasoning(text)
 
-    def _thought(self, event: _Event) -> None:
+    def _thought(self, event: _Event[Any]) -> None:
         partial = self._partial_for(event, "reasoning")
         if (text := event.delta) and type(text) is str:
             if partial.pieces and event.summary_index != partial.section:
@@ -201,7 +210,7 @@ class ResponsesDecoder(Decoder):
             self.emit_call_ready(self._announced, call)
             self._announced += 1
 
-    def _conclude(self, response: _Response) -> None:
+    def _conclude(self, response: _Response[Any]) -> None:
         if response.error:
             raise provider_error({"error": response.error})
         if response.status in ("failed", "cancelled"):
@@ -209,6 +218,8 @@ class ResponsesDecoder(Decoder):
         streamed = {call.item["call_id"]: call for call in self._calls if call.item.get("call_id")}
         had_events = bool(self._partials)
         for index, item in enumerate(response.output or ()):
+            if type(item) is Raw:
+                item = self.load(item)
             if not had_events:
                 partial = self._open(index, item)
             elif self._is_call(item) and item.get("call_id") in streamed:
@@ -310,7 +321,7 @@ def _opaque_fields(item: Json, *known: str) -> Json:
 def _joined(message: Json, kind: str) -> str:
     content = message.get("content") or ()
     if isinstance(content, str):
-        content = [{"type": "output_text", "text": content}]
+        return content if kind == "output_text" else ""
     key = "refusal" if kind == "refusal" else "text"
     return "".join(part.get(key) or "" for part in content if part.get("type") == kind)
 
