@@ -171,3 +171,18 @@ def test_a_search_with_many_hits_says_that_there_are_more(root):
 def test_a_missing_root_is_refused_at_once(tmp_path):
     with pytest.raises(UsageError, match="no folder"):
         file_tools(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16", "utf-16-le"])
+def test_a_search_names_the_files_that_it_could_not_read(root, encoding):
+    (root / "old.txt").write_bytes("Café two".encode(encoding))
+    assert told(use(root, calls("search_files", text="two"))[0]) == [
+        "notes/plan.md:2: two",
+        '[Not searched: "old.txt" is not UTF-8 text.]',
+    ]
+
+
+@pytest.mark.parametrize("line", ["Cafe\u0301 42", "CAFÉ\xa042", "Café \t ４２", "Ca\xadfé 42"])
+def test_a_search_ignores_how_accents_and_spaces_are_encoded(root, line):
+    (root / "bill").write_text(line, encoding="utf-8")
+    assert told(use(root, calls("search_files", text="café 42"))[0]) == [f"bill:1: {line}"]

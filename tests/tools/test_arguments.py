@@ -184,6 +184,7 @@ def test_nested_unions_do_not_take_exponential_time():
 
     class B(BaseModel):
         k: "A | B | None"
+        note: str = ""
 
     A.model_rebuild()
     value = None

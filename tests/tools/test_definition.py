@@ -311,3 +311,48 @@ def test_a_remote_reference_is_never_fetched(server):
 def test_an_unusable_schema_raises(schema):
     with pytest.raises(ToolDefinitionError, match="schema"):
         Tool.from_schema("f", "", schema, print)
+
+
+@pytest.mark.parametrize(
+    "entry",
+    ["    x：first", "    - x: first", "- `x` (int): first", "    * **x** - first", "    x:first"],
+)
+def test_a_parameter_is_described_whatever_its_colon_or_bullet(entry):
+    def add(x: int): ...
+
+    add.__doc__ = f"Add.\n\nArgs:\n{entry}\n"
+    assert tool(add).description == "Add."
+    assert tool(add).schema["properties"]["x"]["description"] == "first"
+
+
+@pytest.mark.parametrize(
+    "section",
+    [
+        "Args:\n    x: first\n    Never on Sundays.\n    old: gone\n",
+        "Parameters\n----------\nx : int\n    first\nNever on Sundays.\nold : gone\n",
+        ":param x: first\n:param old: gone\n    Never on Sundays.\n",
+    ],
+)
+def test_a_line_about_no_parameter_stays_in_the_description(section):
+    def add(x: int): ...
+
+    add.__doc__ = f"Add.\n\n{section}"
+    assert tool(add).schema["properties"]["x"]["description"] == "first"
+    assert "Never on Sundays." in tool(add).description and "gone" in tool(add).description
+
+
+def test_a_parameters_description_outranks_its_enums():
+    class Unit(enum.Enum):
+        """A unit."""
+
+        KG = "kg"
+
+    def convert(a: Unit, b: Annotated[Unit, "to"], c: Unit):
+        """Convert.
+
+        Args:
+            a: from
+        """
+
+    described = [field["description"] for field in tool(convert).schema["properties"].values()]
+    assert described == ["from", "to", "A unit."]

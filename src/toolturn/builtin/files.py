@@ -1,12 +1,13 @@
 """`file_tools`: list, read, search, write and edit the files under one root."""
 
 import bisect
-import contextlib
 import difflib
 import hashlib
 import itertools
 import os
+import re
 import shutil
+import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated
@@ -20,6 +21,7 @@ from toolturn.errors import ToolError
 
 MAX_ENTRIES = 1000
 MAX_HITS = 50
+MAX_SKIPPED = 10
 MAX_DIFF_LINES = 2000
 """Past this, a diff shows both texts whole, since comparing takes quadratic time."""
 
@@ -91,7 +93,8 @@ class _Files:
     def search_files(self, text: Annotated[str, Field(min_length=1)], path: str = ".") -> list[str]:
         """Find the lines that contain a text, in any case. Use it to learn which file to read.
 
-        Does not search files' names. Returns at most 50, as "path:line number: text".
+        Does not search files' names. Returns at most 50, as "path:line number: text",
+        and then names any file that could not be searched.
 
         Args:
             text: The exact characters to look for, such as "invoice 42". Not a pattern.
@@ -100,15 +103,28 @@ class _Files:
         start = self._root.locate(path)
         with as_tool_errors(path):
             start.stat()
-        hits = self._hits(self._root.files(start) if start.is_dir() else [start], text.casefold())
-        return _at_most(MAX_HITS, hits, "[There are more. Narrow the text or the path.]")
+        skipped: list[str] = []
+        files = self._root.files(start, skipped) if start.is_dir() else [start]
+        hits = self._hits(files, _folded(text), skipped)
+        found = _at_most(MAX_HITS, hits, "[There are more. Narrow the text or the path.]")
+        notices = [f"[Not searched: {why}]" for why in skipped]
+        more = f"[Not searched: {len(skipped) - MAX_SKIPPED} more.]"
+        return found + _at_most(MAX_SKIPPED, notices, more)
 
-    def _hits(self, files: Iterable[Path], wanted: str) -> Iterator[str]:
+    def _hits(self, files: Iterable[Path], wanted: str, skipped: list[str]) -> Iterator[str]:
         for file in files:
-            with contextlib.suppress(ToolError):  # not text, too large or gone
-                for number, line in enumerate(lines(self._root.text(file)), 1):
-                    if (at := line.casefold().find(wanted)) >= 0:
-                        yield f"{self._root.name(file)}:{number}: {_excerpt(line, at)}"
+            name = self._root.name(file)
+            try:
+                text = self._root.text(file)
+            except ToolError as error:  # not text, too large or gone
+                skipped.append(error.details)
+                continue
+            if "\0" in text:  # UTF-16 with no byte order mark can pass for UTF-8
+                skipped.append(f"{preview(name)} is not UTF-8 text.")
+                continue
+            for number, line in enumerate(lines(text), 1):
+                if (at := _folded(line).find(wanted)) >= 0:
+                    yield f"{name}:{number}: {_excerpt(line, at)}"
 
     def write_file(self, path: str, content: str) -> str:
         """Create a text file, or replace all of one. Do not use it to change a part: use edit_file.
@@ -203,9 +219,17 @@ def _copy_access(file: Path, temporary: Path) -> None:
     shutil.copymode(file, temporary)  # afterwards, since a change of owner clears some bits
 
 
+def _folded(text: str) -> str:
+    """The same for texts that differ only in case, or in how accents and spaces are encoded."""
+    if not text.isascii():
+        visible = re.sub("[\u00ad\u200b\u2060\ufeff]", "", text)
+        text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", visible).casefold())
+    return re.sub(r"[ \t]{2,}|\t", " ", text.casefold())
+
+
 def _excerpt(line: str, folded_at: int) -> str:
-    """Around a position in the case-folded line, which may be the longer: ß becomes ss."""
-    at = bisect.bisect_left(range(len(line)), folded_at, key=lambda n: len(line[:n].casefold()))
+    """Around a position in the folded line, which may be the longer: ß becomes ss."""
+    at = bisect.bisect_left(range(len(line)), folded_at, key=lambda n: len(_folded(line[:n])))
     return truncate(line[max(at - 100, 0) :].strip(), 200)
 
 

@@ -52,9 +52,17 @@ class Root:
         """As the model is shown it: nothing of where the root is."""
         return os.fsencode(path.relative_to(self.path).as_posix()).decode(errors="replace")
 
-    def files(self, folder: Path) -> Iterator[Path]:
-        """The regular files below a folder, in order. Links are skipped."""
-        for parent, folders, names in os.walk(folder):
+    def files(self, folder: Path, skipped: list[str] | None = None) -> Iterator[Path]:
+        """The regular files below a folder, in order. Links are skipped.
+
+        `skipped` gets a sentence for each folder that cannot be listed.
+        """
+
+        def note(error: OSError) -> None:
+            if skipped is not None:
+                skipped.append(f"{preview(self.name(Path(error.filename)))}: {error.strerror}.")
+
+        for parent, folders, names in os.walk(folder, onerror=note):
             folders[:] = sorted(filter(self.shows, folders))
             for name in sorted(filter(self.shows, names)):
                 path = Path(parent, name)

@@ -7,6 +7,7 @@ import msgspec
 
 from toolturn._util.schemas import Schema, resolve
 from toolturn.tools.serialization import Revealing, Summary
+from toolturn.tools.structure import is_orm_class
 from toolturn.tools.tool import Tool
 
 WRAPPER = "result"
@@ -47,8 +48,11 @@ def output_of(tool: Tool) -> Output | None:
     from toolturn.tools.pytypes import portable
 
     try:
-        schema = TypeAdapter(portable(returns, {}, {})).json_schema(mode="serialization")
+        adapter: TypeAdapter[Any] = TypeAdapter(portable(returns, {}, {}))
+        schema = adapter.json_schema(mode="serialization")
     except Exception:  # any type may be returned, and is then served without a schema
+        return None
+    if _is_reshaped(adapter.core_schema):
         return None
     if "$ref" in schema:  # a recursive type
         schema = {**resolve(schema, schema.pop("$ref")), **schema}
@@ -57,6 +61,20 @@ def output_of(tool: Tool) -> Output | None:
     definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}
     wrapper = {"type": "object", "properties": {WRAPPER: schema}, "required": [WRAPPER]}
     return Output(wrapper | definitions, wrapped=True)
+
+
+def _is_reshaped(core: Any) -> bool:
+    """A named tuple is sent as an object, and an ORM object with only some of its fields."""
+    from toolturn.tools.core_schemas import rewritten
+
+    classes = []
+
+    def note(_: Any, node: Any) -> Any:
+        classes.append(node.get("cls") or node.get("function"))
+        return node
+
+    rewritten(core, note)
+    return any(isinstance(c, type) and (issubclass(c, tuple) or is_orm_class(c)) for c in classes)
 
 
 def _parts(annotation: Any) -> Iterator[Any]:

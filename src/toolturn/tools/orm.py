@@ -36,6 +36,13 @@ def columns(instance: Any) -> dict[str, Any]:
     return _without_credentials((_sqlalchemy if is_sqlalchemy else _django)(instance))
 
 
+def only_columns(dumped: dict[str, Any], instance: Any) -> dict[str, Any]:
+    """The same rules, for what another serialiser made of the object."""
+    state = getattr(instance, "_sa_instance_state", None)
+    related = state.mapper.relationships if state else ()
+    return _without_credentials({key: item for key, item in dumped.items() if key not in related})
+
+
 def _sqlalchemy(instance: Any) -> dict[str, Any]:
     state, kind = instance._sa_instance_state, type(instance)
     mapper, held = state.mapper, state.dict

@@ -1,10 +1,12 @@
 """A typed answer: its schema, its validation, and the tool that can carry it."""
 
 import contextlib
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
-from toolturn._util.text import encode, exact_json, parse_repairing
+from toolturn._util.text import encode, exact_json, fix_surrogates, parse_repairing
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.errors import ToolDefinitionError, ToolError
 from toolturn.tools.coercion import Problems
@@ -16,21 +18,23 @@ class Output(Validator):
     """Providers want an object, so any other type travels as `{"value": ...}`."""
 
     def __init__(self, wanted: Any) -> None:
-        self._wrapped = False
+        self._wrapped = self._has_tags = False
         if isinstance(wanted, Mapping):
             self._validator: Validator = SchemaValidator(FINAL_ANSWER, wanted)
         else:
             from toolturn.tools.pytypes import TypeValidator, typed_dict
 
             try:
-                self._validator = TypeValidator(wanted)
+                typed = TypeValidator(wanted, tags=True)
             except Exception as error:
                 cause = str(error).partition("\n")[0]
                 raise ToolDefinitionError(f"output={wanted!r} cannot be JSON: {cause}") from None
-            if "properties" not in self._validator.schema:
+            if "properties" not in typed.schema:
                 self._wrapped = True
-                self._validator = TypeValidator(typed_dict("Answer", {"value": wanted}))
+                typed = TypeValidator(typed_dict("Answer", {"value": wanted}), tags=True)
+            self._validator, self._has_tags = typed, typed.has_tags
         self.schema = self._validator.schema
+        self._takes_prose = self._wrapped and _includes_str(wanted)
         self.tool: Tool = Tool(
             _accept,
             FINAL_ANSWER,
@@ -48,6 +52,14 @@ class Output(Validator):
         """The validated answer. Raises a `validation` `ToolError`."""
         if not text.strip():
             raise ToolError("The answer is empty.", kind="validation")
+        try:
+            return self._read_json(text)
+        except ToolError:
+            if not self._takes_prose or _is_meant_as_json(text):
+                raise
+        return self._read_json(exact_json({"value": fix_surrogates(text)}))
+
+    def _read_json(self, text: str) -> Any:
         if not self._wrapped:
             return self._validator.validate(text)
         if text.strip() in self.schema["properties"]["value"].get("enum", ()):  # with no quotes
@@ -62,10 +74,16 @@ class Output(Validator):
         """What a caller sees of an answer's JSON data so far. None if there is nothing yet."""
         if self._wrapped and isinstance(data, dict) and data.keys() <= {"value"}:
             data = data.get("value")
+        if self._has_tags:
+            from toolturn.tools.core_schemas import without_tags
+
+            data = without_tags(data)
         return None if data == {} else data
 
     def first_valid(self, texts: Sequence[str], *, cut_off: bool) -> str:
         """The first text that `read` takes. Raises the last one's error if there is none."""
+        if self._takes_prose:  # words that lead up to the JSON are not the answer
+            texts = [text for text in texts if _is_meant_as_json(text)] or texts
         for text in texts:
             if cut_off and not text.rstrip().endswith(("}", "]", '"', "`")):  # 12 of 1250
                 problem = ToolError("It was cut off by the token limit. Make it shorter.")
@@ -79,10 +97,30 @@ class Output(Validator):
         raise problem
 
     def instructions(self, by_tool: bool) -> str:
+        if by_tool and self._takes_prose:
+            return f"Give your final answer by calling {FINAL_ANSWER}, or as text if it is prose."
         if by_tool:
             return f"Give your final answer by calling {FINAL_ANSWER}, never as text."
         schema = encode(self.schema).decode()
+        if self._takes_prose:
+            return (
+                "Give your final answer as one JSON object and nothing else, with any prose as "
+                f"its string value. Its schema:\n{schema}"
+            )
         return f"Give your final answer as one JSON object and nothing else. Its schema:\n{schema}"
+
+
+def _includes_str(wanted: Any) -> bool:
+    wanted = getattr(wanted, "__value__", wanted)  # a type alias
+    origin, members = get_origin(wanted), get_args(wanted)
+    if origin is Annotated:
+        return _includes_str(members[0])
+    return any(map(_includes_str, members)) if origin in (Union, UnionType) else wanted is str
+
+
+def _is_meant_as_json(text: str) -> bool:
+    """If so, a fault in it goes back to the model, and it is never taken for prose."""
+    return bool(re.match(r'\s*(```\w*\s*)?(\{\s*["}\']|\{\s*$|\[\s*[{"])', text))
 
 
 async def _accept() -> str:

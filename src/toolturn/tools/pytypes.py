@@ -12,11 +12,11 @@ from typing import Any, get_args, get_origin
 
 import typing_extensions
 from pydantic import TypeAdapter, ValidationError
-from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator
 
 from toolturn._util.schemas import Schema, nodes, resolve, transform
 from toolturn._util.text import encode, preview, truncate
+from toolturn.tools import core_schemas
 from toolturn.tools.coercion import KEY_CHECK, Problems, coerce
 from toolturn.tools.validation import MAX_EXPLAINED, TOO_DEEP_TO_SAY, Validator
 from toolturn.tools.validation_cost import validation_cost
@@ -27,7 +27,11 @@ _KEYS_WITH_SPELLINGS = frozenset(
 )
 
 
-class _Generator(GenerateJsonSchema):
+class UnclearUnion(ValueError):
+    """Two members of a union take the same objects, so the first would always be chosen."""
+
+
+class _Generator(core_schemas.UnionFinder):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def field_title_should_be_set(self, schema: Any) -> bool:
@@ -61,14 +65,35 @@ def _key_problems(kind: str, value: dict[str, Any]) -> Iterator[tuple[str, str]]
 
 
 class TypeValidator(Validator):
-    """Validates an object type. Raises pydantic's own errors for a type it cannot express."""
+    """Validates an object type. Raises pydantic's own errors for a type it cannot express.
 
-    def __init__(self, annotation: Any, namespace: Mapping[str, Any] | None = None) -> None:
+    With `tags`, the members of a union that may be confused travel with their types' names.
+    """
+
+    def __init__(
+        self, annotation: Any, namespace: Mapping[str, Any] | None = None, *, tags: bool = False
+    ) -> None:
         adapter: TypeAdapter[Any] = TypeAdapter(portable(annotation, namespace or {}, {}))
         if not adapter.pydantic_complete:
             adapter.rebuild(_types_namespace=namespace or {})
-        self._validate_json = adapter.validator.validate_json
-        self._with_checks = _tidy(adapter.json_schema(schema_generator=_Generator))
+        generator, core = _Generator(), adapter.core_schema
+        if not adapter.pydantic_complete:
+            adapter.json_schema()  # raises, and names what is undefined
+        generated = generator.generate(core)
+        if tags:
+            core = core_schemas.with_tags(core, generator.unions())
+        else:
+            _refuse_twins(generator)
+        self.has_tags = core is not adapter.core_schema
+        if self.has_tags:
+            generated = _Generator().generate(core)
+        if "sqlmodel" in sys.modules:
+            core = core_schemas.rewritten(core, core_schemas.validating_tables)
+        validator = adapter.validator
+        if core is not adapter.core_schema:  # a model's own validator would ignore the changes
+            validator = SchemaValidator(core, _use_prebuilt=False)
+        self._validate_json = validator.validate_json
+        self._with_checks = _tidy(generated)
         self.schema = transform(self._with_checks, _without_checks)
         self._recursive = _is_recursive(self.schema)
 
@@ -94,6 +119,15 @@ class TypeValidator(Validator):
                     what = f"{truncate(error['msg'], 300)}, got {preview(error['input'])}"
                     problems.setdefault(error["loc"], what)
             return None, problems
+
+
+def _refuse_twins(generator: _Generator) -> None:
+    for _, members in generator.unions():
+        if names := core_schemas.twins(members):
+            raise UnclearUnion(
+                f"members {' and '.join(names)} have the same fields, so a model cannot choose "
+                f'between them. Give each a field such as `kind: Literal["{names[0]}"]`.'
+            )
 
 
 def _without_checks(node: Schema) -> Schema:

@@ -33,6 +33,14 @@ class Summary:
     full: Any
 
 
+@dataclasses.dataclass(frozen=True)
+class WithArtifact:
+    """A return value: the model reads `content`, and `artifact` is for the application alone."""
+
+    content: Any
+    artifact: Any
+
+
 class Revealing(msgspec.Struct, frozen=True):
     """A return value that also has these tools declared from the next request on."""
 
@@ -71,6 +79,8 @@ def render(value: Any, *, hints: bool = True) -> Rendered:
         return Rendered(fix_surrogates(value))
     if isinstance(value, Revealing):
         return replace(render(value.value, hints=hints), reveals=value.tools)
+    if isinstance(value, WithArtifact):
+        return render(value.content, hints=hints)
     if isinstance(value, Summary):
         return replace(render(value.full, hints=hints), summary=fix_surrogates(str(value.text)))
     if hasattr(type(value), "_repr_png_"):  # a Pillow image, say
@@ -194,7 +204,11 @@ class _ResultWriter(_Writer):
         if type(value) is Media:  # a model cannot read base64
             self.media.append(value)
             return f"[attachment {len(self.media)}: {value.name or value.media_type}]"
-        return tables.named_row(value) if _is_named_tuple(type(value)) else super()._simpler(value)
+        if _is_named_tuple(type(value)):
+            return tables.named_row(value)
+        simpler = super()._simpler(value)
+        is_model = hasattr(type(value), "model_fields") and not structure.is_orm_class(type(value))
+        return _mended(simpler, value) if is_model else simpler
 
     def _placeholder(self, kind: type, error: Exception) -> str:
         self.failures.setdefault(kind.__name__, describe(error))
@@ -207,6 +221,36 @@ def has_own_text(value: object) -> bool:
 
 def _is_named_tuple(kind: type) -> bool:
     return issubclass(kind, tuple) and hasattr(kind, "_fields")
+
+
+def _mended(dumped: Any, source: Any) -> Any:
+    """pydantic's dump of `source`, which knows neither rule for named tuples and ORM objects."""
+    kind = type(source)
+    if kind in structure.SCALARS:
+        return dumped
+    if isinstance(dumped, list | tuple) and isinstance(source, list | tuple):
+        if len(dumped) != len(source):  # the model's own serialiser has been at work
+            return dumped
+        items = list(map(_mended, dumped, source))
+        labels = getattr(source, "_fields", None)
+        return dict(zip(labels, items, strict=True)) if labels else items
+    if getattr(kind, "__pydantic_root_model__", False):
+        return _mended(dumped, source.root)
+    if not isinstance(dumped, dict):
+        return dumped
+    if structure.is_orm_class(kind):
+        return orm.only_columns(dumped, source)
+    held = source if isinstance(source, dict) else _by_dumped_name(source)
+    return {key: _mended(item, held.get(key)) for key, item in dumped.items()}
+
+
+def _by_dumped_name(record: Any) -> dict[str, Any]:
+    kind = type(record)
+    fields = getattr(kind, "model_fields", {})
+    return {
+        getattr(fields.get(name), "serialization_alias", None) or name: getattr(record, name, None)
+        for name in structure.field_names(kind)
+    }
 
 
 @structure.by_type

@@ -11,7 +11,6 @@ from collections.abc import Callable
 from inspect import Parameter
 from typing import Annotated, Any, NotRequired, get_args, get_origin
 
-import docstring_parser
 from pydantic import PydanticUndefinedAnnotation, PydanticUserError
 from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
@@ -19,7 +18,8 @@ from pydantic_core import to_jsonable_python
 from toolturn.errors import ToolDefinitionError
 from toolturn.tools.coercion import Problems
 from toolturn.tools.context import Context, is_context
-from toolturn.tools.pytypes import TypeValidator, typed_dict
+from toolturn.tools.docstrings import read_docstring
+from toolturn.tools.pytypes import TypeValidator, UnclearUnion, typed_dict
 from toolturn.tools.validation import Validator
 
 _INEXPRESSIBLE = (PydanticUserError, PydanticUndefinedAnnotation, NameError, TypeError)
@@ -44,7 +44,6 @@ class Signature(Validator):
         target, bound = underlying(function)
         body = target if inspect.isroutine(target) or inspect.isclass(target) else target.__call__
         doc = inspect.getdoc(body) if body is target else body.__doc__ or type(target).__doc__
-        self.description, described = read_docstring(doc)
         self._globals, self._locals = _namespaces(body)
         try:
             signature = inspect.signature(function)
@@ -52,6 +51,8 @@ class Signature(Validator):
             message = f"Tool {name!r} has no signature. Wrap it in a function with annotations."
             raise ToolDefinitionError(message) from None
         self._returns = signature.return_annotation
+        known = {*signature.parameters, *_parameter_names(body)}  # with those that are bound
+        self.description, described = read_docstring(doc, known)
         parameters = [p for p in signature.parameters.values() if p.name not in bound]
 
         first = parameters[0] if parameters else None
@@ -87,8 +88,8 @@ class Signature(Validator):
         keys = fields if len(fields) == len(properties) else properties
         self._aliases = dict(zip(keys, properties, strict=True))
         for key, field in zip(keys, properties.values(), strict=True):
-            if key in described:
-                field.setdefault("description", described[key])
+            if key in described and not _has_description(fields.get(key)):
+                field["description"] = described[key]  # in place of an enum's docstring
             if key in self._defaults:
                 with contextlib.suppress(ValueError):
                     field["default"] = _json_default(self._defaults[key])
@@ -146,6 +147,8 @@ class Signature(Validator):
                     self._build({name: annotation})
             name, annotation = next(iter(fields.items()))
             cause = re.split(r"\. Set |\n", str(error))[0]
+            if isinstance(error, UnclearUnion):
+                raise self._error(name, f"has a union whose {error}") from None
             if not isinstance(error, _INEXPRESSIBLE):
                 raise self._error(name, f"has a constraint that cannot be used: {error}") from None
             raise self._error(
@@ -154,6 +157,21 @@ class Signature(Validator):
                 f"JSON ({cause}). Use a JSON-compatible type, or pass the object as `deps` and "
                 "read it from a Context parameter.",
             ) from None
+
+
+def _parameter_names(function: Any) -> list[str]:
+    try:
+        return ["self", "cls", *inspect.signature(function).parameters]
+    except (TypeError, ValueError):
+        return []
+
+
+def _has_description(annotation: Any) -> bool:
+    """Whether a `Field` in the annotation describes the parameter."""
+    if get_origin(annotation) is NotRequired:
+        (annotation,) = get_args(annotation)
+    notes = get_args(annotation)[1:] if get_origin(annotation) is Annotated else ()
+    return any(isinstance(note, FieldInfo) and note.description for note in notes)
 
 
 def _json_default(value: Any) -> Any:
@@ -187,43 +205,3 @@ def _namespaces(function: Any) -> tuple[dict[str, Any], dict[str, Any]]:
         nested = {k: v for k, v in vars(owner).items() if isinstance(v, type)}
         local_names = {owner.__name__: owner, **nested, **local_names}
     return global_names, local_names
-
-
-_PARAMETER_SECTIONS = re.compile(
-    r"""(?mx)
-      ^(?:Args|Arguments|Parameters|Params):[ ]*\n (?:[ ]+.*\n|\n)*                    # Google
-    | ^Parameters\n-{3,}\n (?:(?!\w[\w ]*\n-{3,}\n).*\n)*                              # NumPy
-    | ^[:@](?:param|parameter|arg|argument|key|keyword|type)[ ].*\n (?:[ ]+.*\n)*      # Sphinx
-    """
-)
-_GOOGLE_HEADING = re.compile(r"(Args|Arguments|Parameters|Params):[ ]*\n")
-
-
-def _style(section: str) -> docstring_parser.Style:
-    """Said where it is plain, since the parser would otherwise try every style."""
-    styles = docstring_parser.Style
-    return styles.GOOGLE if _GOOGLE_HEADING.match(section) else styles.AUTO
-
-
-def read_docstring(raw: str | None) -> tuple[str, dict[str, str]]:
-    """Everything but the parameter section is the description, so no advice is lost."""
-    text = inspect.cleandoc(raw or "") + "\n"
-    if heading := _GOOGLE_HEADING.match(text):  # on the first line, it loses its indentation
-        if not text[heading.end() :].startswith(" "):
-            text = heading[0] + re.sub(r"(?m)^(?=.)", "    ", text[heading.end() :])
-    section = "".join(_PARAMETER_SECTIONS.findall(text))
-    if not section:
-        return text.strip(), {}
-    try:
-        parameters = docstring_parser.parse(f"Tool.\n\n{section}", _style(section)).params
-    except docstring_parser.ParseError:
-        parameters = []
-    if not parameters:
-        return text.strip(), {}
-    described = {
-        name.strip(): " ".join(parameter.description.split())
-        for parameter in parameters
-        for name in parameter.arg_name.split(",")
-        if parameter.description
-    }
-    return re.sub(r"\n{3,}", "\n\n", _PARAMETER_SECTIONS.sub("", text)).strip(), described
