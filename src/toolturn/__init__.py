@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from toolturn.runtime.toolbox import Toolbox
     from toolturn.telemetry import CallLog, Spans
     from toolturn.tools.callbacks import Preview
-    from toolturn.tools.context import Context, Suspended
+    from toolturn.tools.context import Context, Paused, Suspended
     from toolturn.tools.registry import Group, Tools, Toolset
     from toolturn.tools.serialization import Summary
     from toolturn.tools.tool import Tool, ToolOptions, tool
@@ -53,6 +53,7 @@ __all__ = [
     "Model",
     "NoEffect",
     "OutcomeUnknown",
+    "Paused",
     "Pending",
     "Preview",
     "ProviderError",
@@ -98,7 +99,7 @@ _HOMES = {
     "runtime.toolbox": "Toolbox",
     "tools.registry": "Group Tools Toolset",
     "tools.callbacks": "Preview",
-    "tools.context": "Context Suspended",
+    "tools.context": "Context Paused Suspended",
     "core.state": "Call",
     "tools.serialization": "Summary",
     "tools.tool": "Tool ToolOptions tool",

@@ -27,7 +27,7 @@ from toolturn.core.events import (
     ToolsEvicted,
 )
 from toolturn.core.state import RunState
-from toolturn.runtime.result import Event, Finished
+from toolturn.runtime.result import Event, Finished, to_dict
 
 __all__ = [
     "TEMPORAL_ROUTE",
@@ -57,4 +57,5 @@ __all__ = [
     "ScreenshotsEvicted",
     "TextDelta",
     "ToolsEvicted",
+    "to_dict",
 ]

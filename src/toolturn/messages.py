@@ -1,9 +1,11 @@
 """The types of a history, which is the same for every provider."""
 
+from toolturn.core.compaction import without_calls
 from toolturn.core.history import History, Prompt
 from toolturn.core.messages import (
     Assistant,
     Declaration,
+    Fact,
     FinishReason,
     Media,
     Message,
@@ -24,6 +26,7 @@ from toolturn.core.messages import (
 __all__ = [
     "Assistant",
     "Declaration",
+    "Fact",
     "FinishReason",
     "History",
     "Media",
@@ -41,4 +44,5 @@ __all__ = [
     "ToolsAdded",
     "Unsettled",
     "User",
+    "without_calls",
 ]

@@ -87,7 +87,8 @@ STEPS = {
         [start(), asked(), started(None), finished(media=SHOTS)],
         steps.EvictScreenshots(10),
     ),
-    "a toolbox's round": ([start(""), asked(), started(None), finished()], steps.Answer(())),
+    "a final tool": ([start(), asked(), started(None), finished(final=True)], steps.Conclude()),
+    "a toolbox's round": ([start(""), asked(), started(None), finished()], steps.Conclude()),
 }
 
 

@@ -306,7 +306,7 @@ def test_cut_off_calls_are_corrected_a_limited_number_of_times(server):
         *((Agent, name, None) for name in ("max_rounds", "max_corrections", "max_concurrency")),
         (Agent, "max_result_bytes", 1000.0),
         (Agent, "tool_timeout", 0),
-        (Agent, "instructions", ["Be brief."]),
+        (Agent, "instructions", ["Be brief.", 5]),
         (Agent, "hooks", print),
         (Agent, "approver", True),
         (Agent, "approver", lambda name, arguments: True),

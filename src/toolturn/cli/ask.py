@@ -53,7 +53,7 @@ def ask_until_done(
         for pending in result.pending:
             _drop_typeahead()
             screen.pending(pending)
-            if answering and pending.reason == "approval":
+            if answering and pending.is_approval:
                 answer = _answer(result)
                 if answer is None:
                     answering = False

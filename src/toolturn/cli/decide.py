@@ -46,7 +46,7 @@ def approve(
     """Approve a paused run's calls. `toolturn resume` or a Temporal worker then runs them."""
 
     def decide(state: RunState) -> _Decided:
-        approvals = [pending for pending in state.pending if pending.reason == "approval"]
+        approvals = [pending for pending in state.pending if pending.is_approval]
         # Where none of the waiting calls can be approved, the check says what they need.
         chosen = _choose(state, ids, every, approvals or state.pending)
         for pending in chosen:
@@ -80,8 +80,7 @@ def deny(
         unused = [
             pending
             for pending in _questions(state).values()
-            if pending.id not in denied
-            and (pending in state.pending or pending.reason == "approval")
+            if pending.id not in denied and (pending in state.pending or pending.is_approval)
         ]
         chosen = _choose(state, ids, every, unused if every else state.pending or unused)
         lines = [f"Denied {call_text(p.name, p.arguments)}" for p in chosen]
@@ -91,7 +90,7 @@ def deny(
 
 
 def _questions(state: RunState) -> dict[str, Pending]:
-    return {pending.id: pending for call in state.round for pending in call.questions}
+    return {pending.id: pending for call in state.open_calls for pending in call.questions}
 
 
 def _choose(
@@ -156,7 +155,7 @@ def _say_next(state: RunState, location: str | None) -> None:
     """Wake a run that waits in Temporal. For any other, say what comes next."""
     metadata = state.start.metadata or {}
     screen = Screen()
-    if undecided := [pending.id for pending in state.pending if pending.reason == "approval"]:
+    if undecided := [pending.id for pending in state.pending if pending.is_approval]:
         screen.line(safe(f"Still waiting: {', '.join(undecided)}"), "yellow")
     if TEMPORAL_ROUTE not in metadata or state.status != "paused":
         agent = "" if AGENT_SPEC_KEY in metadata else " --agent FILE_OR_MODULE:NAME"

@@ -23,6 +23,7 @@ from toolturn.core.messages import (
     ToolsAdded,
     User,
 )
+from toolturn.core.trust import carried, facts_in
 
 _MEDIA_WEIGHT = 4000  # characters: about what an image costs in tokens
 DIGEST_HEADING = "[Earlier turns were removed to fit the context."
@@ -42,8 +43,13 @@ def weight(message: Message) -> int:
     return 0
 
 
-def compacted(messages: Sequence[Message]) -> tuple[Message, ...] | None:
-    """A history of about half the size, or None where nothing more can go."""
+def compacted(
+    messages: Sequence[Message], *, keep_trust: bool = False
+) -> tuple[Message, ...] | None:
+    """A history of about half the size, or None where nothing more can go.
+
+    `keep_trust` carries trusted text over, which only a program with untrusted tools needs.
+    """
     before = sum(map(weight, messages))
     prompt = latest_prompt(messages)
     # The kept tail starts at a prompt, or at a turn after the latest one: never at a result.
@@ -59,7 +65,8 @@ def compacted(messages: Sequence[Message]) -> tuple[Message, ...] | None:
     if all(isinstance(m, System | ToolsAdded) for m in old):
         return None
     stops = tuple(stops_in(messages[:start]).values())
-    digest = replace(_digest(old, before // 10), unsettled=stops)
+    facts = [f for f in facts_in(old) if keep_trust or f.kind not in ("prompt", "result")]
+    digest = replace(_digest(old, before // 10), unsettled=stops, facts=carried(facts))
     shorter = (
         *(m for m in old if isinstance(m, System)),
         *((messages[prompt], digest) if 0 <= prompt < start else (digest,)),
@@ -69,6 +76,27 @@ def compacted(messages: Sequence[Message]) -> tuple[Message, ...] | None:
     # Dropping a whole turn counts as progress even where the digest's own words outweigh it.
     dropped_a_turn = any(isinstance(m, User | Assistant) for m in old)
     return shorter if dropped_a_turn or sum(map(weight, shorter)) < before * 0.9 else None
+
+
+def without_calls(messages: Sequence[Message]) -> list[Message]:
+    """What the user and the assistant said, for an agent that takes a conversation over.
+
+    A note is added if calls had effects or brought untrusted text, so that the next agent
+    repeats nothing and is guarded as the first was.
+    """
+    said: list[Message] = []
+    for message in messages:
+        if isinstance(message, User | System):
+            said.append(message)
+        elif isinstance(message, Assistant) and message.text.strip() and not message.calls:
+            said.append(Assistant((Text(message.text),)))
+    digest = _digest(messages, room=0)
+    stops = tuple(stops_in(messages).values())
+    facts = carried(facts_in(m for m in messages if not isinstance(m, User | System)))
+    if digest.writes or stops or any(fact.kind != "result" for fact in facts):
+        # After the latest prompt, since a prompt ends some stops.
+        said.insert(latest_prompt(said) + 1, replace(digest, unsettled=stops, facts=facts))
+    return said
 
 
 def _digest(old: Sequence[Message], room: int) -> Note:
@@ -89,7 +117,7 @@ def _digest(old: Sequence[Message], room: int) -> Note:
             case Results(results=results):
                 for result in results:
                     line = _call_line(result, arguments.get(result.call_id, ""))
-                    (writes if result.wrote else lines).append(line)
+                    (writes if result.wrote and not result.final else lines).append(line)
     recent: list[str] = []
     for line in reversed(lines):
         if (room := room - len(line)) < 0:

@@ -20,7 +20,7 @@ from toolturn.errors import FailureKind
 Effect = Literal["read", "idempotent", "write"]
 Status = Literal["running", "completed", "paused", "failed", "cancelled", "abandoned"]
 
-RejectionKind = Literal["invalid", "malformed_call"]
+RejectionKind = Literal["invalid", "malformed_call", "answer"]
 
 TEMPORAL_ROUTE = "toolturn_temporal"
 """The key in a run's metadata that says where in Temporal it waits."""
@@ -72,6 +72,12 @@ class RunStarted(Value, frozen=True, tag="run_started"):
     """For an inner agent's run, the id of the run that called it."""
     parent_call: str | None = None
     """The id of that call."""
+    untrusted: str | None = None
+    """A tool that had given that run untrusted text."""
+    own_model: Literal["spec", "object"] | None = None
+    """How it was given a model in place of the agent's."""
+    own_output: str | None = None
+    """Identifies the output type that it was given in place of the agent's."""
     inherited: int = 0
     """How many of `messages` come from the conversation's earlier turns."""
     follows: str | None = None
@@ -162,6 +168,8 @@ class CallDecided(Value, frozen=True, tag="call_decided"):
     error: str | None = None
     unknown: bool = False
     """The result is that nobody knows whether the call had its effect."""
+    is_json: bool = False
+    """The result's text is JSON."""
     by: str | None = None
     """Who decided, if the application said."""
 
@@ -218,6 +226,8 @@ class RunEnded(Value, frozen=True, tag="run_ended"):
     """A typed answer, as JSON text."""
     failure: FailureKind | None = None
     """The kind of `ProviderError`, where one ended the run."""
+    prompt_refused: bool = False
+    """A hook refused the first request, so the prompt is left out of the history."""
 
 
 Entry = (

@@ -202,9 +202,9 @@ def stops_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
     for message in messages:
         if isinstance(message, Results):
             for result in message.results:
-                if call := result.unsettled or result.unconfirmed:
-                    found[call.id] = call
-                    since_prompt.append(call)
+                if result.error or result.unconfirmed or result.inner_stops:
+                    found.update((call.id, call) for call in result.stops)
+                    since_prompt += result.stops
                 for settled in result.settles:
                     found.pop(settled, None)
         elif isinstance(message, Note):

@@ -133,6 +133,17 @@ class Unsettled(Value, frozen=True):
     """None where the call's effect was not recorded, as in a history from elsewhere."""
 
 
+class Fact(Value, frozen=True):
+    """One thing that decides which values are trusted. The model is never sent it."""
+
+    kind: Literal["prompt", "result", "approved", "untrusted", "written"]
+    text: str
+    """Trusted text, a value that a person approved, the name of a tool that gave untrusted text,
+    or the letters and digits of what was written after such text."""
+    echo: str = ""
+    """The arguments of the call that gave a `result`. It vouches for nothing that is in them."""
+
+
 class ToolResult(Value, frozen=True):
     """What the model is told about one call."""
 
@@ -155,6 +166,26 @@ class ToolResult(Value, frozen=True):
     """Earlier calls of unknown outcome, which this one has repeated with success."""
     unconfirmed: Unsettled | None = None
     """Set where a write failed, and probably had no effect."""
+    inner_stops: tuple[Unsettled, ...] = ()
+    """The calls that this one made, and that may have taken effect."""
+    vouches: bool = False
+    """The values in it are trusted."""
+    facts: tuple[Fact, ...] = ()
+    final: bool = False
+    """It ends the run."""
+    is_json: bool = False
+    """Its text is JSON. Set only where the value is needed again: for an inner or final call."""
+
+    @property
+    def untrusted(self) -> bool:
+        """It may have an outsider's text."""
+        return any(fact.kind == "untrusted" for fact in self.facts)
+
+    @property
+    def stops(self) -> tuple[Unsettled, ...]:
+        """All its failures that stop other calls."""
+        own = self.unsettled or self.unconfirmed
+        return (own, *self.inner_stops) if own else self.inner_stops
 
 
 class Declaration(Value, frozen=True):
@@ -228,7 +259,8 @@ class Note(Value, frozen=True, tag="note", tag_field="role"):
     settles: str | None = None
     writes: tuple[str, ...] = ()
     unsettled: tuple[Unsettled, ...] = ()
-    """With `writes`, what a compaction carries over from the turns that it replaces."""
+    facts: tuple[Fact, ...] = ()
+    """With `writes` and `unsettled`, what a digest carries over from the turns that it replaces."""
 
 
 class ToolsAdded(Value, frozen=True, tag="tools_added", tag_field="role"):

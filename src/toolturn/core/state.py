@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, assert_never
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from toolturn._util.text import is_object
 from toolturn.core.compaction import without_old_screenshots, without_tools
@@ -28,7 +29,7 @@ from toolturn.core.events import (
     ToolsEvicted,
 )
 from toolturn.core.failures import REPEATABLE_HINT, interrupted, stop_after_unknown, unanswered
-from toolturn.core.history import stops_in
+from toolturn.core.history import latest_prompt, stops_in
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -41,6 +42,7 @@ from toolturn.core.messages import (
     ToolResult,
     ToolsAdded,
     Unsettled,
+    Usage,
 )
 from toolturn.errors import OutcomeUnknown, ToolError
 
@@ -100,6 +102,17 @@ class Call(Struct, eq=False, repr_omit_defaults=True):
     times_asked: int = 0
     """How often it has waited for approval or for an external result."""
     approval: Approval | None = None
+    parent: str | None = None
+    """The id of the call that made this one, if the model did not."""
+    depth: int = 0
+    children: "list[Call]" = field(default_factory=list)
+    """The calls that this one made, in order."""
+    reuses: "Call | None" = None
+    """The same write of an earlier, failed call, whose result this one gets."""
+    began: float | None = None
+    """When it first started."""
+    finish_order: int | None = None
+    """How many of the run's calls finished before it."""
 
     @property
     def name(self) -> str:
@@ -122,8 +135,13 @@ class Call(Struct, eq=False, repr_omit_defaults=True):
         return [pending for pending in self.questions if pending.id not in self.decisions]
 
     @property
+    def pending_within(self) -> list[Pending]:
+        """The same, with those of its inner calls."""
+        return [*self.pending, *(p for child in self.children for p in child.pending_within)]
+
+    @property
     def suspended(self) -> bool:
-        """The tool itself paused, by raising `Suspended`."""
+        """The tool itself paused: it raised `Suspended`, or one of its inner calls waits."""
         return self.pause is not None and self.pause.inner is not None
 
     @property
@@ -147,6 +165,17 @@ class RunState:
         self.latest_reply: Reply | None = None
         """The latest reply, while nothing but its results has come after it."""
         self.calls: list[Call] = []
+        """All of them in order, inner calls included."""
+        self.finished: list[Call] = []
+        """The same, in the order in which they finished."""
+        self.parents: list[Call] = []
+        """Those that have made inner calls."""
+        self.inner_calls = 0
+        self.reused: set[str] = set()
+        """The ids of writes whose result a later call has taken."""
+        self.last_round: list[Call] = []
+        self.final_call: Call | None = None
+        """The call of a `final` tool that ends the run."""
         self.round: list[Call] = []
         """The calls of the latest reply, until all of them have results."""
         self.step = 0
@@ -155,6 +184,13 @@ class RunState:
         """Invalid replies in a row."""
         self.rejection: ReplyRejected | None = None
         """The latest, if it is the last thing that the model was told."""
+        self.answers_rejected = 0
+        """By the application's `validate`."""
+        self.prompt_refused = False
+        self.untrusted = start.untrusted is not None
+        """Some result so far may have an outsider's text."""
+        self.charges: list[tuple[str, Usage, float]] = []
+        """The model, usage and time of each reply, with those of inner runs."""
         self.tokens = 0
         self.screenshots = 0
         self.screenshots_kept = 0
@@ -176,6 +212,7 @@ class RunState:
         """The same in the order of their failures, with those that were settled since."""
         self._nonce = start.nonce
         self._open: dict[str, Call] = {}
+        self._inner: dict[str, Call] = {}
         self._early: dict[str, CallStarted] = {}
         self._after_round: list[Message] = []
         for message in start.messages:
@@ -201,8 +238,13 @@ class RunState:
         return choices[step] if step < len(choices) else self.start.then
 
     @property
+    def open_calls(self) -> list[Call]:
+        """Those with no result yet, inner calls included."""
+        return list(self._open.values())
+
+    @property
     def pending(self) -> list[Pending]:
-        return [pending for call in self.round for pending in call.pending]
+        return [pending for call in self._open.values() for pending in call.pending]
 
     @property
     def unsettled(self) -> dict[str, Unsettled]:
@@ -246,6 +288,7 @@ class RunState:
                 self._replied(entry)
             case RunEnded():
                 self.status, self.end = entry.status, entry
+                self.prompt_refused |= entry.prompt_refused
                 self._interrupt_calls()
             case CallHeld():
                 _pause(self._open[entry.id], entry)
@@ -258,6 +301,7 @@ class RunState:
                 (self._after_round.append if self.round else self._add)(message)
             case ReplyRejected():
                 self.consecutive_failures += 1
+                self.answers_rejected += entry.kind == "answer"
                 self.latest_reply, self.rejection = None, entry
                 self._add(entry.note)
             case Compacted():
@@ -273,8 +317,10 @@ class RunState:
                 self.reveals += 1
             case RunResumed():
                 self._resumed(entry)
-            case CallRequested() | InnerUsage():
-                pass
+            case CallRequested():
+                self._requested(entry)
+            case InnerUsage():
+                self._charge(entry.model, entry.usage, entry.time)
             case RunStarted():
                 raise ValueError("a run starts once")
             case _:
@@ -293,6 +339,10 @@ class RunState:
                     self.reveals += 1
                 if result.media:
                     self.screenshots += sum(media.screenshot for media in result.media)
+                if result.facts:
+                    self.untrusted |= result.untrusted
+        elif isinstance(message, Note):
+            self.untrusted |= any(fact.kind == "untrusted" for fact in message.facts)
         elif isinstance(message, ToolsAdded):
             self.added.update((tool.name, tool) for tool in message.tools)
 
@@ -316,7 +366,24 @@ class RunState:
                 self.step = self._next_forced_step()
         self._early.clear()
         self.replies.append(entry)
-        self.tokens += reply.usage.total_tokens
+        self._charge(reply.model, reply.usage, entry.time)
+
+    def _charge(self, model: str, usage: Usage, time: float) -> None:
+        self.charges.append((model, usage, time))
+        self.tokens += usage.total_tokens
+
+    def _requested(self, entry: CallRequested) -> None:
+        parent = self._open[entry.parent]
+        call = Call(entry.id, entry.call, parent=parent.id, depth=parent.depth + 1)
+        if entry.reuses:
+            call.reuses = self._inner[entry.reuses]
+            self.reused.add(entry.reuses)
+        if not parent.children:
+            self.parents.append(parent)
+        parent.children.append(call)
+        self.calls.append(call)
+        self._open[call.id] = self._inner[call.id] = call
+        self.inner_calls += 1
 
     def _next_forced_step(self) -> int:
         choices = self.start.choices
@@ -325,10 +392,10 @@ class RunState:
 
     def _resumed(self, entry: RunResumed) -> None:
         if self.status == "failed":  # the model gets a fresh chance
-            self.consecutive_failures = 0
+            self.consecutive_failures = self.answers_rejected = 0
             if self.latest_reply and self.latest_reply.ending in ("refusal", "length"):
                 self.latest_reply = None
-        self.status, self.end = "running", None
+        self.status, self.end, self.prompt_refused = "running", None, False
         self.scopes = frozenset(entry.scopes)
         self._nonce = entry.nonce or self._nonce
         self._interrupt_calls()
@@ -349,6 +416,10 @@ class RunState:
         call = self._open.pop(entry.id)
         call.status, call.pause = "finished", None
         call.result, call.finished = entry.result, entry.time
+        call.finish_order = len(self.finished)
+        self.finished.append(call)
+        if entry.result.facts:
+            self.untrusted |= entry.result.untrusted
         if failed := entry.result.unsettled or entry.result.unconfirmed:
             self.stops[failed.id] = failed
             self.stop_log.append(failed)
@@ -356,8 +427,12 @@ class RunState:
             self.stops.pop(settled, None)
         if self._open:
             return
-        calls, self.round = self.round, []
+        calls = self.last_round = self.round
+        self.round = []
         self._add(Results(tuple([call.result for call in calls if call.result])))
+        for call in calls:
+            if call.result and call.result.final:
+                self.final_call = self.final_call or call
         for message in self._after_round:
             self._add(message)
         self._after_round.clear()
@@ -384,16 +459,31 @@ class RunState:
 
     def history(self) -> list[Message]:
         """The messages, with stand-in results for an open round, so that they can be sent."""
+        if self.prompt_refused:
+            prompt = latest_prompt(self.messages)
+            return [message for i, message in enumerate(self.messages) if i != prompt]
         if not self.round:
             return list(self.messages)
-        results = tuple(call.result or _stand_in(call, final=self.final) for call in self.round)
+        results = tuple(call.result or self.stand_in(call, final=self.final) for call in self.round)
         return [*self.messages, Results(results), *self._after_round]
+
+    def stand_in(self, call: Call, *, final: bool) -> ToolResult:
+        """What the model is told of a call that has no result. If `final`, it never will."""
+        result = _stand_in(call, final=final)
+        if not call.children:
+            return result
+        inner = [c.result or self.stand_in(c, final=final) for c in call.children]
+        facts = tuple(dict.fromkeys(fact for r in inner for fact in r.facts))
+        stops = [stop for r in inner for stop in r.stops]
+        unsettled = tuple(s for s in stops if s.id in self.stops or s.id in self._open)
+        return replace(result, wrote=True, inner_stops=unsettled, facts=facts)
 
 
 def _start(call: Call, entry: CallStarted) -> None:
     call.status, call.pause, call.decisions = "running", None, {}
     call.attempt, call.arguments = entry, entry.arguments
     call.attempts += 1
+    call.began = call.began or entry.time
 
 
 def _pause(call: Call, entry: CallHeld) -> None:
@@ -415,11 +505,22 @@ def _decide(call: Call, pending: Pending, entry: CallDecided) -> None:
         call.approval = Approval(None, Edit(pending.arguments, entry.text), version)
 
 
+def _wrote(call: Call) -> bool:
+    return call.result is not None and call.result.wrote and not call.error
+
+
 def _stand_in(call: Call, *, final: bool) -> ToolResult:
     error: ToolError
     reasons = {pending.reason for pending in call.questions}
     effect = call.attempt.effect if call.attempt else None
-    if effect == "idempotent":
+    if call.children and call.suspended:
+        done = [f"{c.name}({c.request.arguments})" for c in call.children if _wrote(c)]
+        why = "was not approved" if final else "waits for approval"
+        details = {"message": f"It stopped at a call that {why}.", "already_done": done[-50:]}
+        error = ToolError(details, kind="permission" if final else "pending")
+    elif effect == "idempotent" and call.children:
+        error = OutcomeUnknown("The call was interrupted, and some of its steps may be done.")
+    elif effect == "idempotent":
         error = OutcomeUnknown("The call was interrupted.", hint=REPEATABLE_HINT)
     elif effect == "read":
         error = ToolError("The call was interrupted.", hint="Call it again if it is still needed.")

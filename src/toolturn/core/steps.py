@@ -7,7 +7,15 @@ from msgspec import Struct
 
 from toolturn.core.compaction import unseen_screenshots
 from toolturn.core.events import CallDecided, Pending, RejectionKind
-from toolturn.core.messages import Declaration, Message, Reply, Request, Text, ToolChoice
+from toolturn.core.messages import (
+    Declaration,
+    Message,
+    Reply,
+    Request,
+    Text,
+    ToolChoice,
+    ToolResult,
+)
 from toolturn.core.state import FINAL_ANSWER, PAGER, Call, RunState
 from toolturn.errors import LimitExceeded, ProviderError, ToolturnError
 
@@ -49,11 +57,15 @@ class Answer(Struct, frozen=True):
     cut_off: bool = False
 
 
+class Conclude(Struct, frozen=True):
+    """The run is over, with no answer from the model."""
+
+
 class Fail(Struct, frozen=True):
     error: ToolturnError
 
 
-Step = AskModel | RunCalls | EvictScreenshots | Reject | Answer | Fail
+Step = AskModel | RunCalls | EvictScreenshots | Reject | Answer | Conclude | Fail
 
 
 def next_step(state: RunState, limits: Limits, *, typed: bool) -> Step:
@@ -61,10 +73,12 @@ def next_step(state: RunState, limits: Limits, *, typed: bool) -> Step:
     if state.round:
         return RunCalls()
     if not state.start.model:  # a Toolbox was given one reply, and has nobody to ask for another
-        return Answer(())
+        return Conclude()
+    if state.final_call:
+        return Conclude()
     if state.latest_reply and (step := _after_reply(state, state.latest_reply, typed)):
         return step
-    if state.consecutive_failures > limits.corrections:
+    if max(state.consecutive_failures, state.answers_rejected) > limits.corrections:
         return Fail(_gave_up(state))
     if len(state.replies) >= limits.rounds:
         advice = "Raise max_rounds, or ask for a last answer with tool_choice='none'."
@@ -99,8 +113,8 @@ def _after_reply(state: RunState, reply: Reply, typed: bool) -> Step | None:
         return Fail(refusal(reply))
     if reply.ending == "malformed":
         return Reject(MALFORMED_CALL, "malformed_call")
-    if count := len(reply.calls):
-        calls = state.calls[-count:]
+    if reply.calls:
+        calls = state.last_round
         answers = [call for call in calls if typed and call.name == FINAL_ANSWER]
         # An answer written before a failure beside it was known may be wrong.
         if answers and not any(call.error for call in calls):
@@ -146,7 +160,7 @@ def instruction_for(choice: ToolChoice) -> str:
 def _gave_up(state: RunState) -> ToolturnError:
     last = state.messages[-1]
     told = getattr(last, "text", None) or " ".join(r.text for r in getattr(last, "results", ()))
-    count = state.consecutive_failures
+    count = max(state.consecutive_failures, state.answers_rejected)
     message = f"The model gave {count} unusable replies in a row. It was last told: {told}"
     if state.rejection and state.rejection.kind == "malformed_call":
         return ProviderError(message, kind="malformed_call")
@@ -177,13 +191,19 @@ class UseResult(Struct, frozen=True):
     decision: CallDecided
 
 
+class Reuse(Struct, frozen=True):
+    """An earlier call made this very write and then failed. Give its result, and run nothing."""
+
+    result: ToolResult
+
+
 class Expire(Struct, frozen=True):
     """Deny these questions of a suspended tool, which nobody used in time."""
 
     ids: tuple[str, ...]
 
 
-Action = Check | Wait | Recover | Deny | UseResult | Expire
+Action = Check | Wait | Recover | Deny | UseResult | Reuse | Expire
 
 EXPIRED = "the request for approval expired"
 
@@ -191,7 +211,7 @@ EXPIRED = "the request for approval expired"
 def next_action(call: Call, now: float) -> Action:
     """What happens next to a call that no task is running."""
     if call.status == "new":
-        return Check()
+        return Reuse(call.reuses.result) if call.reuses and call.reuses.result else Check()
     if call.status in ("running", "interrupted"):
         return Recover() if call.outcome_unknown else Check()
     if call.status == "finished":
@@ -212,6 +232,11 @@ def next_action(call: Call, now: float) -> Action:
 
 
 def _after_suspension(call: Call, now: float) -> Action:
+    if not call.questions:  # it waits for its inner calls
+        waiting = [child for child in call.children if child.result is None]
+        asked = [child for child in waiting if child.status != "new"] or waiting
+        stuck = asked and all(next_action(child, now) == Wait() for child in asked)
+        return Wait() if stuck else Check()
     denied = {key for key, decision in call.decisions.items() if decision.verdict == "deny"}
     expired = [p.id for p in call.questions if _expired(p, now) and p.id not in denied]
     if expired:

@@ -48,6 +48,7 @@ def add_turn(items: list[Item], entries: Sequence[Entry]) -> None:
     """Add one run to a transcript. The first also brings the history that it inherited."""
     start, *rest = own_part(entries) if items else entries
     state = RunState.replay([start])
+    before = len(items)
     items += items_of(state.start.messages)
     shown: list[tuple[Item, Call]] = []
     settled: list[str] = []
@@ -63,6 +64,8 @@ def add_turn(items: list[Item], entries: Sequence[Entry]) -> None:
             settled += entry.result.settles
         elif isinstance(entry, MessageAdded) and isinstance(entry.message, Note):
             settled += filter(None, [entry.message.settles])
+    if state.prompt_refused:
+        items[before:] = items_of(state.history())
     for item, call in shown:
         item.update(_progress(call, state))
     if state.end and state.end.answer and not state.text:
@@ -120,9 +123,10 @@ def _progress(call: Call, state: RunState) -> Item:
     fields: Item = {"arguments": json.loads(edit.text)} if edit else {}
     if call.result:
         return fields | _outcome(call.result)
-    if call.pending and not state.final:
-        unknown = call.pending[0].reason == "outcome_unknown"
-        pending = msgspec.json.decode(encode(call.pending))
+    waiting = call.pending_within
+    if waiting and not state.final:
+        unknown = waiting[0].reason == "outcome_unknown"
+        pending = msgspec.json.decode(encode(waiting))
         return fields | {"status": "unknown" if unknown else "pending", "pending": pending}
     if state.status == "running":
         return fields

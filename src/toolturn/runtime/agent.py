@@ -1,21 +1,28 @@
 """`Agent`: a model, its tools and its rules. It keeps no run state."""
 
-import time
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, Self
 
 from msgspec.structs import replace
 from typing_extensions import TypeForm
 
 from toolturn._util.concurrency import Closing, block
 from toolturn._util.masking import Masker
-from toolturn._util.options import as_list, check_each
+from toolturn._util.options import as_list
 from toolturn.core.history import Prompt
-from toolturn.core.messages import Usage
 from toolturn.core.steps import Limits
-from toolturn.errors import UsageError, missing_extra
-from toolturn.providers.prices import cost, price_library
-from toolturn.runtime.config import Approver, Hooks, RunConfig
+from toolturn.errors import UsageError
+from toolturn.runtime.config import (
+    Approver,
+    Hooks,
+    Instructions,
+    RunConfig,
+    read_instructions,
+    read_models,
+    read_output,
+)
 from toolturn.runtime.conversation import Conversation
 from toolturn.runtime.journal import open_journals
 from toolturn.runtime.model import Model
@@ -26,12 +33,17 @@ from toolturn.runtime.run_methods import RunMethods
 from toolturn.runtime.start import RunOptions, start_run
 from toolturn.telemetry import Listener, Spans, read_listeners
 from toolturn.tools.choice import Choice, read_choice
-from toolturn.tools.output import Output
 from toolturn.tools.registry import ToolOwner, ToolRegistry, Tools
 from toolturn.tools.tool import Tool, scope_set
 
 if TYPE_CHECKING:
     from toolturn.store import Store, StoreLocation
+
+
+_UNSET: Any = object()
+_overrides: contextvars.ContextVar["dict[Agent[Any], RunConfig] | None"] = contextvars.ContextVar(
+    "toolturn_overrides", default=None
+)
 
 
 class Agent(RunMethods[Out], ToolOwner, Closing):
@@ -40,8 +52,11 @@ class Agent(RunMethods[Out], ToolOwner, Closing):
     Args:
         model: A `service:model` string, a `Model`, or a list of these to fall back along.
         tools: Functions, `Tool`s, `Group`s, toolsets, agents, or a `Toolbox`.
-        instructions: The system prompt.
+        instructions: The system prompt: text, a function (sync or async) that gives text and may
+            take `ctx`, or a list of these. Functions are called once for each prompt.
         output: The type of the answer, or its JSON Schema. By default it is text.
+        validate: Gets the final answer, and `ctx` if it names it. Raising `ToolError` sends the
+            answer back to the model.
         tool_choice: `"auto"`, `"none"`, `"required"`, a tool to force, a set of tools to allow,
             or a list of these, one for each step.
         parallel: False runs one call at a time, and tells the provider.
@@ -59,9 +74,9 @@ class Agent(RunMethods[Out], ToolOwner, Closing):
         max_concurrency: The most calls at once.
         max_result_bytes: A longer result is truncated, and the model can page through it.
         tool_timeout: Seconds for each call.
-        token_budget: Tokens for a run, checked before each request.
+        token_budget: Tokens for a run and its inner runs, checked before each request.
         time_budget: Seconds for each `run` or `resume`.
-        cost_budget: US dollars for a run, checked before each request.
+        cost_budget: US dollars for the same, checked before each request.
         compact: Shorten the history when it overflows the model's context.
     """
 
@@ -70,8 +85,9 @@ class Agent(RunMethods[Out], ToolOwner, Closing):
         model: str | Model | Sequence[str | Model],
         *,
         tools: Tools = (),
-        instructions: str = "",
+        instructions: Instructions = None,
         output: TypeForm[Out] = str,  # type: ignore[assignment]
+        validate: Callable[..., Any] | None = None,
         tool_choice: Choice = None,
         parallel: bool = True,
         tool_search: bool | None = None,
@@ -92,13 +108,8 @@ class Agent(RunMethods[Out], ToolOwner, Closing):
         cost_budget: float | None = None,
         compact: bool = True,
     ) -> None:
-        models = [m if isinstance(m, Model) else Model(m) for m in as_list(model)]
-        if not models:
-            raise UsageError(
-                "An agent needs a model, such as 'local:' or 'anthropic:claude-sonnet-5-6'."
-            )
-        check_each("instructions", [instructions], str | None, "text")
-        self.config = RunConfig(
+        models = read_models(model)
+        self._config = RunConfig(
             registry=ToolRegistry(tools or ()).unguarded(),
             journals=open_journals(store),
             masker=Masker(secrets, [m.masker for m in models]),
@@ -112,18 +123,66 @@ class Agent(RunMethods[Out], ToolOwner, Closing):
             max_concurrency=max_concurrency,
             approval_ttl=approval_ttl,
             models=models,
-            instructions=instructions or "",
+            instructions=read_instructions(instructions),
+            validate=validate,
             choices=read_choice(tool_choice),
             limits=Limits(max_rounds, max_corrections, token_budget),
-            output=None if output in (None, str) else Output(output),
+            output=read_output(output),
             tool_search=tool_search,
             compact=compact,
             time_budget=time_budget,
             cost_budget=cost_budget,
         ).checked()
-        """The options, checked, for toolturn's own parts. It is not public."""
-        if cost_budget is not None:
-            _require_prices(models)
+
+    @property
+    def config(self) -> RunConfig:
+        """The options in force, for toolturn's own parts. It is not public."""
+        overrides = _overrides.get()
+        return overrides.get(self, self._config) if overrides else self._config
+
+    @contextlib.contextmanager
+    def override(
+        self,
+        *,
+        model: str | Model | Sequence[str | Model] | None = None,
+        tools: Tools | None = None,
+        deps: Any = _UNSET,
+    ) -> Iterator[Self]:
+        """For tests: replace the model, the tools or the deps, in this thread or task only.
+
+        The model and the deps also take the place of those that `run` and `resume` are given.
+        """
+        config, forced = self.config, dict(self.config.forced)
+        if model is not None:
+            config = config.with_models(model)
+            forced["model"] = None
+        if tools is not None:
+            config = replace(config, registry=ToolRegistry(tools).unguarded())
+        if deps is not _UNSET:
+            forced["deps"] = deps
+        token = _overrides.set({**(_overrides.get() or {}), self: replace(config, forced=forced)})
+        try:
+            yield self
+        finally:
+            _overrides.reset(token)
+
+    @property
+    def model(self) -> Model:
+        """The first model. Assigning to it changes the model of later runs."""
+        return self.config.models[0]
+
+    @model.setter
+    def model(self, model: str | Model | Sequence[str | Model]) -> None:
+        self._config = self._config.with_models(model).checked()
+
+    if not TYPE_CHECKING:
+
+        def __setattr__(self, name: str, value: Any) -> None:
+            if name in Agent.__init__.__kwdefaults__ and name != "store":
+                raise AttributeError(
+                    f"An agent's {name} is fixed when it is made. Make another, or see `override`."
+                )
+            super().__setattr__(name, value)
 
     @property
     def store(self) -> "Store | None":
@@ -132,7 +191,7 @@ class Agent(RunMethods[Out], ToolOwner, Closing):
 
     @store.setter
     def store(self, location: "StoreLocation | None") -> None:
-        self.config = replace(self.config, journals=open_journals(location))
+        self._config = replace(self._config, journals=open_journals(location))
 
     @property
     def listeners(self) -> list[Listener | Spans]:
@@ -184,13 +243,3 @@ class Agent(RunMethods[Out], ToolOwner, Closing):
 
     def __repr__(self) -> str:
         return f"Agent({self.config.models[0].spec!r})"
-
-
-def _require_prices(models: Sequence[Model]) -> None:
-    if price_library() is None:
-        raise missing_extra("prices", "A cost budget")
-    for model in models:
-        if cost(model.spec, Usage(1, 1), time.time()) is None:
-            raise UsageError(
-                f"No price is known for {model.spec}, so a cost budget cannot be kept."
-            )

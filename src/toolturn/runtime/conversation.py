@@ -22,7 +22,7 @@ from toolturn.runtime.result import Out
 from toolturn.runtime.resume import Resumable, ResumeOptions, abandon, resume_run
 from toolturn.runtime.run import Run
 from toolturn.runtime.run_methods import RunMethods
-from toolturn.runtime.start import RunOptions, Turn, start_run
+from toolturn.runtime.start import RunOptions, Turn, screened, start_run
 
 if TYPE_CHECKING:
     from toolturn.runtime.agent import Agent
@@ -190,6 +190,7 @@ class Conversation(RunMethods[Out]):
                 raise UsageError("A conversation takes history= only with its first prompt.")
             if prompt is not None:
                 user_turn(prompt)  # a bad prompt must not deny what is pending
+            prompt = await screened(config, prompt, options)
             last = self._journal
             if last and not last.state.final and last.id != options.get("run_id"):
                 self._journal = await abandon(config, last)  # unless it is the same request again

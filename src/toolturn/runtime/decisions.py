@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from toolturn._util.masking import Masker
-from toolturn._util.options import as_list
+from toolturn._util.options import as_list, check_each
 from toolturn._util.text import BadJSON, fix_surrogates, parse_arguments, truncate
 from toolturn.core.events import CallDecided, Entry, MessageAdded, Pending
 from toolturn.core.failures import error_fields
@@ -22,6 +23,7 @@ from toolturn.tools.tool import Tool
 
 _VERDICTS = {
     "approval": {"approve": "approve=", "deny": "deny=", "edit": "edit="},
+    "untrusted": {"approve": "approve=", "deny": "deny=", "edit": "edit="},
     "external": {"result": "results=", "deny": "deny="},
     "outcome_unknown": {"result": "results=", "rerun": "rerun=", "deny": "deny="},
 }
@@ -33,10 +35,12 @@ class Decisions(Struct, frozen=True, kw_only=True):
     edit: Mapping[str, Mapping[str, Any]] | None = None
     results: Mapping[str, Any] | None = None
     rerun: Iterable[str | Pending] = ()
+    by: str | None = None
     made: Iterable[CallDecided] = ()
     """Decisions that are entries already."""
 
     def __post_init__(self) -> None:
+        check_each("by", [self.by], str | None, "text")
         for name in "edit", "results":
             if not isinstance(getattr(self, name) or {}, Mapping):
                 raise UsageError(f"{name} takes a dict, by pending id.")
@@ -46,7 +50,8 @@ class Decisions(Struct, frozen=True, kw_only=True):
     ) -> list[Entry]:
         """A decision that was already made is dropped, so that sending it twice is harmless."""
         chosen: dict[str, CallDecided] = {}
-        for decision in self._each(masker):
+        by = self.by and fix_surrogates(self.by)
+        for decision in (*self.made, *(replace(d, by=by) for d in self._each(masker))):
             first = chosen.setdefault(decision.id, decision)
             if {first.verdict, decision.verdict} == {"approve", "edit"}:
                 chosen[decision.id] = decision
@@ -54,7 +59,7 @@ class Decisions(Struct, frozen=True, kw_only=True):
                 raise UsageError(
                     f"{decision.id} is given both {first.verdict} and {decision.verdict}."
                 )
-        open_calls = {p.id: (p, call) for call in state.round for p in call.questions}
+        open_calls = {p.id: (p, call) for call in state.open_calls for p in call.questions}
         entries: list[Entry] = []
         for key, decision in chosen.items():
             earlier = state.decided.get(key)
@@ -86,7 +91,6 @@ class Decisions(Struct, frozen=True, kw_only=True):
 
     def _each(self, masker: Masker) -> Iterator[CallDecided]:
         now = time.time()
-        yield from self.made
         yield from (CallDecided(now, key, "approve") for key in _ids(self.approve))
         yield from (CallDecided(now, key, "rerun") for key in _ids(self.rerun))
         reasons = (
@@ -106,7 +110,8 @@ class Decisions(Struct, frozen=True, kw_only=True):
                 yield CallDecided(now, key, "result", text, (), error.kind)
             else:
                 output = render(value)
-                yield CallDecided(now, key, "result", masker.values(output.text), output.media)
+                text = masker.values(output.text)
+                yield CallDecided(now, key, "result", text, output.media, is_json=output.is_json)
 
 
 def require_tools(state: RunState, made: Sequence[Entry], scoped: ScopedTools) -> None:
@@ -116,12 +121,12 @@ def require_tools(state: RunState, made: Sequence[Entry], scoped: ScopedTools) -
         for entry in (*state.decided.values(), *made)
         if isinstance(entry, CallDecided)
     }
-    for call in state.round:
-        if call.pause and not (scoped.get(call.name) or call.name in scoped.withheld):
-            if {verdicts.get(p.id) for p in call.questions} & {"approve", "edit", "rerun"}:
-                raise UsageError(
-                    f"This agent has no tool {call.name!r}. Give it to resume in tools=."
-                )
+    for call in state.open_calls:
+        if call.pause is None or scoped.get_inner(call.name) or call.name in scoped.withheld:
+            continue
+        asked = [p.id for open_call in (call, *call.children) for p in open_call.questions]
+        if {verdicts.get(key) for key in asked} & {"approve", "edit", "rerun"}:
+            raise UsageError(f"This agent has no tool {call.name!r}. Give it to resume in tools=.")
 
 
 def _supplied_error(value: Any) -> ToolError | None:

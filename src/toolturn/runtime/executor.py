@@ -12,15 +12,17 @@ from toolturn._util.concurrency import ShieldedTask, owned
 from toolturn._util.text import sendable_arguments
 from toolturn.core.events import CallFinished, CallStarted
 from toolturn.core.failures import stop_after_unknown, unsettled_call
-from toolturn.core.messages import CallReady, Stop
+from toolturn.core.messages import CallReady, Stop, Unsettled
 from toolturn.core.state import PAGER, REPEATABLE, Call
-from toolturn.errors import OutcomeUnknown, ToolError
+from toolturn.errors import NoEffect, OutcomeUnknown, ToolError
 from toolturn.runtime import deduplication, results
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.gate import Gate, Pause
+from toolturn.runtime.inner_calls import InnerCalls
 from toolturn.runtime.invoke import Allow, Outcome, after_hooks, call_tool, reconcile
 from toolturn.runtime.journal import EventQueue, Journal
 from toolturn.runtime.results import Resolved
+from toolturn.runtime.trust import Trust
 from toolturn.telemetry import Listener, within_call
 from toolturn.tools.context import Suspended
 from toolturn.tools.registry import DeclaredTools
@@ -44,15 +46,20 @@ class Executor:
         config: RunConfig,
         tools: DeclaredTools,
         gate: Gate,
+        trust: Trust,
         queue: EventQueue,
         listeners: Sequence[Listener],
     ) -> None:
         self._journal, self._state = journal, journal.state
         self._config, self._tools, self._gate = config, tools, gate
-        self._queue, self._listeners = queue, listeners
+        self._trust, self._queue, self._listeners = trust, queue, listeners
         self._tasks: dict[asyncio.Task[None], bool] = {}
         """The running calls, and whether each must be left to finish."""
         self._early: dict[str, _EarlyCall] = {}
+        self._running: dict[str, Call | asyncio.Future[Call]] = {}
+        """By id, the record of each call whose tool is running. An early call's is to come."""
+        self._inner: dict[str, InnerCalls] = {}
+        """Of the running calls, those that have made inner calls."""
         self._failures: Counter[tuple[str, str]] = Counter()
         self._store_error: BaseException | None = None
         self._stopping = False
@@ -97,15 +104,14 @@ class Executor:
                 self._spawn(self._execute(call, verdict), verdict.must_finish)
             elif isinstance(verdict, Pause):
                 paused = True
-            elif call.id in self._journal.copied:
-                self._finish(call, deduplication.corrected(call, verdict))
             else:
-                self._finish(call, verdict)
+                self._finish_unrun(call, verdict)
         while self._tasks:
             yield await queue.next()
         if self._store_error:
             raise self._store_error
-        if self._suspensions > suspensions and self._config.approver:  # who can decide at once
+        suspended = self._suspensions > suspensions
+        if suspended and self._config.approver and any(p.is_approval for p in self._state.pending):
             async with owned(self.run_round()) as batches:
                 async for events in batches:
                     yield events
@@ -148,7 +154,7 @@ class Executor:
             return
         tool, journal, config = allowed.tool, self._journal, self._config
         # An approval is for one run of the tool, so whatever was approved is never run again.
-        effect = "write" if call.approval else tool.effect
+        effect = "write" if call.approval and not tool.inner_tools else tool.effect
         copied = call.id in journal.copied and effect not in REPEATABLE
         if copied and (first := deduplication.claim(call, allowed.json_args)):
             self._finish(call, first)
@@ -156,16 +162,32 @@ class Executor:
         # Durable before the tool runs: after a crash, a start with no finish means that the
         # effect may have happened.
         journal.record(
-            CallStarted(time.time(), call.id, tool.name, allowed.json_args, effect, journal.worker)
+            CallStarted(
+                time.time(),
+                call.id,
+                tool.name,
+                allowed.json_args,
+                effect,
+                journal.worker,
+                call.parent,
+            )
         )
         await journal.commit()
+        self._running[call.id] = confirmed or call
         if self._listeners:
             with within_call(self._listeners, call.id):
                 outcome = await call_tool(config, allowed)
         else:
             outcome = await call_tool(config, allowed)
+        self._running.pop(call.id, None)
         if confirmed:
             call = await confirmed
+        if self._inner and (inner := self._inner.pop(call.id, None)):
+            await inner.close()
+            if inner.paused:
+                self._suspensions += 1
+                self._gate.wait_for_inner_calls(call)
+                return await journal.commit()
         if isinstance(outcome.exception, Suspended):
             self._suspensions += 1
             self._gate.suspend(call, outcome.exception)
@@ -175,8 +197,11 @@ class Executor:
         self._journal.live[call.id] = outcome.value, outcome.exception
         if config.hooks:
             outcome = await after_hooks(config, call, allowed, outcome)
-        shown = outcome.failure or render(outcome.value, hints=config.for_model)
-        wrote = tool.effect != "read"
+            if tool.final:  # the run's output is what the hooks let through
+                self._journal.live[call.id] = outcome.value, outcome.exception
+        for_model = config.for_model and not (call.parent or tool.final)
+        shown = outcome.failure or render(outcome.value, hints=for_model)
+        wrote = not tool.only_reads
         self._finish(call, Resolved(shown, wrote, None, allowed.repeats, outcome.unconfirmed))
         if copied:
             deduplication.remember(call)
@@ -192,9 +217,61 @@ class Executor:
             return Outcome(outcome.value, exception, failure)
         return outcome
 
+    async def call_inner(self, parent_id: str, name: str, arguments: dict[str, Any]) -> Any:
+        """`Context.call`. Inner calls take no place among the round's, so none waits for it."""
+        parent = self._running.get(parent_id)
+        if parent is None:
+            raise NoEffect(f"{name} was not run: ctx.call works only while its own tool runs.")
+        if parent_id not in self._inner:
+            if not isinstance(parent, Call):
+                parent = await asyncio.shield(parent)
+            limit = self._config.max_concurrency if self._state.start.parallel else 1
+            inner = InnerCalls(
+                parent, self._journal, self._tools, self._advance_inner, self._spawn_inner, limit
+            )
+            self._inner.setdefault(parent_id, inner)
+        return await self._inner[parent_id].call(name, arguments)
+
+    def _spawn_inner(
+        self, work: Coroutine[Any, Any, None], tool: Tool | None
+    ) -> asyncio.Task[None]:
+        task = self._spawn(work, must_finish=bool(tool and not tool.only_reads))
+        self._tasks[task] = False  # until it has passed the gate
+        return task
+
+    async def _advance_inner(self, call: Call, may_run: bool) -> None:
+        if not may_run:
+            tool = self._tools.for_call(call)
+            if tool and (tool.external or self._gate.may_pause(tool)):
+                await self._gate.admit(call, ask=False)
+            return
+        verdict = await self._gate.admit(call)
+        if isinstance(verdict, Allow):
+            task: Any = asyncio.current_task()
+            self._tasks[task] = verdict.must_finish
+            await self._execute(call, verdict)
+        elif isinstance(verdict, Resolved):
+            self._finish_unrun(call, verdict)
+
+    def _finish_unrun(self, call: Call, resolved: Resolved) -> None:
+        if call.id in self._journal.copied:
+            resolved = deduplication.corrected(call, resolved)
+        self._finish(call, resolved)
+
+    def _close_inner_calls(self, call: Call) -> tuple[Unsettled, ...]:
+        """End those that a call leaves open, and give the stops of them all."""
+        for child in call.children:
+            if child.result is None:
+                self._close_inner_calls(child)
+                result = self._state.stand_in(child, final=True)
+                self._journal.record(CallFinished(time.time(), child.id, result))
+        stops = (stop for child in call.children if child.result for stop in child.result.stops)
+        return tuple(stop for stop in stops if stop.id in self._state.stops)
+
     def _finish(self, call: Call, resolved: Resolved) -> None:
-        tool = self._tools.get(call.name)
-        masker, limit = self._config.masker, self._size_limit(tool)
+        tool = self._tools.for_call(call)
+        masker, limit = self._config.masker, self._size_limit(call, tool)
+        inner_stops = self._close_inner_calls(call) if call.children else ()
         if isinstance(resolved.outcome, ToolError):
             error = resolved.outcome
             same = call.name, "".join(sendable_arguments(call.request.arguments).split())
@@ -205,16 +282,21 @@ class Executor:
             value, exception = self._journal.live.get(call.id, (None, None))
             self._journal.live[call.id] = value, exception or error
         else:
-            result = results.success(call, resolved.outcome, resolved, masker, limit)
+            result = results.success(call, tool, resolved.outcome, resolved, masker, limit)
         if isinstance(resolved.outcome, OutcomeUnknown):
             unknown = unsettled_call(call.request, call.id, _stop_after_unknown(call, tool))
             result = replace(result, wrote=True, unsettled=unknown)
         elif resolved.unconfirmed:
             result = replace(result, unconfirmed=unsettled_call(call.request, call.id, "identical"))
+        if call.children or call.approval or self._trust.inherited or self._trust.applies:
+            facts = self._trust.label(call, tool, ran=bool(call.attempt or resolved.wrote))
+            result = replace(result, facts=facts, inner_stops=inner_stops)
+            if result.vouches and (result.untrusted or call.children):
+                result = replace(result, vouches=False)  # it may only pass on what it was given
         self._journal.record(CallFinished(time.time(), call.id, result))
 
-    def _size_limit(self, tool: Tool | None) -> int | None:
-        if not self._truncates:
+    def _size_limit(self, call: Call, tool: Tool | None) -> int | None:
+        if not self._truncates or call.parent or (tool and tool.final):
             return None
         return (tool and tool.max_result_bytes) or self._config.max_result_bytes
 
@@ -258,7 +340,7 @@ class Executor:
             return
         if self._config.hooks and self._config.hooks_for("before_call"):  # one may pause it
             return
-        if not state.choice().allows(tool.name):
+        if self._gate.may_pause(tool) or not state.choice().allows(tool.name):
             return
         call = Call(state.next_call_id(ready.index), ready.call)
         confirmed: asyncio.Future[Call] = asyncio.get_running_loop().create_future()

@@ -24,6 +24,7 @@ from toolturn.runtime.invoke import Allow, call_back, reconcile
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.results import Resolved
 from toolturn.runtime.stops import Stopped, Stops
+from toolturn.runtime.trust import Trust
 from toolturn.tools.arguments import as_shown, restore, revise
 from toolturn.tools.callbacks import Callback, Preview, copied
 from toolturn.tools.context import Context, Suspended
@@ -40,6 +41,7 @@ class Pause(Struct, frozen=True):
     """The call waits for a decision."""
 
 
+Reason = Literal["approval", "untrusted", "external"]
 Verdict = Allow | Resolved | Pause
 
 
@@ -49,10 +51,12 @@ class Gate:
         journal: Journal,
         config: RunConfig,
         tools: DeclaredTools,
+        trust: Trust,
         context_for: Callable[[Call], Context],
     ) -> None:
         self._journal, self._state = journal, journal.state
         self._config, self._tools, self._context_for = config, tools, context_for
+        self._trust = trust
         self._stops = Stops(journal.state, tools)
         self._asked: dict[str, Allow] = {}
         """By call, the very values that a person was shown in this process."""
@@ -89,8 +93,11 @@ class Gate:
             case steps.UseResult(decision=decision):
                 if decision.unknown:
                     return Resolved(OutcomeUnknown(decision.text, kind=decision.error))
-                supplied = Rendered(decision.text, decision.media)
+                supplied = Rendered(decision.text, decision.media, is_json=decision.is_json)
                 return Resolved(supplied, wrote=True, error=decision.error)
+            case steps.Reuse(result=result):
+                earlier = Rendered(result.text, result.media, is_json=result.is_json)
+                return Resolved(earlier, wrote=True)
             case steps.Expire(ids=ids):
                 for key in ids:
                     self._journal.record(CallDecided(time.time(), key, "deny", steps.EXPIRED))
@@ -110,23 +117,28 @@ class Gate:
         stopped = _NOT_STOPPED
         if self._state.stops:
             stopped = self._stops.check(tool, allowed.text, allowed.json_args)
-        if stopped.action == "refuse" and not call.approval:
+        if stopped.action == "refuse" and not (call.approval or call.children):
             raise _repeat_refused(tool)
         if stopped.repeats:
             allowed.context.repeats = stopped.repeats[0]
             allowed = replace(allowed, repeats=stopped.repeats)
+        objection = self._trust.objection(tool, allowed.json_args)
         if call.approval:
             approved = await self._as_approved(call, call.approval, allowed, as_written)
             needs_approval = approved is None
             allowed = replace(approved, approved=True) if approved else allowed
-        elif required or stopped.action == "ask" or tool.approval is True:
+        elif call.children:  # it passed before, and only waited for its inner calls
+            needs_approval = False
+        elif objection or required or stopped.action == "ask" or tool.approval is True:
             needs_approval = True
         else:
             needs_approval = isinstance(tool.approval, Callback) and bool(
                 await self._call_back("The approval check", tool.approval, allowed)
             )
         if needs_approval:
-            return await self._pause(call, allowed, "approval", stopped, required)
+            why = _lines(objection, required and required.reason)
+            reason: Reason = "untrusted" if objection else "approval"
+            return await self._pause(call, allowed, reason, stopped, why)
         if tool.external:
             return await self._pause(call, allowed, "external", stopped)
         return allowed
@@ -141,11 +153,14 @@ class Gate:
 
     def _authorised(self, call: Call) -> Tool:
         name, choice, tools = call.name, self._state.choice(), self._tools
-        tool = tools.get(name)
+        tool = tools.for_call(call)
         if tool is None:
             if name in tools.scoped.withheld:
                 raise ToolError(f"This run is not permitted to use {name}.", kind="permission")
-            raise _unknown_tool(name, [*tools.scoped.tools, *tools.extra])
+            others = tools.scoped.inner if call.parent else tools.extra
+            raise _unknown_tool(name, [*tools.scoped.tools, *others])
+        if call.parent:  # the tool choice is for the model
+            return tool
         answers_early = name in tools.extra and choice.mode == "required"
         if answers_early or not choice.allows(name):
             hint = steps.instruction_for(choice)
@@ -161,7 +176,7 @@ class Gate:
         for hook in self._config.hooks_for("before_call"):
             view = CallView(call.id, tool.name, copied(allowed.python_args), allowed.context)
             try:
-                answer = await self._config.call_hook(hook, view)
+                answer = await self._config.call_hook(hook, allowed.context, view)
             except Exception as error:
                 raise self._refusal("A check", tool, error) from None
             if answer is False:
@@ -186,7 +201,9 @@ class Gate:
 
     def may_pause(self, tool: Tool) -> bool:
         """Whether some call of this tool could need approval now, hooks apart."""
-        return bool(tool.approval or (tool.effect == "write" and self._state.stops))
+        if tool.approval or (tool.effect == "write" and self._state.stops):
+            return True
+        return not tool.exempt and self._trust.applies
 
     async def _call_back(self, role: str, callback: Callback, allowed: Allow) -> Any:
         tool = allowed.tool
@@ -232,15 +249,15 @@ class Gate:
         self,
         call: Call,
         allowed: Allow,
-        reason: Literal["approval", "external"],
+        reason: Reason,
         stopped: Stopped,
-        required: RequireApproval | None = None,
+        why: str = "",
     ) -> Pause:
         preview = version = expires = None
-        if reason == "approval":
+        if reason != "external":
             preview, version = await self._preview(allowed)
-            if required:
-                preview = _lines(required.reason, preview)
+            if why:
+                preview = _lines(why, preview)
             preview = preview and self._config.masker.values(preview)
             expires = self._expiry()
         self._asked[call.id] = allowed
@@ -265,10 +282,13 @@ class Gate:
         """Pause a call whose tool has questions of its own."""
         expires = self._expiry()
         pending = tuple(
-            replace(p, expires=p.expires or expires) if p.reason == "approval" else p
+            replace(p, expires=p.expires or expires) if p.is_approval else p
             for p in suspended.pending
         )
         self._journal.record(CallHeld(time.time(), call.id, pending, suspended.state))
+
+    def wait_for_inner_calls(self, call: Call) -> None:
+        self._journal.record(CallHeld(time.time(), call.id, (), inner="calls"))
 
     def _expiry(self) -> float | None:
         lifetime = self._config.approval_ttl
@@ -276,7 +296,7 @@ class Gate:
 
     async def _ask(self, call: Call, approver: Approver) -> bool:
         """Put the call's open approvals to the approver, and say whether there were any."""
-        questions = [pending for pending in call.pending if pending.reason == "approval"]
+        questions = [pending for pending in call.pending_within if pending.is_approval]
         await self._journal.commit()
         asked = None if call.suspended else self._asked.get(call.id)
         for pending in questions:
@@ -295,7 +315,7 @@ class Gate:
         from toolturn.store.liveness import is_dead
 
         json_args, found = call.arguments or {}, None
-        if tool := self._tools.get(call.name):
+        if tool := self._tools.for_call(call):
             python_args = json_args
             with contextlib.suppress(ToolError):
                 fresh = self._validated(call, tool).python_args

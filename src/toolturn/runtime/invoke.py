@@ -22,7 +22,7 @@ from toolturn.runtime.config import CallView, RunConfig
 from toolturn.runtime.failures import classify, developer_advice
 from toolturn.tools.arguments import restore
 from toolturn.tools.callbacks import Callback
-from toolturn.tools.context import Context, Suspended
+from toolturn.tools.context import Context, Paused, Suspended
 from toolturn.tools.tool import Tool
 
 _MAX_RETRY_WAIT = 10.0
@@ -93,13 +93,15 @@ async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
             must_finish=allowed.must_finish,
             name=tool.name,
         )
-        if isinstance(raised, Suspended):
+        if isinstance(raised, Suspended | Paused):
             return Outcome(None, raised)
         failure = classify(value, raised, effect)
         if failure is None:
             return Outcome(value)
         in_flight |= failure.in_flight
-        wait = _retry_wait(failure.error, raised, attempt) if attempt < retries else None
+        record = allowed.context.record
+        may_retry = attempt < retries and not (record and record.children)  # they had their own
+        wait = _retry_wait(failure.error, raised, attempt) if may_retry else None
         if wait is None:
             break
         await asyncio.sleep(wait)
@@ -137,7 +139,7 @@ async def after_hooks(config: RunConfig, call: Call, allowed: Allow, outcome: Ou
     shown = failure.details if failure else outcome.value
     for hook in config.hooks_for("after_call"):
         try:
-            new = await config.call_hook(hook, view, shown)
+            new = await config.call_hook(hook, allowed.context, view, shown)
         except Exception as error:
             config.log_exception(f"A hook after {call.name!r} raised.", error)
             why = error.details if isinstance(error, ToolError) else type(error).__name__

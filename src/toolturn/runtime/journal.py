@@ -160,7 +160,7 @@ class MemoryJournal(Journal):
         return self if self.state.status == "completed" else None
 
     def mark_copied(self) -> None:
-        self.copied.update(call.id for call in self.state.round)
+        self.copied.update(call.id for call in self.state.open_calls)
 
 
 class MemoryJournals(Journals):

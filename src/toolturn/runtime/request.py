@@ -2,21 +2,22 @@
 
 import re
 import time
-from collections.abc import AsyncGenerator, Sequence
-from typing import Any
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from toolturn._util.concurrency import owned
 from toolturn._util.log import log
 from toolturn._util.patterns import lazy_pattern
-from toolturn._util.text import describe
 from toolturn.core import steps
 from toolturn.core.compaction import Attachments, compacted, without_attachments
 from toolturn.core.events import (
+    ArgumentsDelta,
     Compacted,
     MessageAdded,
     ModelReplied,
+    PartialOutput,
     ReplyRejected,
     ReplyRestarted,
     TextDelta,
@@ -24,14 +25,19 @@ from toolturn.core.events import (
 )
 from toolturn.core.history import with_unique_ids
 from toolturn.core.messages import AUTO, CallReady, Message, Note, Reply, Request, User
-from toolturn.errors import ContextOverflow, LimitExceeded, ProviderError, Refused
-from toolturn.providers.prices import cost
+from toolturn.errors import ContextOverflow, ProviderError, Refused
 from toolturn.providers.quirks import Quirks
+from toolturn.runtime.budget import Budget
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.executor import Executor
 from toolturn.runtime.journal import EventQueue, Journal
 from toolturn.runtime.model import Batch, Model
+from toolturn.tools.context import Context
+from toolturn.tools.output import Output
 from toolturn.tools.registry import DeclaredTools
+
+if TYPE_CHECKING:
+    from toolturn.tools.partial import PartialAnswer
 
 _MAX_COMPACTIONS_IN_A_ROW = 5
 _ABOUT_FORCING = lazy_pattern(r"tool[\W_]*choice", re.I)
@@ -46,10 +52,16 @@ class Requester:
         tools: DeclaredTools,
         executor: Executor,
         queue: EventQueue,
+        budget: Budget,
+        context: Callable[[], Context],
     ) -> None:
         self._journal, self._state = journal, journal.state
         self._config, self._tools = config, tools
         self._executor, self._queue = executor, queue
+        self._budget, self._context = budget, context
+        self.streaming = False
+        """Someone reads the events, so it is worth making those that only they need."""
+        self.prompt_refused = False
         self.encode_cache: dict[Any, Any] = {}
         """What the back ends have encoded so far."""
         self._choice_told: object = None
@@ -57,59 +69,91 @@ class Requester:
         self._left_out: Attachments | None = None
         """Attachments that are not sent, to see whether they are what was refused."""
         self._compactions = 0
-        self._replies_priced = 0
-        self._spent = 0.0
+        self._answers: dict[int | None, PartialAnswer] = {}
+        """By call, or None for the text, the typed answer that is arriving."""
 
     async def request_reply(self) -> AsyncGenerator[Sequence[Any]]:
         """One request, to the first model of the chain that answers it."""
         queue, config = self._queue, self._config
-        if config.cost_budget is not None:
-            self._check_cost(config.cost_budget)
-        await self._declare_tools()
-        hooks = config.hooks and config.hooks_for("after_reply")
-        for model in config.models[-1:] if self._left_out else config.models:
-            request = await self._request_for(model)
-            await self._journal.commit()
-            if queue.waiting:
-                yield queue.take()
-            asked, quirks = time.time(), model.backend.quirks
-            try:
-                async with owned(model.respond(request)) as batches:
-                    async for batch in batches:
-                        if isinstance(batch[-1], Reply):
-                            reply = batch[-1]
-                        events = queue.take() if queue.waiting else []
-                        if not hooks:  # nothing is shown or started before the hooks have seen it
-                            self._follow(batch, events)
-                        if events:
-                            yield events
-                break
-            except ProviderError as error:
-                if self._recover(error, model, request, quirks):
-                    return
-                if model is config.models[-1]:
-                    raise
-                log.warning("Falling back to the next model. %s", error)
-        if hooks:
-            reply = await self._through_hooks(hooks, reply)
-        self._record(reply, asked)
+        hooked = bool(config.hooks and config.hooks_for("after_reply"))
+        turn = await self._budget.begin_request() if self._budget.limited else None
+        try:
+            await self._declare_tools()
+            for model in config.models[-1:] if self._left_out else config.models:
+                request = await self._request_for(model)
+                await self._journal.commit()
+                if queue.waiting:
+                    yield queue.take()
+                asked, quirks = time.time(), model.backend.quirks
+                self._answers.clear()
+                try:
+                    async with owned(model.respond(request)) as batches:
+                        async for batch in batches:
+                            if isinstance(batch[-1], Reply):
+                                reply = batch[-1]
+                            events = queue.take() if queue.waiting else []
+                            if not hooked:  # nothing is shown or started before hooks have seen it
+                                self._follow(batch, events)
+                            if events:
+                                yield events
+                    break
+                except ProviderError as error:
+                    if self._recover(error, model, request, quirks):
+                        return
+                    if model is config.models[-1]:
+                        raise
+                    log.warning("Falling back to the next model. %s", error)
+            self._budget.charge_outer_runs(reply)
+            if hooked:
+                reply = await config.through_hooks("after_reply", reply, Reply, self._context())
+            self._record(reply, asked)
+        finally:
+            if turn:
+                self._budget.end_request(turn)
         if reply.discarded:
             self._executor.discard_early()
             if reply.ending == "malformed":
                 yield [*queue.take(), ReplyRestarted("The reply was malformed.")]
-        elif hooks and reply.text:
+        elif hooked and reply.text:
             yield [TextDelta(reply.text)]
 
     def _follow(self, batch: Batch, events: list[Any]) -> None:
         """Add a batch's deltas to `events`, and start the reads that are whole."""
         for item in batch:
-            if isinstance(item, CallReady):
+            if type(item) is TextDelta:
+                events.append(item)
+            elif isinstance(item, ArgumentsDelta):
+                if item.name not in self._tools.extra:
+                    call_id = self._state.next_call_id(item.index)
+                    events.append(ArgumentsDelta(item.index, item.name, item.text, call_id))
+            elif isinstance(item, CallReady):
                 if not isinstance(batch[-1], Reply):
                     self._executor.start_early(item)
             elif not isinstance(item, Reply):
                 events.append(item)
                 if isinstance(item, ReplyRestarted):
                     self._executor.discard_early()
+                    self._answers.clear()
+        if self.streaming and self._config.output:
+            events += self._partial_outputs(batch, self._config.output)
+
+    def _partial_outputs(self, batch: Batch, output: Output) -> list[PartialOutput]:
+        """A typed answer comes as the reply's text, or as the arguments of `final_answer`."""
+        from toolturn.tools.partial import PartialAnswer
+
+        answers = self._answers
+        for item in batch:
+            if isinstance(item, TextDelta):
+                place = None
+            elif isinstance(item, ArgumentsDelta) and item.name in self._tools.extra:
+                place = item.index
+            else:
+                continue
+            if place not in answers:
+                answers[place] = PartialAnswer(output)
+            answers[place].add(item.text)
+        last = isinstance(batch[-1], Reply)
+        return [event for answer in answers.values() if (event := answer.event(last=last))]
 
     def _record(self, reply: Reply, asked: float) -> None:
         self._compactions = 0
@@ -124,13 +168,6 @@ class Requester:
         if message is not reply.message:
             reply = replace(reply, message=message)
         self._journal.record(ModelReplied(time.time(), reply, asked))
-
-    def _check_cost(self, budget: float) -> None:
-        for entry in self._state.replies[self._replies_priced :]:
-            self._spent += cost(entry.reply.model, entry.reply.usage, entry.time) or 0
-            self._replies_priced += 1
-        if self._spent >= budget:
-            raise LimitExceeded(f"${self._spent:.4f} spent; the cost budget is ${budget:g}.")
 
     async def _declare_tools(self) -> None:
         state, tools = self._state, self._tools
@@ -161,22 +198,18 @@ class Requester:
                 request = replace(request, messages=tools.messages())
         if self._left_out:
             request = replace(request, messages=self._without_left_out(request.messages))
-        if hooks := self._config.hooks and self._config.hooks_for("before_request"):
+        if self.streaming:
+            request = replace(request, stream_arguments=True)
+        if self._config.hooks and self._config.hooks_for("before_request"):
             frozen = replace(request, messages=tuple(request.messages))
-            request = await self._through_hooks(hooks, frozen)
-        return request
-
-    async def _through_hooks(self, hooks: Sequence[Any], value: Any) -> Any:
-        for hook in hooks:
             try:
-                new = await self._config.call_hook(hook, value)
-                if not isinstance(new, type(value) | None):
-                    raise TypeError(f"it must return a {type(value).__name__} or None, not {new!r}")
-            except Exception as error:
-                message = self._config.masker.error(f"A hook refused: {describe(error)}")
-                raise Refused(message) from error
-            value = value if new is None else new
-        return value
+                request = await self._config.through_hooks(
+                    "before_request", frozen, Request, self._context()
+                )
+            except Refused:
+                self.prompt_refused = not state.replies
+                raise
+        return request
 
     def _recover(
         self, error: ProviderError, model: Model, request: Request, sent_with: Quirks
@@ -208,7 +241,8 @@ class Requester:
         self._compactions += 1
         if not self._config.compact or self._compactions > _MAX_COMPACTIONS_IN_A_ROW:
             return False
-        shorter = compacted(self._state.messages)
+        keep_trust = self._state.untrusted or bool(self._tools.scoped.untrusted)
+        shorter = compacted(self._state.messages, keep_trust=keep_trust)
         if shorter is None:
             return False
         self._journal.record(Compacted(time.time(), shorter))

@@ -2,16 +2,18 @@
 
 import copy
 import functools
+import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any, Generic, TypeAlias
 
+import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 from typing_extensions import TypeVar
 
-from toolturn._util.text import sendable_arguments
-from toolturn.core.events import Entry, LiveEvent, Pending, Status
+from toolturn._util.text import encode, sendable_arguments
+from toolturn.core.events import Entry, InnerEvent, LiveEvent, Pending, Status
 from toolturn.core.messages import Message, Unsettled, Usage
 from toolturn.core.state import Call
 from toolturn.errors import ToolError, UsageError
@@ -31,11 +33,11 @@ class Result(Generic[Out]):
         output: Output | None = None,
         *,
         deps: Any = None,
-        tools: Any = None,
+        given: Mapping[str, Any] | None = None,
     ) -> None:
         state = journal.state
-        self.journal, self.deps, self.tools = journal, deps, tools
-        self._replies = list(state.replies)
+        self.journal, self.deps, self.given = journal, deps, given or {}
+        self._charges = list(state.charges)
         self.id: str = state.start.id
         """The run's id."""
         self.status: Status = state.status
@@ -43,25 +45,34 @@ class Result(Generic[Out]):
         self.metadata: dict[str, Any] = state.start.metadata or {}
         """What `run` was given as `metadata`."""
         answer = state.end.answer if state.end else None
-        self.text: str = state.text or answer or ""
+        final = state.final_call if state.status == "completed" else None
+        self.text: str = final.result.text if final and final.result else state.text or answer or ""
         """The answer."""
-        self.output: Out = self._output(output, answer)
+        self.output: Out = self._value_of(final) if final else self._output(output, answer)
         """The typed answer, or the text if no type was asked for. None until the run completes."""
         self.stop: str | None = state.replies[-1].reply.stop if state.replies else None
         """The provider's own word for why the last reply ended."""
         self.messages: list[Message] = state.history()
         """The history, which can always be sent again."""
         self.calls: list[Call] = [_snapshot(call, journal.live) for call in state.calls]
-        """The run's calls, in order."""
+        """The run's calls in order, inner calls included."""
         pending = [] if state.final else state.pending
         self.pending: list[Pending] = pending and copy.deepcopy(pending)
         """The calls that wait for a decision."""
         self.unsettled: list[Unsettled] = [*state.unsettled.values()] if state.stops else []
         """Calls whose outcome is unknown. Settle one with `resume(results=...)`."""
 
+    def _value_of(self, final: Call) -> Any:
+        """In another process than the one that ran the tool, its value is JSON data."""
+        if final.id in self.journal.live:
+            return self.journal.live[final.id][0]
+        return json.loads(self.text) if final.result and final.result.is_json else self.text
+
     def _output(self, output: Output | None, answer: str | None) -> Any:
         if answer is None:
             return self.text if self.status == "completed" else None
+        if self.journal.state.start.own_output not in (None, output and identity(output)):
+            return json.loads(sendable_arguments(answer))  # its type was given for that run alone
         try:
             return output.read(answer) if output else None
         except ToolError as error:
@@ -70,13 +81,12 @@ class Result(Generic[Out]):
 
     @functools.cached_property
     def usage(self) -> Usage:
-        """The tokens and cost of all the run's requests."""
+        """The tokens and cost of all the run's requests, with those of inner agents."""
         from toolturn.providers.prices import cost
 
         total = Usage(cost=0.0)
-        for entry in self._replies:
-            reply = entry.reply
-            total += replace(reply.usage, cost=cost(reply.model, reply.usage, entry.time))
+        for model, usage, time in self._charges:
+            total += replace(usage, cost=cost(model, usage, time))
         return total
 
     def to_dict(self) -> dict[str, Any]:
@@ -88,6 +98,7 @@ class Result(Generic[Out]):
                 "arguments": _arguments(call),
                 "result": call.result and (call.result.full or call.result.text),
                 "error": call.error,
+                **({"parent": call.parent} if call.parent else {}),
             }
             for call in self.calls
         ]
@@ -128,3 +139,20 @@ class Finished(Struct, Generic[Out], frozen=True):
 
 _Answer = TypeVar("_Answer", default=Any)
 Event: TypeAlias = Entry | LiveEvent | Finished[_Answer]
+
+
+def to_dict(event: Event) -> dict[str, Any]:
+    """An event as JSON data, with its name in `type`."""
+    if isinstance(event, Finished):
+        return {"type": "finished", "result": event.result.to_dict()}
+    data: dict[str, Any] = {"type": event.__struct_config__.tag}
+    for name in event.__struct_fields__:
+        value = getattr(event, name)
+        is_event = isinstance(event, InnerEvent) and name == "event"
+        data[name] = to_dict(value) if is_event else msgspec.json.decode(encode(value))
+    return data
+
+
+def identity(output: Output | None) -> str:
+    """Tells output types apart, in any process."""
+    return hashlib.sha256(encode(output.schema)).hexdigest()[:16] if output else "text"

@@ -9,6 +9,7 @@ from toolturn.core.messages import Media, ToolResult
 from toolturn.core.state import PAGER, Call
 from toolturn.errors import ToolError
 from toolturn.tools.serialization import Rendered, as_json, to_jsonable
+from toolturn.tools.tool import Tool
 from toolturn.tools.truncation import capped, exceeds, handle_for, head_and_tail, pointer
 
 _MAX_UNPAGED_ERROR = 1 << 20
@@ -27,7 +28,12 @@ class Resolved(Struct, frozen=True):
 
 
 def success(
-    call: Call, output: Rendered, resolved: Resolved, masker: Masker, limit: int | None
+    call: Call,
+    tool: Tool | None,
+    output: Rendered,
+    resolved: Resolved,
+    masker: Masker,
+    limit: int | None,
 ) -> ToolResult:
     """`limit` is None where the model could not call the pager."""
     text, handle, full = masker.values(output.text), None, None
@@ -37,7 +43,10 @@ def success(
             text = capped(full, handle, limit)
         else:
             text = f"{masker.values(output.summary)}\n[{pointer(handle, len(full))}]"
-    if call.approval and call.approval.edit:
+    succeeded = tool if resolved.error is None else None
+    final = bool(succeeded and succeeded.final and not call.parent)
+    value_is_used = final or call.parent is not None
+    if call.approval and call.approval.edit and not value_is_used:
         approved = (
             call.approval.arguments
         )  # set where a hook changed the edit, and that was approved
@@ -55,6 +64,9 @@ def success(
         resolved.wrote,
         reveals=(*output.reveals, PAGER) if handle else output.reveals,
         settles=resolved.settles,
+        vouches=bool(succeeded and succeeded.vouches),
+        final=final,
+        is_json=value_is_used and output.is_json,
     )
 
 

@@ -4,17 +4,18 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 
-from toolturn.core.events import Pending, RunEnded, RunResumed
+from toolturn.core.events import Pending, RunEnded, RunResumed, RunStarted
 from toolturn.errors import RunBusy, UsageError
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.decisions import Decisions, require_tools
 from toolturn.runtime.journal import Journal
 from toolturn.runtime.reader import PATIENCE_SECONDS, POLL_SECONDS
-from toolturn.runtime.result import Result
+from toolturn.runtime.result import Result, identity
 from toolturn.runtime.run import Run
-from toolturn.runtime.start import SharedOptions, new_nonce
+from toolturn.runtime.start import SharedOptions, configured, new_nonce
+from toolturn.tools.context import Context
 from toolturn.tools.tool import scope_set
 
 
@@ -31,6 +32,8 @@ class ResumeOptions(SharedOptions, total=False):
     """The results of external calls, and of calls whose outcome is unknown."""
     rerun: Iterable[str | Pending]
     """Run these interrupted calls again, with the same idempotency key."""
+    by: str | None
+    """Who decided, for the journal."""
 
 
 Resumable = Result[Any] | str | None
@@ -42,13 +45,13 @@ async def resume_run(
     run: Resumable | Journal,
     options: ResumeOptions,
     decisions: Decisions | None = None,
+    outer: Context | None = None,
 ) -> Run:
     """Acquire an earlier run and record the decisions. A finished one has nothing left to do."""
     if isinstance(run, Result):  # what cannot be stored may still be at hand
-        at_hand: ResumeOptions = {"tools": run.tools}
-        if run.deps is not None:
-            at_hand["deps"] = run.deps
-        options = {**at_hand, **options}
+        deps = {} if run.deps is None else {"deps": run.deps}
+        options = cast(ResumeOptions, {**run.given, **deps, **options})
+    options = cast(ResumeOptions, {**options, **config.forced})
     source = _journal_or_id(run)
     if not options.get("results"):
         if isinstance(source, Journal):
@@ -56,18 +59,22 @@ async def resume_run(
         else:
             completed = await config.journals.if_completed(source)
         if completed:
-            return Run.stopped(completed, config)
-    return await resume_acquired(config, await _acquire(config, source), options, decisions)
+            return Run.stopped(completed, configured(config, options)[0])
+    return await resume_acquired(config, await _acquire(config, source), options, decisions, outer)
 
 
 async def resume_acquired(
-    config: RunConfig, journal: Journal, options: ResumeOptions, decisions: Decisions | None = None
+    config: RunConfig,
+    journal: Journal,
+    options: ResumeOptions,
+    decisions: Decisions | None = None,
+    outer: Context | None = None,
 ) -> Run:
     """Resume a journal of which the caller is the writer. Any error releases it."""
     try:
         if not journal.state.final:
-            return await _resumed(config, journal, options, decisions)
-        await _settle(config, journal, options.get("results"))
+            return await _resumed(config, journal, options, decisions, outer)
+        await _settle(config, journal, options.get("results"), options.get("by"))
     except BaseException:
         await journal.release()
         raise
@@ -78,7 +85,11 @@ async def resume_acquired(
 
 
 async def _resumed(
-    config: RunConfig, journal: Journal, options: ResumeOptions, decisions: Decisions | None
+    config: RunConfig,
+    journal: Journal,
+    options: ResumeOptions,
+    decisions: Decisions | None,
+    outer: Context | None,
 ) -> Run:
     state = journal.state
     if state.start.has_deps and "deps" not in options:
@@ -86,22 +97,49 @@ async def _resumed(
             f"Run {journal.id!r} began with deps, which are not stored. Give them to resume as "
             "deps=, or pass deps=None if its tools need none. Nothing was recorded."
         )
-    given: dict[str, Any] = dict(options)
-    deps, own_tools, granted = (given.pop(key, None) for key in ("deps", "tools", "scopes"))
-    registry = config.registry.extended(own_tools)
+    config, given = configured(config, {**options, **_as_begun(state.start, options)})
+    if state.start.own_output not in (None, identity(config.output)):
+        raise UsageError(
+            f"Run {journal.id!r} began with its own output type. Give that type to resume as "
+            "output=. Nothing was recorded."
+        )
+    granted = options.get("scopes")
+    registry = config.registry.extended(given.get("tools"))
     await registry.refresh()
     scopes = state.scopes if granted is None else scope_set(granted)
     scoped = registry.scoped(scopes, config.tool_search)
-    decided = (decisions or Decisions(**given)).entries(state, config.masker, scoped.get)
+    verdicts: dict[str, Any] = {
+        k: v for k, v in options.items() if k in Decisions.__struct_fields__
+    }
+    decided = (decisions or Decisions(**verdicts)).entries(state, config.masker, scoped.get_inner)
     require_tools(state, decided, scoped)
     # Copies go their own ways from here, so their later calls need ids of their own.
     nonce = new_nonce() if journal.copied else None
     for entry in RunResumed(time.time(), tuple(sorted(scopes)), nonce), *decided:
         journal.record(entry)
-    return Run(journal, config, registry, scoped, deps=deps, own_tools=own_tools)
+    return Run(
+        journal, config, registry, scoped, deps=options.get("deps"), given=given, outer=outer
+    )
 
 
-async def _settle(config: RunConfig, journal: Journal, results: Mapping[str, Any] | None) -> None:
+def _as_begun(start: RunStarted, options: ResumeOptions) -> dict[str, Any]:
+    """The options that the run began with, that were not given again, and that can be rebuilt."""
+    rebuilt: dict[str, Any] = {}
+    if start.own_output == identity(None):
+        rebuilt["output"] = str
+    if start.own_model == "spec" and "model" not in options:
+        rebuilt["model"] = start.model
+    elif start.own_model and "model" not in options:
+        raise UsageError(
+            f"Run {start.id!r} began with its own model, {start.model}. Give it, or another, to "
+            "resume as model=. Nothing was recorded."
+        )
+    return rebuilt
+
+
+async def _settle(
+    config: RunConfig, journal: Journal, results: Mapping[str, Any] | None, by: str | None
+) -> None:
     """Record what has become known of a finished run's unknown outcomes."""
     state = journal.state
     given = Decisions(results=results).results or {}
@@ -110,7 +148,7 @@ async def _settle(config: RunConfig, journal: Journal, results: Mapping[str, Any
         latest = await config.journals.latest(conversation, journal)
         if latest and latest.id != journal.id:
             raise UsageError(f"The conversation has moved on. Settle this in run {latest.id!r}.")
-    for entry in Decisions(results=known).entries(state, config.masker, lambda _: None):
+    for entry in Decisions(results=known, by=by).entries(state, config.masker, lambda _: None):
         journal.record(entry)
 
 
@@ -122,10 +160,11 @@ async def abandon(config: RunConfig, run: str | Journal) -> Journal:
         journal = await _acquire(config, run)
     try:
         if not journal.state.final:
-            tools = {tool.name: tool for tool in config.registry.all()}
-            for call in journal.state.round:
+            own = config.registry.all()
+            tools = {t.name: t for tool in own for t in (*tool.inner_tools, tool)}
+            for call in journal.state.open_calls:
                 tool = tools.get(call.name)
-                if tool and tool.abandon and call.pause and call.suspended:
+                if tool and tool.abandon and call.pause and call.suspended and call.questions:
                     with contextlib.suppress(UsageError):  # the inner run has been deleted
                         await tool.abandon(call.pause.inner)
             journal.record(RunEnded(time.time(), "abandoned"))

@@ -12,12 +12,14 @@ from msgspec.structs import replace
 
 from toolturn._util.concurrency import Caller, ShieldedTask, caller, owned, run_on
 from toolturn._util.log import log
-from toolturn._util.text import describe
+from toolturn._util.text import describe, fix_surrogates
 from toolturn.core import steps
 from toolturn.core.events import (
     CallProgress,
     Entry,
+    InnerEvent,
     Pending,
+    RejectionKind,
     ReplyRejected,
     RunEnded,
     ScreenshotsEvicted,
@@ -26,6 +28,7 @@ from toolturn.core.events import (
 from toolturn.core.messages import Note
 from toolturn.core.state import FINAL_ANSWER, Call
 from toolturn.errors import LimitExceeded, ProviderError, RunBusy, ToolError, ToolturnError
+from toolturn.runtime.budget import Budget
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.executor import Executor
 from toolturn.runtime.gate import Gate
@@ -33,10 +36,12 @@ from toolturn.runtime.journal import EventQueue, Journal
 from toolturn.runtime.reader import PATIENCE_SECONDS, POLL_SECONDS, SUPERSEDED, Reader
 from toolturn.runtime.request import Requester
 from toolturn.runtime.result import Event, Finished, Result
+from toolturn.runtime.trust import EarlierFacts, Trust
 from toolturn.telemetry import listeners_for_run
 from toolturn.tools.context import Context
 from toolturn.tools.output import Output
-from toolturn.tools.registry import DeclaredTools, ScopedTools, ToolRegistry, Tools
+from toolturn.tools.registry import DeclaredTools, ScopedTools, ToolRegistry
+from toolturn.tools.serialization import as_json
 from toolturn.tools.tool import Tool
 
 Batches = AsyncGenerator[Sequence[Event]]
@@ -57,11 +62,14 @@ class Run:
 
     Args:
         journal: The caller is its writer, unless `phase` is `stopped`.
-        registry: The agent's tools, with `own_tools`, which were given for this run.
+        registry: The agent's tools, with those that were given for this run.
+        given: The run's own tools, model and output type, which `resume` needs again.
         scoped: Those of them that the run may use.
         phase: `stopped` for a run that has nothing to do but give its result.
         full_results: Where `read_result` looks, if not in this run's history.
         on_interrupt: Called when the run fails or is cancelled, before it waits for its writes.
+        outer: For an inner agent's run, the context of the call that runs it.
+        earlier_facts: What a toolbox knows of trust in the conversation.
     """
 
     def __init__(
@@ -72,13 +80,15 @@ class Run:
         scoped: ScopedTools,
         *,
         deps: Any = None,
-        own_tools: Tools | None = None,
+        given: Mapping[str, Any] | None = None,
         phase: Phase = "active",
         full_results: Mapping[str, str] | None = None,
         on_interrupt: Callable[[], None] | None = None,
+        outer: Context | None = None,
+        earlier_facts: EarlierFacts | None = None,
     ) -> None:
         self.journal, self.state = journal, journal.state
-        self._config, self._deps, self._own_tools = config, deps, own_tools
+        self.config, self._deps, self._given = config, deps, given or {}
         self._phase = phase
         self._full_results = self.state.full_results if full_results is None else full_results
         self._on_interrupt = on_interrupt
@@ -89,9 +99,18 @@ class Run:
         self._listeners = listeners_for_run(config.listeners, config.masker)
         answer_tool = _answer_tool(journal, config.output, scoped)
         self._tools = tools = DeclaredTools(self.state, registry, scoped, answer_tool)
-        gate = Gate(journal, config, tools, self._context_for)
-        self._executor = Executor(journal, config, tools, gate, queue, self._listeners)
-        self._requester = Requester(journal, config, tools, self._executor, queue)
+        outer_run: Run | None = outer.run if outer else None
+        self._outer, self._parent_call = outer_run, outer.call_id if outer else ""
+        facts = outer_run.trust.facts if outer_run else earlier_facts
+        self.trust: Trust = Trust(self.state, tools, facts)
+        self._budget: Budget = Budget(
+            journal, config, outer_run._budget if outer_run else None, self._parent_call
+        )
+        gate = Gate(journal, config, tools, self.trust, self._context_for)
+        self._executor = Executor(journal, config, tools, gate, self.trust, queue, self._listeners)
+        self._requester = Requester(
+            journal, config, tools, self._executor, queue, self._budget, self._context
+        )
         if phase == "active":
             journal.on_commit = self._committed
             if journal.store and self.state.start.conversation:
@@ -111,10 +130,11 @@ class Run:
 
     def result(self) -> Result[Any]:
         """The run as it stands."""
-        return Result(self.journal, self._config.output, deps=self._deps, tools=self._own_tools)
+        return Result(self.journal, self.config.output, deps=self._deps, given=self._given)
 
     def stream(self, thread: Caller | None = None) -> Batches:
         """`events`, for a reader who may vanish. `thread` is that of a blocking stream."""
+        self._requester.streaming = True
         if self._phase == "active" and self.state.start.conversation:
             self._reader = Reader(self.journal, thread, self._is_idle)
         return self.events()
@@ -124,13 +144,13 @@ class Run:
 
     async def events(self) -> Batches:
         """Advance the run. Closing this generator, or cancelling its task, cancels the run."""
-        budget = self._config.time_budget
+        budget = self.config.time_budget
         deadline = None if budget is None else self._loop.time() + budget
         typed = FINAL_ANSWER in self._tools.extra
         reader = self._reader
         try:
             while self._phase == "active":
-                step = steps.next_step(self.state, self._config.limits, typed=typed)
+                step = steps.next_step(self.state, self.config.limits, typed=typed)
                 if isinstance(step, steps.AskModel):
                     work = self._requester.request_reply()
                 elif isinstance(step, steps.RunCalls):
@@ -164,8 +184,12 @@ class Run:
 
     async def finish(self) -> Result[Any]:
         """Advance the run until it completes or pauses."""
-        async for batch in self.events():  # noqa: B007
-            pass
+        outer = self._outer if self._outer and self._outer._requester.streaming else None
+        self._requester.streaming = outer is not None
+        async for batch in self.events():
+            if outer:
+                own = (event for event in batch if not isinstance(event, Finished))
+                outer._queue.put([InnerEvent(self._parent_call, self.journal.id, e) for e in own])
         last = batch[-1]
         assert isinstance(last, Finished)
         return last.result
@@ -175,6 +199,8 @@ class Run:
         match step:
             case steps.Answer():
                 await self._answer(step)
+            case steps.Conclude():
+                await self.stop("completed")
             case steps.Reject(reason=reason, kind=kind):
                 self.journal.record(ReplyRejected(time.time(), Note(reason), kind))
             case steps.EvictScreenshots(kept=kept):
@@ -185,17 +211,30 @@ class Run:
     async def _answer(self, step: steps.Answer) -> None:
         if step.cut_off:
             log.warning("The answer was cut off by the token limit. Raise max_tokens.")
-        output = self._config.output
-        if output is None:
-            return await self.stop("completed")
+        output, answer = self.config.output, None
         try:
-            answer = output.first_valid(step.texts, cut_off=step.cut_off)
+            if output:
+                answer = output.first_valid(step.texts, cut_off=step.cut_off)
         except ToolError as error:
-            how = output.instructions(by_tool=FINAL_ANSWER in self._tools.extra)
-            note = Note(f"That answer is not valid. {error.details}\n{how}")
-            self.journal.record(ReplyRejected(time.time(), note))
-        else:
-            await self.stop("completed", answer=answer)
+            return self._reject(error, "invalid")
+        try:
+            if validate := self.config.validate:
+                value = output.read(answer) if output and answer else self.state.text
+                if await self.config.call_function(validate, self._context(), value) is False:
+                    raise ToolError("It failed the application's check.")
+        except ToolError as error:
+            return self._reject(error, "answer")
+        await self.stop("completed", answer=answer)
+
+    def _reject(self, error: ToolError, kind: RejectionKind) -> None:
+        details = error.details if isinstance(error.details, str) else as_json(error.details)
+        lines = [f"That answer is not valid. {details}"]
+        if kind == "answer":
+            lines = [self.config.masker.error(line) for line in (*lines, error.hint or "") if line]
+        if output := self.config.output:
+            lines.append(output.instructions(by_tool=FINAL_ANSWER in self._tools.extra))
+        note = Note(fix_surrogates("\n".join(lines)))
+        self.journal.record(ReplyRejected(time.time(), note, kind))
 
     async def _interrupted(self, error: BaseException) -> None:
         if self._on_interrupt:
@@ -244,9 +283,9 @@ class Run:
     def _last_entry(self, status: Status, error: Exception | None, answer: str | None) -> RunEnded:
         if not self.state.start.model:  # a Toolbox's run cannot be resumed
             return RunEnded(time.time(), "abandoned" if self.state.round else "completed")
-        why = self._config.masker.error(describe(error)) if error else None
+        why = self.config.masker.error(describe(error)) if error else None
         failure = error.kind if isinstance(error, ProviderError) else None
-        return RunEnded(time.time(), status, why, answer, failure)
+        return RunEnded(time.time(), status, why, answer, failure, self._requester.prompt_refused)
 
     async def cancel_if_dropped(self, *, once_silent: bool = False) -> None:
         """Cancel a run whose stream was left unfinished. Raises `RunBusy` if it is at work.
@@ -328,11 +367,22 @@ class Run:
             self._full_results,
             resumed,
             self._report,
-            self._config,
+            self,
+            call,
         )
 
+    def _context(self) -> Context:
+        """For hooks and `validate`, which serve no one call."""
+        return Context(self._deps, self.journal.id, scopes=self.state.scopes)
+
+    async def call_inner(self, parent_id: str, name: str, arguments: dict[str, Any]) -> Any:
+        """`Context.call`, from any thread's loop."""
+        calling = self._executor.call_inner(parent_id, name, arguments)
+        on_own_loop = asyncio.get_running_loop() is self._loop
+        return await (calling if on_own_loop else run_on(self._loop, calling))
+
     def _report(self, event: CallProgress) -> None:
-        masked = replace(event, message=self._config.masker.values(event.message))
+        masked = replace(event, message=self.config.masker.values(event.message))
         self._queue.put_threadsafe(masked)
 
 

@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
-from typing import Generic, Unpack
+from typing import Any, Generic, TypeVar, Unpack, overload
+
+from typing_extensions import TypeForm
 
 from toolturn._util.concurrency import block, caller, iterate, owned
 from toolturn._util.options import checked
@@ -12,6 +14,7 @@ from toolturn.runtime.resume import Resumable, ResumeOptions
 from toolturn.runtime.run import Batches, Run
 from toolturn.runtime.start import RunOptions
 
+T = TypeVar("T")
 Opener = Callable[[], Awaitable[Run]]
 
 
@@ -24,63 +27,134 @@ class RunMethods(ABC, Generic[Out]):
     @abstractmethod
     async def _resume(self, run: Resumable, options: ResumeOptions) -> Run: ...
 
-    def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Result[Out]:
+    @overload
+    def run(
+        self, prompt: Prompt | None = None, *, output: TypeForm[T], **options: Unpack[RunOptions]
+    ) -> Result[T]: ...
+    @overload
+    def run(self, prompt: Prompt | None = None, **options: Unpack[RunOptions]) -> Result[Out]: ...
+    def run(self, prompt: Prompt | None = None, **options: Any) -> Result[Any]:
         """Answer a prompt, calling tools as needed, until the run completes or pauses.
 
         Args:
             prompt: Text, `Media` or a list of these. It may be left out where there is a history.
+            output: The type of this run's answer, in place of the agent's.
             options: See `RunOptions`.
         """
         return block(lambda: self.arun(prompt, **options))
 
+    @overload
+    async def arun(
+        self, prompt: Prompt | None = None, *, output: TypeForm[T], **options: Unpack[RunOptions]
+    ) -> Result[T]: ...
+    @overload
     async def arun(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
-    ) -> Result[Out]:
+    ) -> Result[Out]: ...
+    async def arun(self, prompt: Prompt | None = None, **options: Any) -> Result[Any]:
         """The async form of `run`."""
-        run = await self._start(prompt, options and checked(options, RunOptions))
+        run = await self._start(prompt, _checked(options, RunOptions))
         return await run.finish()
 
+    @overload
+    def stream(
+        self, prompt: Prompt | None = None, *, output: TypeForm[T], **options: Unpack[RunOptions]
+    ) -> Generator[Event[T]]: ...
+    @overload
     def stream(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
-    ) -> Generator[Event[Out]]:
+    ) -> Generator[Event[Out]]: ...
+    def stream(self, prompt: Prompt | None = None, **options: Any) -> Generator[Event[Any]]:
         """As `run`, but yield the events, ending with `Finished`. Leaving early cancels the run."""
-        checked(options, RunOptions)
-        return iterate(_batches(lambda: self._start(prompt, options)))
+        given = _checked(options, RunOptions)
+        return iterate(_batches(lambda: self._start(prompt, given)))
 
+    @overload
+    def astream(
+        self, prompt: Prompt | None = None, *, output: TypeForm[T], **options: Unpack[RunOptions]
+    ) -> AsyncGenerator[Event[T]]: ...
+    @overload
     def astream(
         self, prompt: Prompt | None = None, **options: Unpack[RunOptions]
-    ) -> AsyncGenerator[Event[Out]]:
+    ) -> AsyncGenerator[Event[Out]]: ...
+    def astream(self, prompt: Prompt | None = None, **options: Any) -> AsyncGenerator[Event[Any]]:
         """The async form of `stream`."""
-        checked(options, RunOptions)
-        return _events(lambda: self._start(prompt, options))
+        given = _checked(options, RunOptions)
+        return _events(lambda: self._start(prompt, given))
 
-    def resume(self, run: Resumable = None, **options: Unpack[ResumeOptions]) -> Result[Out]:
+    @overload
+    def resume(self, run: Result[T], **options: Unpack[ResumeOptions]) -> Result[T]: ...
+    @overload
+    def resume(
+        self, run: Resumable = None, *, output: TypeForm[T], **options: Unpack[ResumeOptions]
+    ) -> Result[T]: ...
+    @overload
+    def resume(self, run: Resumable = None, **options: Unpack[ResumeOptions]) -> Result[Out]: ...
+    def resume(self, run: Resumable = None, **options: Any) -> Result[Any]:
         """Continue a paused, failed or crashed run. A finished one gives its result.
 
         Args:
             run: Its `Result`, or its id where the agent has a store. A conversation needs neither.
+            output: The type of this run's answer, in place of the agent's.
             options: See `ResumeOptions`.
         """
         return block(lambda: self.aresume(run, **options))
 
-    async def aresume(self, run: Resumable = None, **options: Unpack[ResumeOptions]) -> Result[Out]:
+    @overload
+    async def aresume(self, run: Result[T], **options: Unpack[ResumeOptions]) -> Result[T]: ...
+    @overload
+    async def aresume(
+        self, run: Resumable = None, *, output: TypeForm[T], **options: Unpack[ResumeOptions]
+    ) -> Result[T]: ...
+    @overload
+    async def aresume(
+        self, run: Resumable = None, **options: Unpack[ResumeOptions]
+    ) -> Result[Out]: ...
+    async def aresume(self, run: Resumable = None, **options: Any) -> Result[Any]:
         """The async form of `resume`."""
-        resumed = await self._resume(run, checked(options, ResumeOptions))
+        resumed = await self._resume(run, _checked(options, ResumeOptions))
         return await resumed.finish()
 
+    @overload
+    def stream_resume(
+        self, run: Result[T], **options: Unpack[ResumeOptions]
+    ) -> Generator[Event[T]]: ...
+    @overload
+    def stream_resume(
+        self, run: Resumable = None, *, output: TypeForm[T], **options: Unpack[ResumeOptions]
+    ) -> Generator[Event[T]]: ...
+    @overload
     def stream_resume(
         self, run: Resumable = None, **options: Unpack[ResumeOptions]
-    ) -> Generator[Event[Out]]:
+    ) -> Generator[Event[Out]]: ...
+    def stream_resume(self, run: Resumable = None, **options: Any) -> Generator[Event[Any]]:
         """As `resume`, but yield the events."""
-        checked(options, ResumeOptions)
-        return iterate(_batches(lambda: self._resume(run, options)))
+        given = _checked(options, ResumeOptions)
+        return iterate(_batches(lambda: self._resume(run, given)))
 
+    @overload
+    def astream_resume(
+        self, run: Result[T], **options: Unpack[ResumeOptions]
+    ) -> AsyncGenerator[Event[T]]: ...
+    @overload
+    def astream_resume(
+        self, run: Resumable = None, *, output: TypeForm[T], **options: Unpack[ResumeOptions]
+    ) -> AsyncGenerator[Event[T]]: ...
+    @overload
     def astream_resume(
         self, run: Resumable = None, **options: Unpack[ResumeOptions]
-    ) -> AsyncGenerator[Event[Out]]:
+    ) -> AsyncGenerator[Event[Out]]: ...
+    def astream_resume(self, run: Resumable = None, **options: Any) -> AsyncGenerator[Event[Any]]:
         """The async form of `stream_resume`."""
-        checked(options, ResumeOptions)
-        return _events(lambda: self._resume(run, options))
+        given = _checked(options, ResumeOptions)
+        return _events(lambda: self._resume(run, given))
+
+
+def _checked(options: dict[str, Any], known: Any) -> Any:
+    """`output` is not among the typed options, since it decides the type of the result."""
+    if options:
+        checked({name: value for name, value in options.items() if name != "output"}, known)
+    return options
 
 
 async def _batches(open_run: Opener) -> Batches:

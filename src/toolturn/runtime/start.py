@@ -2,19 +2,25 @@
 
 import os
 import time
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple, TypedDict
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict, cast
+
+from msgspec.structs import replace
 
 from toolturn.core.events import RunStarted
 from toolturn.core.history import History, Prompt, instructions_with, opening_messages, user_turn
-from toolturn.core.messages import Message, System, ToolChoice, ToolsAdded
+from toolturn.core.messages import Media, Message, System, ToolChoice, ToolsAdded
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.core.steps import OWN_TOOLS
 from toolturn.core.transcript import shared_start
+from toolturn.core.trust import untrusted_source
 from toolturn.errors import RunBusy, ToolDefinitionError, UsageError
-from toolturn.runtime.config import RunConfig
+from toolturn.runtime.config import Instructions, RunConfig, read_instructions, read_output
+from toolturn.runtime.model import Model
+from toolturn.runtime.result import identity
 from toolturn.runtime.run import Run
 from toolturn.tools.choice import Choice, read_choice
+from toolturn.tools.context import Context
 from toolturn.tools.output import Output
 from toolturn.tools.registry import ScopedTools, Tools
 from toolturn.tools.serialization import to_jsonable
@@ -30,6 +36,8 @@ class SharedOptions(TypedDict, total=False):
     """Tools for this run, beside the agent's."""
     scopes: Iterable[str] | None
     """What the run is granted, in place of the agent's `scopes`."""
+    model: str | Model | Sequence[str | Model] | None
+    """For this run, in place of the agent's."""
 
 
 class RunOptions(SharedOptions, total=False):
@@ -43,6 +51,8 @@ class RunOptions(SharedOptions, total=False):
     """In place of the agent's."""
     metadata: dict[str, Any] | None
     """JSON data to keep in the journal."""
+    instructions: Instructions
+    """For this run, after the agent's."""
 
 
 class Turn(NamedTuple):
@@ -64,24 +74,90 @@ def new_nonce() -> str:
     return os.urandom(10).hex()
 
 
+def configured(config: RunConfig, options: Mapping[str, Any]) -> tuple[RunConfig, dict[str, Any]]:
+    """The config with a run's own model and output type, and what was given to it alone."""
+    given = {k: v for k in ("tools", "model", "output") if (v := options.get(k)) is not None}
+    if "model" in given:
+        config = config.with_models(given["model"]).checked()
+    if "output" in given:
+        config = replace(config, output=read_output(given["output"]))
+    return config, given
+
+
+async def screened(config: RunConfig, prompt: Prompt | None, options: RunOptions) -> Prompt | None:
+    """The prompt as the `before_prompt` hooks leave it. Raises `Refused`."""
+    if prompt is None or not config.hooks:
+        return prompt
+    user_turn(prompt)  # a hook gets only what is a prompt
+    deps = config.forced.get("deps", options.get("deps"))
+    context = Context(deps, options.get("run_id") or "", scopes=_scopes(config, options))
+    kinds = (str, Media, list, tuple)
+    changed: Prompt = await config.through_hooks("before_prompt", prompt, kinds, context)
+    return changed
+
+
 async def start_run(
-    config: RunConfig, prompt: Prompt | None, options: RunOptions, turn: Turn = _NO_CONVERSATION
+    config: RunConfig,
+    prompt: Prompt | None,
+    options: RunOptions,
+    turn: Turn = _NO_CONVERSATION,
+    outer: Context | None = None,
 ) -> Run:
     """Record a new run. A run id that has been used gives that run, with nothing left to do."""
+    if config.hooks and turn.conversation is None:  # a conversation has done it already
+        prompt = await screened(config, prompt, options)
     if not turn.history:
         messages = opening_messages(options.get("history"), prompt)
     else:
         messages = [*turn.history] if prompt is None else [*turn.history, user_turn(prompt)]
-    own_tools, granted = options.get("tools"), options.get("scopes")
-    registry = config.registry.extended(own_tools)
+    if config.forced:
+        options = cast(RunOptions, {**options, **config.forced})
+    config, given = configured(config, options) if options else (config, {})
+    registry = config.registry.extended(given.get("tools"))
     await registry.refresh()
-    scopes = config.scopes if granted is None else scope_set(granted)
+    scopes, deps, nonce = _scopes(config, options), options.get("deps"), new_nonce()
     scoped = registry.scoped(scopes, config.tool_search)
-    start = _first_entry(config, messages, scoped, scopes, options, turn)
+    context = Context(deps, _run_id(options.get("run_id"), nonce), scopes=scopes)
+    instructions = await _instructions(config, options.get("instructions"), context)
+    start = _first_entry(config, messages, instructions, scoped, context, nonce, options, turn)
+    if given or outer:
+        start = _with_origin(start, config, given, outer)
     journal = await config.journals.create(start, named=options.get("run_id") is not None)
     if journal is None:
         return await _sent_again(config, start)
-    return Run(journal, config, registry, scoped, deps=options.get("deps"), own_tools=own_tools)
+    return Run(journal, config, registry, scoped, deps=deps, given=given, outer=outer)
+
+
+def _scopes(config: RunConfig, options: RunOptions) -> frozenset[str]:
+    granted = options.get("scopes")
+    return config.scopes if granted is None else scope_set(granted)
+
+
+async def _instructions(config: RunConfig, added: Instructions, context: Context) -> str:
+    texts = []
+    for item in (*config.instructions, *read_instructions(added)) if added else config.instructions:
+        if isinstance(item, str):
+            texts.append(item)
+        else:
+            text = await config.call_function(item, context)
+            if not isinstance(text, str | None):
+                raise UsageError(f"A function for instructions= returned {type(text).__name__}.")
+            texts.append(text or "")
+    return "\n\n".join(filter(None, texts))
+
+
+def _with_origin(
+    start: RunStarted, config: RunConfig, given: Mapping[str, Any], outer: Context | None
+) -> RunStarted:
+    """Note what the run was given in place of the agent's, and which call it serves."""
+    if "model" in given:
+        start = replace(start, own_model="spec" if isinstance(given["model"], str) else "object")
+    if "output" in given:
+        start = replace(start, own_output=identity(config.output))
+    if outer:
+        untrusted = untrusted_source(outer.run.trust.facts())
+        start = replace(start, parent=outer.run_id, parent_call=outer.call_id, untrusted=untrusted)
+    return start
 
 
 async def _sent_again(config: RunConfig, start: RunStarted) -> Run:
@@ -99,8 +175,10 @@ async def _sent_again(config: RunConfig, start: RunStarted) -> Run:
 def _first_entry(
     config: RunConfig,
     messages: list[Message],
+    instructions: str,
     scoped: ScopedTools,
-    scopes: frozenset[str],
+    context: Context,
+    nonce: str,
     options: RunOptions,
     turn: Turn,
 ) -> RunStarted:
@@ -109,7 +187,7 @@ def _first_entry(
     choices = tuple([_checked_choice(choice, scoped) for choice in choices])
     then = _checked_choice(then, scoped)
     setup = [m for m in messages if type(m) in _SETUP]  # one quick pass over a long history
-    instructions = instructions_with(config.instructions, setup)
+    instructions = instructions_with(instructions, setup)
     schema = None
     extra: tuple[Tool, ...] = ()
     if output := config.output:
@@ -124,11 +202,11 @@ def _first_entry(
             instructions = f"{instructions}\n\n{output.instructions(how == 'tool')}".lstrip()
     # A tool that the history added stays where it was added.
     added = frozenset([t.name for m in setup if isinstance(m, ToolsAdded) for t in m.tools])
-    nonce, metadata = new_nonce(), options.get("metadata")
+    metadata = options.get("metadata")
     before = turn.follows
     return RunStarted(
         time=time.time(),
-        id=_run_id(options.get("run_id"), nonce),
+        id=context.run_id,
         nonce=nonce,
         messages=tuple(messages),
         model=config.models[0].spec,
@@ -138,7 +216,7 @@ def _first_entry(
         then=then,
         parallel=config.parallel,
         output_schema=schema,
-        scopes=tuple(sorted(scopes)),
+        scopes=tuple(sorted(context.scopes)),
         conversation=turn.conversation,
         turn=turn.number,
         metadata=None if metadata is None else to_jsonable(metadata),

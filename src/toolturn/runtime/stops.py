@@ -59,11 +59,12 @@ class Stops:
         similar = self._find(_required_keys(tool, forms))
         unsettled = tuple(dict.fromkeys([*reversed(writes), *identical, *similar]))
         if tool.effect == "idempotent":
-            return Stopped("run", unsettled if tool.approval else writes, identical[::-1])
+            repeats = () if tool.inner_tools else identical[::-1]  # its inner calls have the keys
+            return Stopped("run", unsettled if tool.approval else writes, repeats)
         return Stopped("ask" if unsettled else "run", unsettled)
 
     def _index(self, earlier: Unsettled) -> None:
-        tool = self._tools.get(earlier.name)
+        tool = self._tools.get_inner(earlier.name)
         stop = earlier.stops or self._implied(earlier, tool)
         forms = _as_sent(earlier.arguments)
         if tool and (stop != "writes" or tool.effect == "idempotent"):

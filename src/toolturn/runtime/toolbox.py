@@ -16,7 +16,7 @@ from toolturn._util.options import as_list, check_each, checked
 from toolturn._util.text import encode, fix_surrogates, sendable_arguments
 from toolturn.core.events import CallFinished, ModelReplied, Pending, RunStarted
 from toolturn.core.history import with_unique_ids
-from toolturn.core.messages import Assistant, Note, Reply, ToolCall, ToolResult, Unsettled
+from toolturn.core.messages import Assistant, Fact, Note, Reply, ToolCall, ToolResult, Unsettled
 from toolturn.core.state import Call, RunState
 from toolturn.core.steps import refusal
 from toolturn.errors import ApprovalRequired, UsageError
@@ -51,7 +51,7 @@ class ExecuteOptions(TypedDict, total=False):
     conversation: str
     """Whose calls these are. An unknown outcome affects only its own conversation."""
     prompt: str
-    """The user's latest prompt. A new one ends the stops that last for a prompt."""
+    """The user's latest prompt. Its text is trusted, and a new one ends some stops."""
 
 
 class Toolbox(ToolOwner, Closing):
@@ -251,7 +251,13 @@ class Toolbox(ToolOwner, Closing):
         config = replace(self.config, approver=approver or _nobody, for_model=for_model)
         tools = [scoped.get(call.name) for call in reply.calls]
         writes = {position for position, tool in enumerate(tools) if tool and not tool.only_reads}
-        journal = await self._open_journal(reply, reply_id, writes, client)
+        may_be_steered = bool(client.conversation) and bool(scoped.untrusted)
+        stops: tuple[Unsettled, ...] = ()
+        known: list[Fact] = []
+        if writes or client.prompt or may_be_steered:
+            stops, known = await self._memory.recall(client)
+        said = [Fact("prompt", client.prompt_text)] if client.prompt_text else []
+        journal = await self._open_journal(reply, reply_id, writes, stops, client)
         lost = functools.partial(self._memory.results_lost, client, journal.state)
         run = Run(
             journal,
@@ -261,6 +267,7 @@ class Toolbox(ToolOwner, Closing):
             deps=options.get("deps"),
             full_results=self._full_results,
             on_interrupt=lost if writes else None,
+            earlier_facts=lambda: [*known, *said],
         )
         try:
             if writes:
@@ -278,15 +285,22 @@ class Toolbox(ToolOwner, Closing):
                 await asyncio.shield(ending)
             else:
                 await run.stop("cancelled")
+        if client.conversation and run.trust.applies:
+            facts = [fact for fact in run.trust.facts() if fact.text]
+            await self._memory.learn(client, facts, known)
         self._keep_full_results(journal.state)
         return run
 
     async def _open_journal(
-        self, reply: Reply, reply_id: str | None, writes: set[int], client: Client
+        self,
+        reply: Reply,
+        reply_id: str | None,
+        writes: set[int],
+        stops: tuple[Unsettled, ...],
+        client: Client,
     ) -> Journal:
         """A journal that has the reply, and the results of its writes if it was given before."""
         nonce = new_nonce()
-        stops = await self._memory.stops_for(client) if writes or client.prompt else ()
         start = RunStarted(
             time.time(),
             f"run-{nonce[:16]}",
@@ -345,7 +359,10 @@ def _client(options: ExecuteOptions) -> Client:
     prompt = options.get("prompt")
     check_each("conversation and prompt", [conversation, prompt], str | None, "text")
     session = "" if conversation else None
-    return Client(conversation, session, None if prompt is None else digest(fix_surrogates(prompt)))
+    if prompt is None:
+        return Client(conversation, session)
+    text = fix_surrogates(prompt)
+    return Client(conversation, session, digest(text), prompt_text=text)
 
 
 def _id_of(reply: Any) -> str | None:

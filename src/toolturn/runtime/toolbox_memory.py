@@ -9,7 +9,7 @@ import hashlib
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -19,8 +19,9 @@ from toolturn._util.text import encode
 from toolturn.core.events import RunEnded, RunStarted
 from toolturn.core.failures import stop_after_unknown, unsettled_call
 from toolturn.core.history import stops_in
-from toolturn.core.messages import STOPS_FOR_A_PROMPT, Results, ToolResult, Unsettled
+from toolturn.core.messages import STOPS_FOR_A_PROMPT, Fact, Results, ToolResult, Unsettled
 from toolturn.core.state import REPEATABLE, RunState
+from toolturn.core.trust import carried
 from toolturn.errors import RunBusy, UsageError
 from toolturn.runtime.journal import Journal, Journals, MemoryJournal, MemoryJournals
 
@@ -40,6 +41,7 @@ class Client(NamedTuple):
     prompt: str | None = None
     """A digest of the user's latest prompt, if the toolbox was told it."""
     unknown_ttl: float | None = None
+    prompt_text: str | None = None
 
     @property
     def space(self) -> str:
@@ -47,12 +49,13 @@ class Client(NamedTuple):
 
 
 class _Record(msgspec.Struct, omit_defaults=True):
-    """A failed call, kept under its id. With no `call`, a run that is at work, under its id."""
+    """A failed call, some facts of trust, or with neither a run that is at work, by their ids."""
 
     time: float
     call: Unsettled | None = None
     session: str | None = None
     prompt: str | None = None
+    facts: tuple[Fact, ...] = ()
 
 
 _decode = msgspec.json.Decoder(_Record).decode
@@ -68,27 +71,39 @@ class ToolboxMemory:
         self._lost: dict[str, tuple[Client, RunState]] = {}
         """The runs whose caller has gone, while their writes may still be running."""
 
-    async def stops_for(self, client: Client) -> tuple[Unsettled, ...]:
-        """The earlier failures that stop this client's calls now."""
+    async def recall(self, client: Client) -> tuple[tuple[Unsettled, ...], list[Fact]]:
+        """The earlier failures that stop this client's calls now, and what it knows of trust."""
         now, stops = time.time(), []
         expired: dict[str, None] = {}
-        for key, record in (await self._records(client.space)).items():
-            assert record.call
-            if _has_ended(record, client, now):
+        records = await self._records(client.space)
+        kept = dict.fromkeys(carried(f for record in records.values() for f in record.facts))
+        for key, record in records.items():
+            if record.facts:
+                if not any(fact in kept for fact in record.facts):
+                    expired[key] = None
+            elif _has_ended(record, client, now):
                 expired[key] = None
             elif call := _as_seen_by(client, record):
                 stops.append(call)
         if expired:
             await self._journals.update_records(client.space, expired)
-        return tuple(stops)
+        return tuple(stops), list(kept)
+
+    async def learn(self, client: Client, facts: Sequence[Fact], known: Sequence[Fact]) -> None:
+        """Each fact is a record of its own, so that calls at the same time lose none."""
+        old = set(known)
+        new = [fact for fact in carried(facts) if fact not in old]
+        records = {digest(fact): _Record(time.time(), facts=(fact,)) for fact in new}
+        if records:
+            await self._journals.update_records(client.space, _encoded(records))
 
     async def _records(self, space: str) -> dict[str, _Record]:
         """The failed calls, with those of runs that crashed or lost their caller."""
         lost = dict(self._lost)  # first, since one may be written and forgotten during the read
         stored = {k: _decode(v) for k, v in (await self._journals.records(space)).items()}
-        records = {key: record for key, record in stored.items() if record.call}
+        records = {key: record for key, record in stored.items() if record.call or record.facts}
         for run_id, marker in stored.items():
-            if marker.call is None:
+            if run_id not in records:
                 records |= await self._left_by(run_id, marker, space)
         for client, state in (lost | self._lost).values():
             if client.space == space:
@@ -239,13 +254,14 @@ def _started_writes(state: RunState) -> dict[str, Unsettled]:
 def _write_results(state: RunState) -> Iterator[tuple[int, ToolResult]]:
     """A call that never started, or that may run again, has none."""
     told = [r for m in state.history() if isinstance(m, Results) for r in m.results]
-    for position, (call, result) in enumerate(zip(state.calls, told, strict=True)):
+    own = [call for call in state.calls if call.parent is None]
+    for position, (call, result) in enumerate(zip(own, told, strict=True)):
         if call.result:
             known = call.attempt is not None and result.unsettled is None
             # Its result may have been lost with its caller, and reaches one now.
             settles = (call.id,) if known and not result.unconfirmed else ()
             yield position, replace(result, settles=settles)
-        elif call.attempt and call.attempt.effect not in REPEATABLE:
+        elif call.children or (call.attempt and call.attempt.effect not in REPEATABLE):
             yield position, result
 
 

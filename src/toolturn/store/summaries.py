@@ -12,6 +12,7 @@ from toolturn.core.events import (
     CallHeld,
     CallStarted,
     Entry,
+    InnerUsage,
     MessageAdded,
     ModelReplied,
     RunEnded,
@@ -74,6 +75,8 @@ class Tally:
         match entry:
             case ModelReplied(reply=reply) if reply.model:  # a Toolbox's caller pays for its own
                 self.charges.append(Charge(reply.model, entry.time, reply.usage))
+            case InnerUsage():
+                self.charges.append(Charge(entry.model, entry.time, entry.usage))
             case CallStarted() if entry.effect not in REPEATABLE:
                 self.writing.add(entry.id)
             case CallFinished(result=result):

@@ -45,7 +45,7 @@ class CallLog:
         if isinstance(entry, CallFinished):
             calls = [call_with(state, entry.id)]
         elif isinstance(entry, RunEnded) and entry.status in ("cancelled", "failed"):
-            calls = [call for call in state.round if call.attempt and not call.result]
+            calls = [call for call in state.open_calls if call.attempt and not call.result]
         else:
             return
         for call in calls:

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from temporalio import activity
 from temporalio.exceptions import ApplicationError, ApplicationErrorCategory
 
+from toolturn import Context
 from toolturn._util.log import log
 from toolturn._util.text import describe
 from toolturn.errors import RunBusy, UsageError
@@ -61,7 +62,7 @@ class Activities:
     async def _deps_for(self, make: DepsFactory, start: RunStarted) -> Any:
         # Only the application's own keys, so that `Deps(**start.metadata)` works.
         own = {key: value for key, value in (start.metadata or {}).items() if key != TEMPORAL_ROUTE}
-        return await self._config.call_hook(make, replace(start, metadata=own))
+        return await self._config.call_hook(make, Context(None), replace(start, metadata=own))
 
     async def _read(self, run_id: str) -> Journal:
         try:

@@ -1,4 +1,4 @@
-"""Calling an approval predicate, a preview or a reconciler with the arguments that it asks for."""
+"""Calling a predicate, a preview, a reconciler or a hook with the arguments that it asks for."""
 
 import contextlib
 import copy
@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import inspect
 import re
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Literal, get_origin
 
 from typing_extensions import is_typeddict
@@ -109,3 +109,33 @@ def _is_dict(annotation: Any) -> bool:
     if isinstance(annotation, str):  # postponed
         return bool(re.match(r"([\w.]+\.)?([Dd]ict|Mapping)\b", annotation))
     return is_typeddict(annotation) or (get_origin(annotation) or annotation) in (dict, Mapping)
+
+
+def with_context(
+    function: Callable[..., Any], context: Context, *arguments: Any
+) -> functools.partial[Any]:
+    """A hook's call, ready to make, with the context wherever the hook names it."""
+    hashable = isinstance(function, Hashable)
+    found = (_remembered_place if hashable else _context_place)(function, len(arguments))
+    if found is None:
+        return functools.partial(function, *arguments)
+    if isinstance(found, str):
+        return functools.partial(function, *arguments, **{found: context})
+    return functools.partial(function, *arguments[:found], context, *arguments[found:])
+
+
+def _context_place(function: Callable[..., Any], count: int) -> int | str | None:
+    """The position or keyword of `ctx`, beside `count` other arguments."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # a builtin
+        return None
+    parameters = [p for p in signature.parameters.values() if p.kind is not p.VAR_KEYWORD]
+    for position, parameter in enumerate(parameters if len(parameters) > count else ()):
+        if parameter.name == "ctx" or is_context(parameter.annotation):
+            by_position = position <= count and parameter.kind is not parameter.KEYWORD_ONLY
+            return position if by_position else parameter.name
+    return None
+
+
+_remembered_place = functools.lru_cache(maxsize=256)(_context_place)

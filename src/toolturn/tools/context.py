@@ -9,6 +9,8 @@ from typing import Annotated, Any, Generic, Union, get_args, get_origin
 from typing_extensions import TypeVar
 
 from toolturn.core.events import CallDecided, CallProgress, Pending
+from toolturn.core.state import Call
+from toolturn.errors import UsageError
 
 Deps = TypeVar("Deps", default=Any)
 
@@ -30,8 +32,10 @@ class Context(Generic[Deps]):
     resumed: tuple[Any, tuple[CallDecided, ...]] | None = field(default=None, repr=False)
     """After the tool raised `Suspended`: the state that it gave, and the decisions since."""
     report: Callable[[CallProgress], None] | None = field(default=None, repr=False)
-    config: Any = field(default=None, repr=False)
-    """The run's `RunConfig`, for a tool that is itself a run. It is not public."""
+    run: Any = field(default=None, repr=False)
+    """The `Run`, for toolturn's own tools. It is not public."""
+    record: Call | None = field(default=None, repr=False)
+    """The call's record. Its `children` are the inner calls that it has made so far."""
     repeats: str | None = field(default=None, repr=False)
     """The earlier call whose key this one has."""
 
@@ -39,6 +43,18 @@ class Context(Generic[Deps]):
     def idempotency_key(self) -> str:
         """Unique to this call, and the same across its retries and resumes."""
         return self.repeats or self.call_id
+
+    async def call(self, name: str, /, **arguments: Any) -> Any:
+        """Call another tool through the same gate and journal, and get its value as JSON data.
+
+        Raises a `ToolError` if that call fails or is denied, and `OutcomeUnknown` if it may have
+        taken effect. If it has to wait for a decision, the run pauses, and the calling tool is
+        later run again from its start, with its earlier calls answered from the journal. So it
+        must make the same calls each time, and have no side effect but through them.
+        """
+        if self.run is None or self.record is None:
+            raise UsageError("ctx.call works only inside a tool that toolturn is running.")
+        return await self.run.call_inner(self.call_id, name, arguments)
 
     def progress(
         self, message: str = "", *, done: float | None = None, total: float | None = None
@@ -60,6 +76,10 @@ def is_context(annotation: Any) -> bool:
     if origin in (Annotated, Union, UnionType):
         return any(is_context(a) for a in get_args(annotation) if not isinstance(a, str))
     return (origin or annotation) is Context
+
+
+class Paused(BaseException):
+    """Leaves a tool whose inner call has to wait. Catching it changes nothing."""
 
 
 class Suspended(Exception):

@@ -10,7 +10,7 @@ from toolturn._util.text import encode, exact_json, fix_surrogates, parse_repair
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.errors import ToolDefinitionError, ToolError
 from toolturn.tools.coercion import Problems
-from toolturn.tools.tool import Tool
+from toolturn.tools.tool import OWN_READ, Tool
 from toolturn.tools.validation import SchemaValidator, Validator
 
 
@@ -40,8 +40,7 @@ class Output(Validator):
             FINAL_ANSWER,
             "Give the final answer. Call this once, when everything else is done.",
             self,
-            effect="read",
-            pinned=True,
+            **OWN_READ | {"pinned": True},
         )
 
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:

@@ -6,7 +6,7 @@ import itertools
 from toolturn.core.state import PAGER
 from toolturn.errors import ToolError
 from toolturn.tools.context import Context
-from toolturn.tools.tool import Tool
+from toolturn.tools.tool import OWN_READ, Tool
 
 PAGE_BYTES = 32 * 1024
 _ROOM = PAGE_BYTES - 300
@@ -72,7 +72,5 @@ def pager() -> Tool:
             "additionalProperties": False,
         },
         _read_result,
-        effect="read",
-        max_result_bytes=PAGE_BYTES,
-        strict=False,
+        **OWN_READ | {"max_result_bytes": PAGE_BYTES, "strict": False},
     )

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
 from toolturn.core.compaction import tools_by_recency, undeclared
 from toolturn.core.messages import Declaration, Message, Results, ToolsAdded
-from toolturn.core.state import PAGER, RunState
+from toolturn.core.state import PAGER, Call, RunState
 from toolturn.core.steps import OWN_TOOLS
 from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.search.embeddings import Embeddings, require_extra
 from toolturn.tools.pager import PAGE_BYTES, pager
 from toolturn.tools.serialization import Revealing, has_own_text
-from toolturn.tools.tool import Tool, tool
+from toolturn.tools.tool import OWN_READ, Tool, tool
 
 if TYPE_CHECKING:
     from toolturn.search.ranking import ToolRanker
@@ -210,6 +210,11 @@ class ScopedTools:
         self.upfront: tuple[Declaration, ...] = tuple(t.declaration for t in (*shown, *own))
         self._on_demand = {t.name for t in upfront if not t.pinned}
         self.can_page = PAGER not in tools
+        inner = [inner for tool in self.granted for inner in tool.inner_tools]
+        self.inner = {tool.name: tool for tool in inner if tool.scopes <= scopes}
+        """The tools that only other tools may call."""
+        self.withheld |= {tool.name for tool in inner if not tool.scopes <= scopes}
+        self.untrusted = {t.name for t in (*self.granted, *self.inner.values()) if t.untrusted}
 
     def declared(self, extra: tuple[Tool, ...], without: frozenset[str]) -> tuple[Declaration, ...]:
         """The same object for the same list, since codecs cache what they encode by identity."""
@@ -230,6 +235,9 @@ class ScopedTools:
 
     def get(self, name: str) -> Tool | None:
         return self.tools.get(name) or (pager() if name == PAGER and self.can_page else None)
+
+    def get_inner(self, name: str) -> Tool | None:
+        return self.inner.get(name) or self.get(name)
 
     def search(self, query: str, k: int = MATCHES) -> list[Tool]:
         if not isinstance(query, str) or not isinstance(k, int) or k < 0:
@@ -260,8 +268,7 @@ class ScopedTools:
             "The tools that it finds can then be called.",
             _one_string("query", description="What the tool should do, or its exact name."),
             search_tools,
-            effect="read",
-            max_result_bytes=PAGE_BYTES,
+            **OWN_READ | {"max_result_bytes": PAGE_BYTES},
         )
 
     def _open_tool(self) -> Tool:
@@ -275,8 +282,7 @@ class ScopedTools:
             f"Open a group of tools, which can then be called. The groups:\n{menu}",
             _one_string("group", enum=names, description="The group to open."),
             open_tools,
-            effect="read",
-            max_result_bytes=PAGE_BYTES,
+            **OWN_READ | {"max_result_bytes": PAGE_BYTES},
         )
 
 
@@ -297,6 +303,15 @@ class DeclaredTools:
         self._declared_for = (scoped, 0) if nothing_changed else None
 
     def get(self, name: str) -> Tool | None:
+        return self.extra.get(name) or self.scoped.get(name)
+
+    def get_inner(self, name: str) -> Tool | None:
+        return self.scoped.get_inner(name)
+
+    def for_call(self, call: Call) -> Tool | None:
+        name = call.request.name
+        if call.parent:
+            return self.scoped.get_inner(name)
         return self.extra.get(name) or self.scoped.get(name)
 
     async def refresh(self, search: bool | None) -> None:

@@ -3,13 +3,13 @@
 import copy
 import functools
 import inspect
-import logging
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
 from toolturn._util.concurrency import is_async
+from toolturn._util.log import log
 from toolturn._util.options import check_each, check_limit, check_number
 from toolturn._util.schemas import Schema
 from toolturn._util.text import fix_surrogates
@@ -78,6 +78,10 @@ class ToolOptions(TypedDict, total=False):
     """Gets the state of a `Suspended` call whose run will never resume."""
 
 
+OWN_READ: ToolOptions = {"effect": "read", "approval": False, "untrusted": None}
+"""For toolturn's own tools, which send nothing anywhere and vouch for nothing."""
+
+
 class Tool(Generic[P, R]):
     """A function that a model may ask for. Calling it calls the function, with no checks."""
 
@@ -124,12 +128,35 @@ class Tool(Generic[P, R]):
         self.pinned = options.get("pinned", False)
         self.batch = options.get("batch")
         self.abandon = options.get("abandon")
+        self.final = options.get("final", False)
+        self.inner_tools = options.get("inner_tools", ())
+        self.untrusted = options.get("untrusted") is True
+        self.targets = self._targets()
+        own_read = self.only_reads and options.get("untrusted", False) is False
+        self.vouches = own_read and self.targets is None
+        """The values in its results are trusted."""
+        self.exempt = self.external or options.get("approval") is False
+        """Untrusted text never makes its calls need approval."""
         retries = options.get("retries")
         self.retries = (2 if retries is None else retries) if self.effect in REPEATABLE else 0
         if retries and not self.retries:
-            logging.getLogger("toolturn").warning(
+            log.warning(
                 "Tool %r is never retried: retries needs effect='read' or 'idempotent'.", name
             )
+
+    def _targets(self) -> tuple[str, ...] | None:
+        given = self.options.get("targets")
+        if given is None:
+            return None
+        targets = (given,) if isinstance(given, str) else tuple(given)
+        names = self.validator.names or self.schema.get("properties", {}) if targets else ()
+        for target in targets:
+            if not (isinstance(target, str) and (target in names or target.split(".")[0] in names)):
+                raise ToolDefinitionError(
+                    f"Tool {self.name!r}: targets names {target!r}, which is not one of its "
+                    f"parameters ({', '.join(names)})."
+                )
+        return targets
 
     def _callback(self, option: str, keyed: bool = False) -> Any:
         function: Any = self.options.get(option)
@@ -249,6 +276,7 @@ def _check_options(name: str, description: str, options: Mapping[str, Any]) -> N
     require(isinstance(name, str) and name.strip(), "a tool needs a name.")
     require(isinstance(description, str), "its description must be text.")
     require(isinstance(options.get("strict"), bool | None), "strict is True, False or None.")
+    require(isinstance(options.get("untrusted"), bool | None), "untrusted is True, False or None.")
     known = ToolOptions.__annotations__
     for option in options:
         require(option in known, f"unknown option {option!r}. The options: {', '.join(known)}.")

@@ -1,0 +1,78 @@
+"""A run's tokens and cost, with those of its inner runs."""
+
+import asyncio
+import time
+
+from toolturn.core.events import InnerUsage
+from toolturn.core.messages import Reply
+from toolturn.errors import LimitExceeded
+from toolturn.providers.prices import cost
+from toolturn.runtime.config import RunConfig
+from toolturn.runtime.journal import Journal
+
+
+class Budget:
+    """`outer` is the budget of the run whose call `parent` started this one."""
+
+    def __init__(
+        self, journal: Journal, config: RunConfig, outer: "Budget | None", parent: str
+    ) -> None:
+        self._journal, self._state = journal, journal.state
+        self._max_tokens, self._max_dollars = config.limits.tokens, config.cost_budget
+        self._outer, self._parent = outer, parent
+        self.limited: list[Budget] = outer.limited if outer else []
+        """Those of this budget and the ones around it that have a limit."""
+        if self._max_tokens is not None or self._max_dollars is not None:
+            self.limited = [*self.limited, self]
+        self._counted = 0
+        self._dollars = self._most_dollars = 0.0
+        self._most_tokens = 0
+        self._requests: set[asyncio.Future[None]] = set()
+        """Those in flight, of this run and its inner runs."""
+
+    async def begin_request(self) -> asyncio.Future[None]:
+        """Raises `LimitExceeded`. Give the future to `end_request` afterwards.
+
+        Inner runs take turns near a limit, so that together they overshoot by about one request.
+        """
+        while waiting := [r for b in self.limited if b._is_promised() for r in b._requests]:
+            await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
+        request: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        for budget in self.limited:
+            budget._requests.add(request)
+        return request
+
+    def end_request(self, request: asyncio.Future[None]) -> None:
+        for budget in self.limited:
+            budget._requests.discard(request)
+        if not request.get_loop().is_closed():
+            request.set_result(None)
+
+    def _is_promised(self) -> bool:
+        """Whether the requests in flight may use up the rest. Raises if nothing is left."""
+        self._count()
+        tokens, in_flight = self._state.tokens, len(self._requests)
+        promised = False
+        if (limit := self._max_tokens) is not None:
+            if tokens >= limit:
+                raise LimitExceeded(f"{tokens} tokens used; the budget is {limit}.")
+            promised = tokens + in_flight * self._most_tokens >= limit
+        if (dollars := self._max_dollars) is not None:
+            if self._dollars >= dollars:
+                raise LimitExceeded(f"${self._dollars:.4f} spent; the cost budget is ${dollars:g}.")
+            promised |= self._dollars + in_flight * self._most_dollars >= dollars
+        return promised
+
+    def _count(self) -> None:
+        for model, usage, when in self._state.charges[self._counted :]:
+            dollars = (cost(model, usage, when) or 0) if self._max_dollars is not None else 0
+            self._dollars += dollars
+            self._most_dollars = max(self._most_dollars, dollars)
+            self._most_tokens = max(self._most_tokens, usage.total_tokens)
+        self._counted = len(self._state.charges)
+
+    def charge_outer_runs(self, reply: Reply) -> None:
+        inner = self
+        while (outer := inner._outer) and outer._state.status == "running":
+            outer._journal.record(InnerUsage(time.time(), inner._parent, reply.model, reply.usage))
+            inner = outer
