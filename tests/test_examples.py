@@ -4,8 +4,7 @@ import sys
 import threading
 
 import pytest
-from aiohttp.test_utils import TestClient, TestServer
-from support import ROOT
+from support import ROOT, need_module
 from support.server import Response, Server, call, completion, respond
 
 from toolturn.testing import Scripted, calls
@@ -64,28 +63,26 @@ def test_extraction_sends_a_wrong_total_back(example, server):
     assert "add up to 24" in server.requests[2].body["messages"][-1]["content"]
 
 
-async def test_support_desk_refunds_once_and_only_with_staff_approval(tmp_path):
+def test_support_desk_refunds_once_and_only_with_a_supervisors_approval(tmp_path):
+    need_module("starlette")
+    from starlette.testclient import TestClient
+
     desk = runpy.run_path(str(ROOT / "examples" / "support_desk.py"))
     refund = calls("refund_order", order="A7", cents=3900)
     model = Scripted(refund, "Not yours.", calls("get_order", order="A7"), refund, "Refunded.")
-    app = desk["make_app"](model, str(tmp_path / "desk.db"), {"t1": "c1", "t2": "c2", "s": "staff"})
-    async with TestClient(TestServer(app)) as client:
-
-        async def send(token, path, body=None):
-            headers = {"Authorization": f"Bearer {token}"}
-            response = await client.request(
-                "POST" if body else "GET", path, json=body, headers=headers
-            )
-            return await response.json() if response.ok else response.status
-
-        assert (await send("t2", "/chats/1", {"text": "Refund A7"}))["pending"] == []
-        run = f"/runs/{(await send('t1', '/chats/1', {'text': 'Refund A7'}))['id']}"
-        (pending,) = (await send("s", run))["pending"]
-        assert pending["preview"] == "Refund $39.00 for the kettle of order A7."
-        approval = {"approve": [pending["id"]]}
-        assert await send("t1", f"{run}/decisions", approval) == 403
-        assert await send("s", f"{run}/decisions", {"approve": ["other"]}) == 400
-        assert not desk["PAYMENTS"]
-        for _ in range(2):
-            assert (await send("s", f"{run}/decisions", approval))["text"] == "Refunded."
+    users = {"t1": "c1", "t2": "c2", "s": "supervisor"}
+    app = desk["make_app"](model, str(tmp_path / "desk.db"), users)
+    owner, stranger, supervisor = (
+        TestClient(app, headers={"Authorization": f"Bearer {token}"}) for token in users
+    )
+    message = {"role": "user", "parts": [{"type": "text", "text": "Refund A7"}]}
+    for customer in stranger, owner:
+        customer.post("/chat", json={"id": "1", "messages": [message]}).raise_for_status()
+    (pending,) = supervisor.get("/approvals").json()
+    assert pending["preview"] == "Refund $39.00 for the kettle of order A7."
+    path, approval = f"/approvals/{pending['id']}", {"approved": True}
+    assert owner.post(path, json=approval).status_code == 403
+    assert not desk["PAYMENTS"]
+    for _ in range(2):
+        assert supervisor.post(path, json=approval).json()["text"] == "Refunded."
     assert list(desk["PAYMENTS"].values()) == [("A7", 3900)]

@@ -5,12 +5,11 @@ import json
 import socket
 import threading
 
+from support.servers import until
 from toolturn import Agent, Context, Model, OutcomeUnknown, ProviderError, Reply, tool
 from toolturn.events import ArgumentsDelta, ReasoningDelta, ReplyRestarted, TextDelta
 from toolturn.messages import Assistant, Results, Text, ToolCall, User
 from toolturn.providers import Backend
-
-from support.servers import until
 
 SECRET = "hunter2-in-an-exception"
 

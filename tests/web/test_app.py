@@ -157,8 +157,15 @@ async def test_two_calls_of_one_run_can_be_decided_at_once(shop):
 
 @pytest.mark.parametrize(
     "body",
-    [{}, {"approved": "false"}, {"approved": 1}, {"aproved": True}, {"result": 1}, [True]]
-    + [{"approved": False, "arguments": {"n": 1}}],
+    [
+        {},
+        {"approved": "false"},
+        {"approved": 1},
+        {"aproved": True},
+        {"result": 1},
+        [True],
+        {"approved": False, "arguments": {"n": 1}},
+    ],
 )
 async def test_an_unclear_decision_decides_nothing(shop, body):
     ann = Visitor(shop.app(), "ann")

@@ -50,6 +50,10 @@ class StoredRun:
     def knows(self, pending_id: str) -> bool:
         return pending_id in self.questions or pending_id in self.state.decided
 
+    def has_expired(self, pending_id: str) -> bool:
+        pending = self.questions.get(pending_id)
+        return bool(pending and pending.expires and pending.expires < time.time())
+
     def verdicts(self, pending: Pending) -> tuple[str, ...]:
         """The decisions that a question takes. A call that has ended can only be settled."""
         return ("result",) if pending.id in self.state.stops else _ANSWERS[pending.reason]
@@ -93,11 +97,10 @@ class Inbox:
     def items(self, run: StoredRun) -> list[Item]:
         """What can still be decided in a run."""
         place = {"user": run.owner, "conversation": run.chat, "run": run.id}
-        now = time.time()
         return [
             {**described(pending), **place, "verdicts": run.verdicts(pending)}
             for pending in run.questions.values()
-            if pending.expires is None or pending.expires > now
+            if not run.has_expired(pending.id)
         ]
 
     def _open_runs(self, owner: str | None) -> Iterator[StoredRun]:

@@ -152,6 +152,8 @@ class Routes:
         decision = decode(await request.body(), DecisionBody).decision()
         pending_id = request.path_params["id"]
         run = await self._inbox.find(pending_id, None if self.supervisor else user)
+        if run.has_expired(pending_id) and decision.verdict != "deny":
+            raise HttpError(409, "The request for approval has expired.")
         deps = functools.partial(self._deps_of, request, run.owner)
         return await detached(self._resume(run.id, pending_id, decision, user, deps))
 
@@ -173,10 +175,8 @@ class Routes:
             raise failure or HttpError(409, "The call no longer waits for a decision.")
         repeatable = decision.verdict in ("approve", "deny") or recorded.time >= began
         if (recorded.verdict, recorded.by) != (decision.verdict, user) or not repeatable:
-            error_text = "The call has already been decided, or the request has expired."
-            return json_response(
-                {"error": error_text, "verdict": recorded.verdict, "by": recorded.by}, 409
-            )
+            earlier = {"verdict": recorded.verdict, "by": recorded.by}
+            return json_response({"error": "The call has already been decided.", **earlier}, 409)
         outcome = {
             "id": pending_id,
             "verdict": recorded.verdict,
