@@ -7,7 +7,7 @@ import threading
 
 from support.servers import until
 from toolturn import Agent, Context, Model, OutcomeUnknown, ProviderError, Reply, tool
-from toolturn.events import ArgumentsDelta, ReasoningDelta, ReplyRestarted, TextDelta
+from toolturn.events import ArgumentsDelta, ReasoningDelta, TextDelta
 from toolturn.messages import Assistant, Results, Text, ToolCall, User
 from toolturn.providers import Backend
 
@@ -19,7 +19,7 @@ class Obedient(Backend):
 
     def __init__(self):
         self.requests = []
-        self.down = False
+        self.down = self.restarted = False
 
     async def respond(self, request):
         self.requests.append(list(request.messages))
@@ -28,9 +28,10 @@ class Obedient(Backend):
         if self.down or prompt == "break":
             yield [TextDelta("Well")]
             raise ProviderError(f"Bad key {SECRET}", kind="auth")
-        if prompt == "restart":
+        if prompt == "restart" and not self.restarted:
+            self.restarted = True
             yield [TextDelta("Wrong start"), ArgumentsDelta(0, "lookup", '{"n')]
-            yield [ReplyRestarted("The stream broke.")]
+            raise ProviderError("The stream broke.", kind="cut_short", retry_after=0)
         asked = [word.split(":") for word in prompt.split() if ":" in word]
         if isinstance(last, Results) or not asked:
             told = isinstance(last, Results) and [r.error or r.text for r in last.results]
@@ -90,9 +91,15 @@ class Shop:
         def pick(n: int) -> str:
             """Ask the page."""
 
-        model = Model("obedient", backend=self.backend, retries=0)
+        @tool(effect="write")
+        async def program(ctx: Context, n: int) -> str:
+            """Call other tools."""
+            await ctx.call("lookup", n=n)
+            return await ctx.call("refund", n=n)
+
+        model = Model("obedient", backend=self.backend, retries=1)
         inner = Agent(model, tools=[refund], store=store)
-        tools = [refund, note, lookup, crash, lose, pick, inner]
+        tools = [refund, note, lookup, crash, lose, pick, program, inner]
         self.agent = Agent(model, tools=tools, store=store, **options)
 
     def app(self, **options):

@@ -79,6 +79,11 @@ async function vercel() {
   assert.deepEqual(text(chat), ["Done: Done: paid6"]);
   assert.ok(states(chat).every((state) => state.endsWith("output-available")));
 
+  await ask("program", "program:8");
+  await decide((chat = await reload("program")), true);
+  assert.deepEqual(text(chat), ["Done: paid8"]);
+  assert.deepEqual(states(chat), ["tool-program output-available", "tool-refund output-available"]);
+
   chat = await ask("restart", "restart");
   assert.deepEqual(text(chat), [...(sdkVersion < 7 ? ["Wrong start"] : []), "You said restart"]);
 
@@ -135,6 +140,10 @@ async function agUi() {
   agent = await ask(open("inner"), "ask_agent:6");
   await decide(agent, agent.pendingInterrupts, { approved: true });
   assert.equal(text(agent), "Done: Done: paid6");
+
+  agent = await ask(open("program"), "program:8");
+  await decide(agent, agent.pendingInterrupts, { approved: true });
+  assert.equal(text(agent), "Done: paid8");
 
   agent = await ask(open("move on"), "refund:7");
   const resume = [{ interruptId: agent.pendingInterrupts[0].id, status: "cancelled" }];

@@ -9,7 +9,7 @@ from support.servers import until
 from support.web import SECRET, Shop, is_boss, serving
 
 from toolturn import Agent, Media, UsageError, web
-from toolturn.events import CallDecided, CallStarted, RunResumed
+from toolturn.events import ArgumentsDelta, CallDecided, CallStarted, RunResumed
 from toolturn.testing import Scripted, calls
 
 need_module("httpx")
@@ -341,9 +341,12 @@ async def test_the_translation_works_in_an_endpoint_of_ones_own():
 
     agent = Agent(Scripted([calls("add", a=1), calls("add", a="x")], "Two."), tools=[add])
     stream = web.VercelStream()
-    sent = [chunk async for event in agent.astream("Go") for chunk in stream.translate(event)]
+    whole = [event async for event in agent.astream("Go") if not isinstance(event, ArgumentsDelta)]
+    sent = [chunk for event in whole for chunk in stream.translate(event)]
     kinds = sorted(chunk["type"] for chunk in sent if chunk["type"].startswith("tool-"))
     assert kinds == ["tool-input-available"] * 2 + ["tool-output-available", "tool-output-error"]
+    body = b"".join([piece async for piece in web.VercelStream().encode(agent.astream("More"))])
+    assert b'"type":"error"' in body and body.endswith(b"data: [DONE]\n\n")  # the script has ended
 
 
 async def test_mounted_in_fastapi_behind_its_middleware(shop):

@@ -19,4 +19,4 @@ def test_chat_approval_denial_and_reload(shop, client):
         command = [need_program("node"), script, folder, client, url]
         done = subprocess.run(command, capture_output=True, text=True, timeout=90)
     assert done.stdout.endswith("passed\n"), done.stderr
-    assert shop.paid == [("deps of ann", n) for n in (1, 4, 6)]
+    assert shop.paid == [("deps of ann", n) for n in (1, 4, 6, 8)]

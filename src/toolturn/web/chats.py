@@ -2,13 +2,13 @@
 
 import asyncio
 import re
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from toolturn import Agent
 from toolturn.errors import UsageError
-from toolturn.events import Event, Finished, RunStarted
+from toolturn.events import Entry, Event, Finished, RunStarted
 from toolturn.messages import Media, User
 from toolturn.store import ConversationSummary, RunSummary, Store
 from toolturn.web.errors import HttpError
@@ -102,14 +102,24 @@ class Chats:
     async def transcript(self, conversation: str) -> list[Item]:
         """The transcript, in which a prompt with attachments also has them whole, as `media`."""
         items = await self.agent.conversation(conversation).atranscript()
-        prompts = [item for item in items if item["role"] == "user"]
-        if any("attachments" in item for item in prompts):
-            turns = await asyncio.to_thread(self.store.turns, conversation)
-            starts = [entries[0] for entries in turns if isinstance(entries[0], RunStarted)]
-            sent = [m for start in starts for m in start.messages if isinstance(m, User)]
-            for item, message in zip(prompts, sent, strict=False):
-                item["media"] = [part for part in message.parts if isinstance(part, Media)]
+        prompts = [item for item in items if "attachments" in item]
+        turns = await asyncio.to_thread(self.store.turns, conversation) if prompts else []
+        sent = _sent_attachments(turns)
+        for item in prompts:
+            # By what they say, since a transcript leaves out the prompts that were refused.
+            wanted = item["text"], item["attachments"]
+            item["media"] = next((media for said, media in sent if said == wanted), [])
         return items
+
+
+def _sent_attachments(turns: list[list[Entry]]) -> Iterator[tuple[Any, list[Media]]]:
+    """Each prompt's text and attachments as a transcript has them, and the attachments whole."""
+    for start, *_ in turns:
+        for message in start.messages if isinstance(start, RunStarted) else ():
+            if isinstance(message, User):
+                media = [part for part in message.parts if isinstance(part, Media)]
+                listed = [{"name": each.name, "type": each.media_type} for each in media]
+                yield (message.text, listed), media
 
 
 def _listed(chat: ConversationSummary, prefix: str) -> Item:
