@@ -104,7 +104,7 @@ _HOMES = {
     "tools.serialization": "Summary",
     "tools.tool": "Tool ToolOptions tool",
 }
-_SUBMODULES = "builtin computer events mcp messages providers quality store temporal testing"
+_SUBMODULES = "builtin computer events mcp messages providers quality store temporal testing web"
 
 if not TYPE_CHECKING:
 
