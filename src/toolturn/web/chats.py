@@ -49,7 +49,7 @@ class Chats:
 
     def labels(self, owner: str | None) -> dict[str, Any]:
         """The metadata by which the store finds one user's runs, or everyone's."""
-        return {"app": self._name} if owner is None else {"app": self._name, "user": owner}
+        return {} if owner is None else {"user": owner}
 
     def latest(self, conversation: str) -> RunSummary | None:
         """A conversation's latest run. It blocks."""

@@ -5,6 +5,7 @@ import contextlib
 from collections.abc import AsyncIterable, Coroutine
 from typing import Any, TypeVar
 
+from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -34,6 +35,10 @@ def json_response(data: Any, status: int = 200) -> Response:
 
 
 def error_response(error: Exception) -> Response:
+    if isinstance(error, HTTPException):  # the application's own answer
+        response = json_response({"error": error.detail}, error.status_code)
+        response.headers.update(error.headers or {})
+        return response
     shown = for_client(error)
     return json_response({"error": str(shown)}, shown.status)
 

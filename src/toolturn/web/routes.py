@@ -68,8 +68,6 @@ class Routes:
                 if request.method == "POST":
                     _check_headers(request, self.max_body_bytes)
                 return await handler(request, user)
-            except HTTPException:  # the application's own answer
-                raise
             except ClientDisconnect:
                 return error_response(HttpError(400, "The body is incomplete."))
             except Exception as error:
