@@ -4,7 +4,7 @@ import inspect
 import sys
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import Any, Protocol
 
 from toolturn.errors import ToolDefinitionError
 from toolturn.tools.structure import entry_for
@@ -16,6 +16,16 @@ _OTHER_LIBRARIES = frozenset(
 )
 _FRAMEWORKS = frozenset({"django", "pydantic", "sqlalchemy", "sqlmodel", *sys.stdlib_module_names})
 """The methods that a class inherits from these are not its own."""
+
+
+class LangChainTool(Protocol):
+    """What type checkers know a LangChain tool by."""
+
+    return_direct: bool
+
+    @property
+    def tool_call_schema(self) -> Any:
+        """The arguments that a model gives."""
 
 
 def is_langchain_tool(source: object) -> bool:

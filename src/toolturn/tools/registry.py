@@ -11,6 +11,7 @@ from toolturn.core.state import PAGER, Call, RunState
 from toolturn.core.steps import OWN_TOOLS
 from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.search.embeddings import Embeddings, require_extra
+from toolturn.tools.adapters import LangChainTool, adapted
 from toolturn.tools.pager import PAGE_BYTES, pager
 from toolturn.tools.serialization import Revealing, has_own_text
 from toolturn.tools.tool import OWN_READ, Tool, tool
@@ -55,7 +56,7 @@ class ToolOwner(ABC):
         """What takes this object's place in that list."""
 
 
-ToolSource = Tool[..., Any] | Callable[..., Any] | Toolset | Group | ToolOwner
+ToolSource = Tool[..., Any] | Callable[..., Any] | Toolset | Group | ToolOwner | LangChainTool
 Tools = Iterable[ToolSource] | Toolset
 
 
@@ -89,6 +90,8 @@ class ToolRegistry:
             self._group_of |= {t.name: group for t in inner._fixed if group} | inner._group_of
         elif isinstance(source, ToolOwner):
             self._add(source.as_tool_source())
+        elif foreign := adapted(source):
+            self._fixed.append(foreign)
         elif hasattr(source, "list_tools"):
             self._toolsets.append((source, None))
         elif callable(source):
@@ -99,6 +102,7 @@ class ToolRegistry:
         else:
             raise ToolDefinitionError(
                 f"Expected a function, a Tool or a toolset, got {type(source).__name__}. "
+                "For an object's methods, use tools_of(object). "
                 "For a declaration, use Tool.from_declaration(declaration, handler)."
             )
 

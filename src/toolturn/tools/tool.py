@@ -325,6 +325,9 @@ def tool(
     """
     if function is None:
         return functools.partial(tool, name=name, description=description, **options)
+    from toolturn.tools.adapters import adapted
+
+    function = adapted(function) or function
     if isinstance(function, Tool):
         return function.replace(name=name, description=description, **options)
     if not callable(function):
