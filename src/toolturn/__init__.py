@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from toolturn.runtime.result import Result
     from toolturn.runtime.toolbox import Toolbox
     from toolturn.telemetry import CallLog, Spans
+    from toolturn.tools.adapters import tools_of
     from toolturn.tools.callbacks import Preview
     from toolturn.tools.context import Context, Paused, Suspended
     from toolturn.tools.registry import Group, Tools, Toolset
@@ -80,6 +81,7 @@ __all__ = [
     "Usage",
     "UsageError",
     "tool",
+    "tools_of",
 ]
 
 # Imported only on first use, so that `import toolturn` is quick.
@@ -98,6 +100,7 @@ _HOMES = {
     "telemetry": "CallLog Spans",
     "runtime.toolbox": "Toolbox",
     "tools.registry": "Group Tools Toolset",
+    "tools.adapters": "tools_of",
     "tools.callbacks": "Preview",
     "tools.context": "Context Paused Suspended",
     "core.state": "Call",
