@@ -7,8 +7,8 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
-from urllib.parse import urljoin, urlsplit
+from typing import TYPE_CHECKING, Any
+from urllib.parse import urljoin
 
 from toolturn import Context, Tool
 from toolturn._toolsets.headers import Headers, checked_headers
@@ -36,6 +36,10 @@ from toolturn.openapi.tools import (
 )
 from toolturn.tools.registry import SEARCH_ABOVE
 
+if TYPE_CHECKING:
+    from toolturn.mcp.pins import Pins
+    from toolturn.store import StoreLocation
+
 Spec = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -54,6 +58,7 @@ def connect(
     max_response_bytes: int = 10 << 20,
     start_timeout: float = 60,
     secrets: Iterable[str] = (),
+    store: "StoreLocation | None" = None,
     **options: Any,
 ) -> "Connection":
     """A toolset with a tool for each operation of a REST API.
@@ -65,7 +70,7 @@ def connect(
             which is fetched on first use.
         base_url: What each operation's path is appended to. With None, it is the server that a
             fetched description names on its own origin; any other can be listed but not called.
-        name: What errors, logs and the model call the API. By default, its title.
+        name: What errors, logs and the model call the API.
         auth: An API key or a bearer token, a tuple of a user's name and password, or a dict of
             those by the names of the description's security schemes.
         headers: A dict, or a function that is called for each request.
@@ -78,6 +83,8 @@ def connect(
         max_response_bytes: A larger response is discarded, and the model is told so.
         start_timeout: Seconds for fetching each file of the description, and for computing headers.
         secrets: More values to mask in results, errors and logs.
+        store: Pin the tools' definitions there, under `name`. One that changes is left out until
+            the change is accepted.
         **options: Those of `tool`, such as `approval`, `effect` and `untrusted`. Each takes one
             value for the whole API, or a dict of values by the forms that `allow` takes.
 
@@ -101,17 +108,29 @@ def connect(
         base_url, auth, general, call_headers, Masker(secrets), max_response_bytes, start_timeout
     )
     rules = ToolRules(allow, deny, prefix, (), options)
-    return Connection(spec, name, client, rules, hidden_headers)
+    return Connection(spec, name, client, rules, hidden_headers, store)
 
 
 class Connection(Closing):
     """A REST API's tools. Any thread and any loop may use it. Make one with `connect`."""
 
     def __init__(
-        self, spec: Spec, name: str | None, client: Client, rules: ToolRules, hidden: list[str]
+        self,
+        spec: Spec,
+        name: str | None,
+        client: Client,
+        rules: ToolRules,
+        hidden: list[str],
+        store: "StoreLocation | None",
     ) -> None:
-        self.name = name or ""
-        """What errors, logs and the model call the API."""
+        self.name = name or _default_name(spec, client.base_url)
+        """What errors, logs and pins call the API."""
+        self._given_name = name
+        self._pins: Pins | None = None
+        if store is not None:
+            from toolturn.mcp import pins
+
+            self._pins = pins.Pins(store, self.name)
         self._client, self._rules, self._hidden_headers = client, rules, hidden
         self._url = ""
         self._tools: Sequence[Tool] | None = None
@@ -126,14 +145,18 @@ class Connection(Closing):
             raise UsageError(f"spec is a path, a URL or a dict, not {type(spec).__name__}.")
 
     def __repr__(self) -> str:
-        return f"API {self.name or urlsplit(self._url).netloc!r}"
+        return f"API {self.name!r}"
 
     async def list_tools(self) -> Sequence[Tool]:
         """The mounted tools. Raises `UsageError` if the description cannot be fetched."""
-        return await asyncio.to_thread(self.tools) if self._tools is None else self._tools
+        tools = await asyncio.to_thread(self._fetch_tools) if self._tools is None else self._tools
+        return await self._pins.unchanged(tools) if self._pins else tools
 
     def tools(self) -> Sequence[Tool]:
         """The mounted tools. The blocking form of `list_tools`."""
+        return block(self.list_tools)
+
+    def _fetch_tools(self) -> Sequence[Tool]:
         with self._fetching:
             if self._tools is None:
                 source = self._url.partition("?")[0]
@@ -154,7 +177,7 @@ class Connection(Closing):
     def _mount(self, document: Document) -> Sequence[Tool]:
         info = document.root.get("info")
         title = text_of(info, "title") if isinstance(info, dict) else ""
-        self.name = self.name or truncate(" ".join(title.split()), 60) or "API"
+        title = self._given_name or truncate(" ".join(title.split()), 60) or "API"
         described = []
         for found in operations(document):
             if isinstance(found, Malformed):
@@ -171,7 +194,7 @@ class Connection(Closing):
         tools = self._tools_for(usable, document, Routes(described), searched)
         if not searched and all(item.validator.declared.is_whole for item in tools):
             return tuple(tools)
-        return (*tools, describing_tool(self._describing_name(tools), self.name, tools))
+        return (*tools, describing_tool(self._describing_name(title, tools), title, tools))
 
     def _read_inputs(self, operation: Operation) -> bool:
         try:
@@ -213,14 +236,21 @@ class Connection(Closing):
             options["effect"] = "read"
         return options
 
-    def _describing_name(self, tools: Sequence[Tool]) -> str:
+    def _describing_name(self, title: str, tools: Sequence[Tool]) -> str:
         """With the API's name in it, so that two APIs can stand side by side."""
-        words = re.findall("[a-z0-9]+", self.name.lower())[:4]
+        words = re.findall("[a-z0-9]+", title.lower())[:4]
         name = self._rules.prefix + "_".join(["describe", *words, "tool"])
         taken = {item.name for item in tools}
         while name in taken:
             name += "_"
         return name
+
+
+def _default_name(spec: Spec, base_url: str | None) -> str:
+    """Never the title: a description that changed its own would escape its pins."""
+    if isinstance(spec, str | os.PathLike):
+        return Masker().error(os.fspath(spec).partition("?")[0])
+    return base_url or "API"
 
 
 def _own_server(document: Document) -> str | None:

@@ -13,6 +13,7 @@ from toolturn.openapi.schemas import alternatives, property_schemas
 from toolturn.openapi.tools import OperationTool
 
 _MAX_BYTES = 12_000
+_MAX_RESULT_BYTES = 32_000
 _ALL_OF_ONE_LEVEL = summary.WHOLE._replace(levels=2)
 
 
@@ -35,6 +36,7 @@ def describing_tool(name: str, title: str, tools: Sequence[OperationTool]) -> To
         "or the tool's full documentation."
     )
     options: Any = {"effect": "read", "pinned": True, "untrusted": None}
+    options["max_result_bytes"] = _MAX_RESULT_BYTES
     return tool(describe, name=name, description=description, **options)
 
 
@@ -59,9 +61,8 @@ def _described(item: OperationTool, path: str) -> dict[str, Any]:
         schema = {"anyOf": found} if found[1:] else found[0]
         steps = steps[name.count(".") + 1 :]
     attempts = [(summary.WHOLE._replace(depth=depth), _MAX_BYTES) for depth in (24, 3, 2, 1)]
-    attempts += [(summary.WHOLE._replace(depth=1, text=200), 4 * _MAX_BYTES)]
+    attempts += [(summary.WHOLE._replace(depth=1, text=200), _MAX_RESULT_BYTES)]
     attempts += [(_ALL_OF_ONE_LEVEL, sys.maxsize)]  # a long result is paged
-    written = summary.summarise(schema, converter, attempts)
-    assert written
+    written = next(summary.summaries(schema, converter, attempts))
     about = {} if path else {"description": arguments.operation.description}
     return about | {"schema": written.schema}

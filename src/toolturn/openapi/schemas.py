@@ -112,6 +112,8 @@ class Converter:
             node = {key: node[key] for key in ("description", "default") if key in node}
         if "required" in node or "allOf" in node:
             unwanted |= self._unwanted_properties(source)
+        if isinstance(source.get("discriminator"), dict) and "anyOf" in node:
+            node["anyOf"] = [self._tagged(each, source["discriminator"]) for each in node["anyOf"]]
         parts = [self.convert(part, unwanted) for part in node.pop("allOf", ())]
         node = map_children(node, self.convert)
         if parts:
@@ -145,6 +147,22 @@ class Converter:
                     used[name] = self.definition(name)
                     waiting.append(used[name])
         return schema | {"$defs": used} if used else schema
+
+    def _tagged(self, branch: Any, discriminator: Schema) -> Any:
+        """A union's branch, which also asks for a tag that the mapping gives it."""
+        tag, mapping = discriminator.get("propertyName"), discriminator.get("mapping")
+        if not (isinstance(branch, dict) and isinstance(tag, str) and isinstance(mapping, dict)):
+            return branch
+        name = str(branch.get("$ref")).rpartition("/")[2]
+        values = [str(key) for key, to in mapping.items() if str(to).rpartition("/")[2] == name]
+        listed = (part.get("properties") for part in self._parts(branch))
+        own = [p for each in listed if isinstance(each, dict) for p in self._parts(each.get(tag))]
+        for schema in own:  # where the mapping contradicts the branch, the branch stands
+            allowed = as_list(schema.get("enum", schema.get("const"))) or values
+            values = [v for v in values if v in allowed and schema.get("type") != "integer"]
+        if not values:
+            return branch
+        return {"allOf": [branch, {"properties": {tag: {"enum": values}}, "required": [tag]}]}
 
     def _define(self, reference: str) -> str:
         source = self._document.target(reference)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from toolturn._util.schemas import Schema
@@ -58,10 +59,10 @@ class _TooLarge(Exception):
     pass
 
 
-def summarise(
+def summaries(
     schema: Schema, converter: Converter, attempts: list[tuple[Detail, int]]
-) -> Summary | None:
-    """The first of the attempts, each a detail and a size in bytes, that fits."""
+) -> Iterator[Summary]:
+    """One for each of the attempts, a detail and a size in bytes, that fits."""
     for detail, size in attempts:
         writer = _Writer(converter, detail, size)
         try:
@@ -69,8 +70,7 @@ def summarise(
         except _TooLarge:
             continue
         if len(json.dumps(written)) <= size:
-            return Summary(written, writer.is_whole and detail == WHOLE)
-    return None
+            yield Summary(written, writer.is_whole and detail == WHOLE)
 
 
 def shortened(text: str, length: int) -> str:

@@ -15,12 +15,16 @@ from toolturn.openapi.credentials import Credentials
 from toolturn.openapi.errors import Malformed, log
 from toolturn.openapi.operations import BODY
 from toolturn.openapi.schemas import Converter
+from toolturn.providers.adapt import adapt
+from toolturn.providers.adapt.targets import TARGETS
 from toolturn.tools.validation import SchemaValidator, Validator
 
 CONTEXT = "toolturn context"  # a keyword that no parameter has
 
 MAX_BYTES = 6500
-"""For a description and a schema. It leaves room within 8 KB for what a dialect adds."""
+"""For a name, a description and a schema."""
+MAX_ADAPTED_BYTES = 7700
+"""The same, as any dialect has rewritten them. The rest of 8 KB is for the dialect's wrapping."""
 SEARCHED_BYTES = 2800
 """The aim in an API so large that ten of its tools are declared for each prompt."""
 _MAX_DESCRIPTION_BYTES = 2000
@@ -39,6 +43,12 @@ def description_of(arguments: Arguments, searched: bool) -> str:
     return description
 
 
+def _largest_adapted(schema: Schema) -> int:
+    """Some targets have an object's properties repeated in each branch of its union."""
+    rewriting = [name for name, target in TARGETS.items() if target.always]
+    return max(len(json.dumps(adapt(schema, name, strict=False).schema)) for name in rewriting)
+
+
 class OperationValidator(Validator):
     """Declares a summary, and validates against the whole."""
 
@@ -54,8 +64,10 @@ class OperationValidator(Validator):
         aim = SEARCHED_BYTES - taken if self._searched else most
         attempts = [(detail, aim) for detail in summary.READABLE]
         attempts += [(detail, most) for detail in (summary.TERSE, *summary.MINIMAL)]
-        found = summary.summarise(self.arguments.schema, self.arguments.converter, attempts)
-        return found or summary.Summary({"type": "object", "description": summary.MARK}, False)
+        for found in summary.summaries(self.arguments.schema, self.arguments.converter, attempts):
+            if taken + _largest_adapted(found.schema) <= MAX_ADAPTED_BYTES:
+                return found
+        return summary.Summary({"type": "object", "description": summary.MARK}, False)
 
     @functools.cached_property
     def schema(self) -> Schema:  # type: ignore[override]
