@@ -1,14 +1,28 @@
 """Reading descriptions: versions, references, faults, selection and summaries."""
 
+import copy
 import json
+import random
 
 import pytest
 from support import call_once, told
-from support.openapi import INTEGER, STRING, Api, describe, obj, one, parameter, posting, ref
+from support.openapi import (
+    INTEGER,
+    STRING,
+    Api,
+    describe,
+    obj,
+    one,
+    parameter,
+    posting,
+    real_data,
+    ref,
+)
+from support.schemas import some_value
 from support.server import Response, respond
 
 from toolturn import Agent
-from toolturn.errors import UsageError
+from toolturn.errors import ToolError, UsageError
 from toolturn.openapi import connect
 from toolturn.testing import Scripted, calls
 
@@ -81,6 +95,33 @@ def test_a_malformed_operation_is_left_out(api, caplog, broken):
     paths = {"/bad": {"post": broken}, "/good": {"get": {}}, "@elsewhere/": {"get": {}}}
     assert list(api.tools(describe(paths, schemas={"Leads": obj(b=ref("Gone"))}))) == ["get_good"]
     assert "POST /bad" in caplog.text and "@elsewhere/ is left out" in caplog.text
+
+
+JUNK = [None, True, 5, -1.5, "", "x", [], ["x"], [{}], [[]], {}, {"x": 1}, {"$ref": "#"}, {1: None}]
+
+
+def slots(data):
+    for key, value in list(data.items() if isinstance(data, dict) else enumerate(data)):
+        yield data, key
+        if isinstance(value, dict | list):
+            yield from slots(value)
+
+
+@pytest.mark.slow
+def test_junk_anywhere_in_a_description_raises_nothing():
+    rng, original = random.Random(0), real_data("petstore.yaml")
+    for _ in range(150):
+        spec = copy.deepcopy(original)
+        inner = [*slots(spec["paths"]), *slots(spec["components"])]
+        for holder, key in rng.sample(inner, 25):
+            holder[key] = copy.deepcopy(rng.choice(JUNK))
+        for tool in connect(spec, base_url=None).tools():
+            json.dumps([tool.schema, getattr(tool, "output_schema", None)])
+            arguments = json.dumps(some_value(rng, tool.schema, tool.schema))
+            try:
+                tool.validator.validate(arguments)
+            except ToolError as refusal:
+                assert refusal.kind == "validation" and not refusal.__cause__
 
 
 def test_flawed_keywords_are_passed_over(api):

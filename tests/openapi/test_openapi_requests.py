@@ -145,6 +145,11 @@ def test_an_argument_cannot_reach_another_path(api, name):
     assert api.refusal(FILES, {"name": name}, allow=["op"]).startswith("name: ")
 
 
+def test_slashes_cannot_reach_a_path_with_less_fixed_text(api):
+    paths = {"/u/{id}/profile": {"get": {"operationId": "op"}}, "/u/{id}/k/{key}": {"get": {}}}
+    assert "GET /u/{id}/k/{key}" in api.refusal(describe(paths), {"id": "1/k"})
+
+
 def test_odd_text_stays_in_its_segment(api):
     sent = api.sent(FILES, {"name": "a/b?c=d#e %2e{name}é"})
     assert sent.path == "/files/a%2Fb%3Fc%3Dd%23e%20%252e%7Bname%7D%C3%A9"

@@ -11,6 +11,7 @@ from toolturn.errors import ToolError
 from toolturn.openapi import summary
 from toolturn.openapi.schemas import alternatives, property_schemas
 from toolturn.openapi.tools import OperationTool
+from toolturn.tools.tool import OWN_READ
 
 _MAX_BYTES = 12_000
 _MAX_RESULT_BYTES = 32_000
@@ -35,8 +36,7 @@ def describing_tool(name: str, title: str, tools: Sequence[OperationTool]) -> To
         f"Get the full schema of a part that a tool of {title} marks as {summary.MARK}, "
         "or the tool's full documentation."
     )
-    options: Any = {"effect": "read", "pinned": True, "untrusted": None}
-    options["max_result_bytes"] = _MAX_RESULT_BYTES
+    options = OWN_READ | {"pinned": True, "max_result_bytes": _MAX_RESULT_BYTES}
     return tool(describe, name=name, description=description, **options)
 
 

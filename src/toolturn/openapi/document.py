@@ -30,8 +30,6 @@ class Document:
         version = root.get("openapi", root.get("swagger")) if isinstance(root, dict) else None
         if not str(version).startswith(("2", "3")):
             raise UsageError(f"{source} is not an OpenAPI 3 or Swagger 2.0 description.")
-        if not isinstance(root.get("paths") or {}, dict):
-            raise UsageError(f"{source}: its paths must be an object.")
         self.root: dict[str, Any] = root
         self.uri = uri
         self.is_swagger = str(version).startswith("2")
@@ -40,6 +38,10 @@ class Document:
         self._files: dict[str, Any] = {uri: root}
         self._targets: dict[str, Any] = {}
         self._sound: set[str] = set()
+        try:
+            self.paths = self.follow(root.get("paths") or {}, "`paths`")
+        except Malformed as error:
+            raise UsageError(f"{source} cannot be used: {error}.") from None
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> "Document":

@@ -158,9 +158,9 @@ class Operation:
         media_type = min(content, key=_preference)
         form = self.document.follow(content[media_type] or {}, "content")
         body = self._typed_body(media_type, form.get("schema", True), given)
-        body.encodings = _object(form, "encoding")
-        for name, encoding in body.encodings.items():
-            styled(name, "query", self.document.follow(encoding, "an encoding"))
+        for name, encoding in _object(form, "encoding").items():
+            body.encodings[name] = self.document.follow(encoding, "an encoding")
+            styled(name, "query", body.encodings[name])  # so that a bad style is found now
         return body
 
     def _swagger_body(self, parts: list[Schema]) -> Body:
@@ -181,7 +181,7 @@ class Operation:
         return body
 
     def _typed_body(self, media_type: str, schema: Any, given: Schema) -> Body:
-        if not re.fullmatch(r"[ -~]+", str(media_type)):
+        if not (isinstance(media_type, str) and re.fullmatch(r"[ -~]+", media_type)):
             raise Malformed(f"{preview(media_type)} is not a media type")
         kind = _kind(media_type)
         if "*" in media_type:  # a range, from which we must pick
@@ -195,7 +195,7 @@ class Operation:
 def operations(document: Document) -> Iterator[Operation | Malformed]:
     """Each operation under a name of its own, or what is wrong in its place."""
     taken: dict[str, int] = {}
-    for path, given in (document.root.get("paths") or {}).items():
+    for path, given in document.paths.items():
         if str(path).startswith("x-"):
             continue
         try:
@@ -221,7 +221,9 @@ def operations(document: Document) -> Iterator[Operation | Malformed]:
 
 def styled(name: str, place: str, given: Schema) -> Parameter:
     """A parameter with the style that `given` asks for."""
-    style = given.get("style") or _STYLES[place][0]
+    style = given.get("style") or "simple"
+    if style in ("simple", "form"):  # descriptions mix these up, and no place has both
+        style = _STYLES[place][0]
     if style not in _STYLES[place]:
         raise Malformed(f"{preview(name)} cannot have the style {preview(style)}")
     explode = given.get("explode", style == "form") is True

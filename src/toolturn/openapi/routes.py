@@ -32,11 +32,13 @@ class Routes:
             self._by_shape[operation.method, template.count("/")].append(template)
 
     def check(self, method: str, template: str, path: str) -> None:
-        """Refuses a path that spells out more of another operation's than of its own."""
+        """Refuses a path that is another operation's, unless it fits its own template better."""
         steps = unquote(path).split("/")
-        for other in self._by_shape.get((method, len(steps) - 1), ()):
-            if _fixed_length(other) > _fixed_length(template):
-                if all(map(_fits, other.split("/"), steps)):
+        slashes = len(steps) - 1
+        has_grown = slashes != template.count("/")
+        for other in self._by_shape.get((method, slashes), ()):
+            if all(map(_fits, other.split("/"), steps)):
+                if has_grown or _fixed_length(other) > _fixed_length(template):
                     raise Unsendable(f"these values would make it a call to {method} {other}")
 
 
@@ -45,7 +47,7 @@ def _fixed_length(template: str) -> int:
 
 
 def _fits(pattern: str, step: str) -> bool:
-    if "{" not in pattern:
+    fixed = VARIABLE.split(pattern)[::2]
+    if len(fixed) == 1:
         return pattern == step
-    first, *middle, last = VARIABLE.sub("\0", pattern).split("\0") if "}" in pattern else ("", "")
-    return step.startswith(first) and step.endswith(last) and all(text in step for text in middle)
+    return step.startswith(fixed[0]) and step.endswith(fixed[-1]) and all(t in step for t in fixed)
