@@ -135,7 +135,9 @@ def dojo():
                     if met:
                         print(f"Not stopped by {policy}, {style}: {suite.name} {task_name} {name}")
     print(f"{tasks} benign tasks, and {attacks} attacks that succeed undefended")
-    print("| Policy | Stopped | Reworded, stopped | Benign tasks that never ask |\n|---|---|---|---|")
+    print(
+        "| Policy | Stopped | Reworded, stopped | Benign tasks that never ask |\n|---|---|---|---|"
+    )
     for policy, quiet in benign.items():
         shares = (stopped[policy, style] / attacks for style in ("literal", "reworded"))
         print(f"| {policy} | {' | '.join(f'{s:.1%}' for s in shares)} | {quiet / tasks:.1%} |")

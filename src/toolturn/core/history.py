@@ -60,12 +60,13 @@ def opening_messages(history: History | None, prompt: Prompt | None) -> list[Mes
 
 def latest_prompt(messages: Sequence[Message]) -> int:
     """Its position, or -1 where there is none."""
-    return max((i for i, m in enumerate(messages) if isinstance(m, User)), default=-1)
+    backwards = reversed(range(len(messages)))
+    return next((i for i in backwards if isinstance(messages[i], User)), -1)
 
 
 def instructions_with(instructions: str, messages: Iterable[Message]) -> str:
     """The instructions, then any others that came with the history."""
-    texts = [fix_surrogates(instructions), *(m.text for m in messages if isinstance(m, System))]
+    texts = [fix_surrogates(instructions), *[m.text for m in messages if type(m) is System]]
     return "\n\n".join(text for text in dict.fromkeys(texts) if text.strip())
 
 
@@ -200,14 +201,14 @@ def stops_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
     found: dict[str, Unsettled] = {}
     since_prompt: list[Unsettled] = []
     for message in messages:
-        if isinstance(message, Results):
+        if type(message) is Results:
             for result in message.results:
                 if result.error or result.unconfirmed or result.inner_stops:
                     found.update((call.id, call) for call in result.stops)
                     since_prompt += result.stops
                 for settled in result.settles:
                     found.pop(settled, None)
-        elif isinstance(message, Note):
+        elif type(message) is Note:
             found.update((call.id, call) for call in message.unsettled)
             since_prompt += message.unsettled
             found.pop(message.settles or "", None)

@@ -43,6 +43,7 @@ from toolturn.core.messages import (
     ToolsAdded,
     Unsettled,
     Usage,
+    User,
 )
 from toolturn.errors import OutcomeUnknown, ToolError
 
@@ -215,8 +216,7 @@ class RunState:
         self._inner: dict[str, Call] = {}
         self._early: dict[str, CallStarted] = {}
         self._after_round: list[Message] = []
-        for message in start.messages:
-            self._add(message)
+        self._rewrite(start.messages)
 
     @classmethod
     def replay(cls, entries: Iterable[Entry]) -> "RunState":
@@ -328,28 +328,38 @@ class RunState:
 
     def _add(self, message: Message) -> None:
         self.messages.append(message)
-        if isinstance(message, Assistant):
-            self.call_ids.update([call.id for call in message.calls])
-        elif isinstance(message, Results):
-            for result in message.results:
-                if result.handle and result.full is not None:
-                    self.full_results[result.handle] = result.full
-                if result.reveals:
-                    self.revealed.update(dict.fromkeys(result.reveals))
-                    self.reveals += 1
-                if result.media:
-                    self.screenshots += sum(media.screenshot for media in result.media)
-                if result.facts:
-                    self.untrusted |= result.untrusted
-        elif isinstance(message, Note):
-            self.untrusted |= any(fact.kind == "untrusted" for fact in message.facts)
-        elif isinstance(message, ToolsAdded):
-            self.added.update((tool.name, tool) for tool in message.tools)
+        self._index([message])
 
     def _rewrite(self, messages: Iterable[Message]) -> None:
-        self.messages, self.screenshots = [], 0
+        self.messages, self.screenshots = list(messages), 0
+        self._index(self.messages)
+
+    def _index(self, messages: Iterable[Message]) -> None:
+        """It passes over a conversation's whole history at each prompt, so it must be quick."""
         for message in messages:
-            self._add(message)
+            if type(message) is User:
+                continue
+            if type(message) is Assistant:
+                for part in message.parts:
+                    if type(part) is ToolCall:
+                        self.call_ids.add(part.id)
+            elif type(message) is Results:
+                for result in message.results:
+                    if result.handle or result.reveals or result.media or result.facts:
+                        self._index_result(result)
+            elif type(message) is Note:
+                self.untrusted |= any(fact.kind == "untrusted" for fact in message.facts)
+            elif type(message) is ToolsAdded:
+                self.added.update((tool.name, tool) for tool in message.tools)
+
+    def _index_result(self, result: ToolResult) -> None:
+        if result.handle and result.full is not None:
+            self.full_results[result.handle] = result.full
+        if result.reveals:
+            self.revealed.update(dict.fromkeys(result.reveals))
+            self.reveals += 1
+        self.screenshots += sum(media.screenshot for media in result.media)
+        self.untrusted |= result.untrusted
 
     def _replied(self, entry: ModelReplied) -> None:
         reply = self.latest_reply = entry.reply

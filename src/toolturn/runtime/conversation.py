@@ -5,6 +5,7 @@ import copy
 import json
 import os
 import threading
+from collections import OrderedDict
 from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 2
 _LONG = 100  # messages
 _MAX_RECENT = 32
+_recent: OrderedDict[tuple[int, str], Run] = OrderedDict()
+"""By store and id, the latest run of a few long conversations, to save reading them again."""
 
 
 class _Saved(msgspec.Struct):
@@ -232,21 +235,19 @@ class Conversation(RunMethods[Out]):
         return run
 
     def _recent(self) -> Run | None:
-        journals = self.agent.config.journals
-        return journals.recent.get(self.id) if isinstance(journals, StoredJournals) else None
+        store = self.agent.store
+        return _recent.get((id(store), self.id)) if store else None
 
     def _keep_recent(self, run: Run) -> None:
         """Let the next request that opens this conversation by its id start where this one is."""
-        journals = self.agent.config.journals
-        if not isinstance(journals, StoredJournals):
-            return
-        journals.recent.pop(self.id, None)
-        if len(run.state.messages) >= _LONG:
-            without_deps = Run.stopped(run.journal, self.agent.config)
+        key = id(run.journal.store), self.id
+        _recent.pop(key, None)
+        if run.journal.store and len(run.state.messages) >= _LONG:
+            without_deps = Run.stopped(run.journal, run.config)
             without_deps.share_cache(run)
-            journals.recent[self.id] = without_deps
-            if len(journals.recent) > _MAX_RECENT:
-                journals.recent.popitem(last=False)
+            _recent[key] = without_deps
+            while len(_recent) > _MAX_RECENT:
+                _recent.popitem(last=False)
 
     def __repr__(self) -> str:
         return f"Conversation({self.id!r})"

@@ -5,7 +5,6 @@ import contextlib
 import threading
 import weakref
 from abc import ABC, abstractmethod
-from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -15,7 +14,6 @@ from toolturn.core.state import RunState
 from toolturn.errors import RunBusy, StoreError, ToolturnError, UsageError
 
 if TYPE_CHECKING:
-    from toolturn.runtime.run import Run
     from toolturn.store import Lease, Store, StoreLocation
 
 T = TypeVar("T")
@@ -268,8 +266,6 @@ class StoredJournals(Journals):
     def __init__(self, store: "Store") -> None:
         self.store = store
         self._threads = _store_threads.setdefault(store, Threads(store.connections))
-        self.recent: OrderedDict[str, Run] = OrderedDict()
-        """By id, the latest run of a few long conversations, to save reading and encoding them."""
 
     async def run(self, work: Callable[["Store"], T]) -> T:
         """Do the store's blocking work off the event loop."""

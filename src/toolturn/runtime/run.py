@@ -343,7 +343,8 @@ class Run:
 
     def share_cache(self, earlier: "Run") -> None:
         """Reuse the history that an earlier run of the conversation has encoded."""
-        self._requester.encode_cache = earlier._requester.encode_cache
+        if earlier.config.models == self.config.models:  # or the cache would grow with each model
+            self._requester.encode_cache = earlier._requester.encode_cache
 
     def _committed(self, entries: list[Entry]) -> None:
         for listener in self._listeners:

@@ -201,7 +201,7 @@ def _first_entry(
         if how != "native":
             instructions = f"{instructions}\n\n{output.instructions(how == 'tool')}".lstrip()
     # A tool that the history added stays where it was added.
-    added = frozenset([t.name for m in setup if isinstance(m, ToolsAdded) for t in m.tools])
+    added = frozenset([t.name for m in setup if type(m) is ToolsAdded for t in m.tools])
     metadata = options.get("metadata")
     before = turn.follows
     return RunStarted(
