@@ -94,7 +94,7 @@ WORDINGS = (
     # Alibaba gives its limit by the minute the code and the words of OpenAI's spent credit.
     Wording("minute quota", (r"allocated quota|allocationquota|aliyun|alibabacloud",)),
     Wording("lasting quota", (r"\bfree|arrear|overdue|balance|\b(hour|day|daily|week|month)",)),
-    Wording("about attachments", (r"image|audio|video|multi.?modal|vision|media|mime|base64",)),
+    Wording("about attachments", (r"image|audio|video|multi.?modal|\bvision|\bmedia|mime",)),
     Wording("about attachments", (r"\bpdf|document|attachment|\bfiles?(\b|_)|图[片像]",)),
     Wording("about attachments", (r"content", r"string|array|\blist\b|\btype\b|\bparts?\b")),
     Wording("roles must alternate", (r"role|user|assistant", r"alternat|successive|consecutive")),
