@@ -6,10 +6,20 @@ import re
 
 import pytest
 from support import need_module
-from support.dialects import SPECS, Use, answer, calls_in, history_in, walk
+from support.dialects import PNG, SPECS, Use, answer, calls_in, converse, history_in, message, walk
 from support.server import chunk, respond, sse
 
-from toolturn import Agent, Model, ProviderError, Tool, Toolbox, UsageError, tool
+from toolturn import (
+    Agent,
+    LimitExceeded,
+    Media,
+    Model,
+    ProviderError,
+    Tool,
+    Toolbox,
+    UsageError,
+    tool,
+)
 from toolturn.events import ReasoningDelta, TextDelta
 
 need_module("botocore")
@@ -26,8 +36,8 @@ def moor(at: Berth) -> str:
     return "moored"
 
 
-def refusal(message, status=400):
-    return respond({"error": {"message": message}}, status)
+def refusal(words, status=400):
+    return respond({"error": {"message": words}}, status)
 
 
 def first_request(server, spec, *, tools=(moor,), output=str, **settings):
@@ -183,7 +193,7 @@ def test_think_tags_go_back_only_beside_calls(server, dialect, stream):
 @pytest.mark.parametrize("model, refusals", [("gemma-3-12b-it", 0), ("fine-tune", 1)])
 def test_roles_alternate_for_a_template_that_needs_it(server, model, refusals):
     def template(request):
-        roles = [message["role"] for message in request.body["messages"]]
+        roles = [item["role"] for item in request.body["messages"]]
         if set(roles[::2]) != {"user"} or "user" in roles[1::2]:
             return refusal("Jinja Exception: Conversation roles must alternate", 500)
         return answer("openai-chat", "Here.")
@@ -228,3 +238,44 @@ def test_real_fields_that_look_alike_are_sent(server):
 def test_responses_has_no_stop():
     with pytest.raises(UsageError, match="openai-chat"):
         Model("openai:gpt-6.1-sol", stop="END")
+
+
+@each_dialect
+def test_an_empty_reply_to_a_prompt_is_no_answer(server, dialect, caplog):
+    agent = Agent(server.model(SPECS[dialect]))
+    server.says(answer(dialect, " "), answer(dialect, "Here.")).fallback = answer(dialect, " ")
+    assert agent.run("Go").text == "Here."
+    assert "empty reply" in caplog.text
+    with pytest.raises(LimitExceeded, match="empty"):
+        agent.run("Go")
+
+
+@pytest.mark.parametrize(
+    "spec, words, kept",
+    [
+        ("compatible:vision", "Upstream error, try again.", True),
+        ("compatible:vision", "Could not fetch the image.", False),
+        ("compatible:text-only", "Invalid.", False),
+    ],
+)
+def test_an_accepted_image_outlasts_an_unrelated_refusal(server, spec, words, kept):
+    server.says(answer("openai-chat", "Seen."), refusal(words), answer("openai-chat", "Yes."))
+    seen = Agent(server.model("compatible:vision")).run(["Look", Media(PNG, "image/png")])
+    try:
+        result = Agent(server.model(spec)).run("Sure?", history=seen.messages)
+    except ProviderError as error:
+        result = error.result
+    assert any(isinstance(part, Media) for part in result.messages[0].parts) == kept
+
+
+def test_cache_writes_for_an_hour_cost_twice_the_input_price(server):
+    need_module("genai_prices")
+    hourly = {"ephemeral_1h_input_tokens": 1000, "ephemeral_5m_input_tokens": 1000}
+    usage = {"cache_creation_input_tokens": 2000, "cache_creation": hourly}
+    server.says({**message("Hi."), "usage": usage})
+    result = Agent(server.model("anthropic:claude-sonnet-4-6")).run("Go")
+    assert result.usage.cost == pytest.approx(1000 * 3e-6 * (2 + 1.25))
+
+    usage = {"cacheWriteInputTokens": 9, "cacheDetails": [{"ttl": "1h", "inputTokens": 7}]}
+    server.says({**converse({"text": "Hi."}), "usage": usage})
+    assert Agent(server.model(SPECS["bedrock"])).run("Go").usage.cache_write_1h_tokens == 7

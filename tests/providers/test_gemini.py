@@ -120,10 +120,9 @@ def test_thoughts_are_streamed_apart_from_the_text(server, reply):
         assert "".join(event.text for event in seen if isinstance(event, kind)) == text
 
 
-def test_an_empty_end_is_normal_and_is_not_sent_back(server, reply):
+def test_an_empty_reply_is_not_sent_back(server, reply):
     chat = agent(server, reply(), reply(HI)).conversation()
-    assert chat.run("One").text == ""
-    chat.run("Two")
+    assert chat.run("One").text
     assert [c["role"] for c in server.requests[1].body["contents"]] == ["user", "user"]
 
 

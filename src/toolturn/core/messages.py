@@ -308,6 +308,8 @@ class Usage(Value, frozen=True):
     """Billed, but reported apart: what Gemini's own tools fed to the model."""
     other_output_tokens: int = 0
     """Billed, but reported only in the total: reasoning, on some compatible servers."""
+    cache_write_1h_tokens: int = 0
+    """Those of `cache_write_tokens` that are kept for an hour, which costs more."""
 
     @property
     def all_input_tokens(self) -> int:
@@ -331,6 +333,7 @@ class Usage(Value, frozen=True):
             None if self.cost is None or other.cost is None else self.cost + other.cost,
             self.other_input_tokens + other.other_input_tokens,
             self.other_output_tokens + other.other_output_tokens,
+            self.cache_write_1h_tokens + other.cache_write_1h_tokens,
         )
 
 
@@ -370,6 +373,12 @@ class Reply(Value, frozen=True):
     @property
     def calls(self) -> list[ToolCall]:
         return self.message.calls
+
+    @property
+    def empty(self) -> bool:
+        """It has nothing but reasoning and blank text."""
+        parts = (part for part in self.message.parts if not isinstance(part, Reasoning))
+        return all(isinstance(part, Text) and not part.text.strip() for part in parts)
 
     @property
     def discarded(self) -> bool:

@@ -127,6 +127,9 @@ def _after_reply(state: RunState, reply: Reply, typed: bool) -> Step | None:
     if reply.ending == "length" and not state.text.strip():
         message = "The model reached its token limit before it wrote anything. Raise max_tokens."
         return Fail(ProviderError(message, kind="invalid_reply"))
+    # After its calls a model may have nothing to add. Before any, it has not answered at all.
+    if reply.empty and not (state.calls or state.text.strip()):
+        return Reject("Your reply was empty. Give your answer.")
     return Answer(_readings(state.text, reply), reply.ending == "length")
 
 

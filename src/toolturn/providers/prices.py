@@ -29,6 +29,7 @@ def cost(spec: str, usage: Usage, time: float) -> float | None:
         output_tokens=usage.all_output_tokens,
         cache_read_tokens=usage.cache_read_tokens,
         cache_write_tokens=usage.cache_write_tokens,
+        cache_write_1h_tokens=min(usage.cache_write_1h_tokens, usage.cache_write_tokens),
     )
     when = datetime.datetime.fromtimestamp(time, datetime.UTC)
     try:

@@ -120,6 +120,8 @@ class Model(Closing):
                         begun = True
                         if isinstance(last := batch[-1], Reply):
                             batch = [*batch[:-1], replace(last, model=self.spec)]
+                            if last.ending == "done" and last.empty:
+                                log.warning("%s gave an empty reply.", self.spec)
                         if shown := live.follow(batch) if live else batch:
                             yield shown
                 return

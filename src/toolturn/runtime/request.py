@@ -24,9 +24,10 @@ from toolturn.core.events import (
     ToolsEvicted,
 )
 from toolturn.core.history import with_unique_ids
-from toolturn.core.messages import AUTO, CallReady, Message, Note, Reply, Request, User
+from toolturn.core.messages import AUTO, Assistant, CallReady, Message, Note, Reply, Request, User
 from toolturn.errors import ContextOverflow, ProviderError, Refused
 from toolturn.providers.quirks import Quirks
+from toolturn.providers.wordings import means
 from toolturn.runtime.budget import Budget
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.executor import Executor
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
 
 _MAX_COMPACTIONS_IN_A_ROW = 5
 _ABOUT_FORCING = lazy_pattern(r"tool[\W_]*choice", re.I)
-_ABOUT_MEDIA = lazy_pattern(r"\b(images?|audio|video|multimodal)\b", re.I)
 
 
 class Requester:
@@ -229,10 +229,12 @@ class Requester:
         if model is not self._config.models[-1]:  # the next may take the request as it is
             return False
         # Servers word it in any way, and only a request that then succeeds removes anything.
-        maybe_media = error.kind == "request" or (
-            error.kind == "server" and _ABOUT_MEDIA.search(str(error))  # llama.cpp gives a 500
+        blamed = error.status == 413 or means(
+            str(error).removeprefix(model.spec), "about attachments"
         )
-        if maybe_media and self._leave_out_more():
+        # llama.cpp gives a 500.
+        maybe_media = error.kind == "request" or (error.kind == "server" and blamed)
+        if maybe_media and self._leave_out_more(seen_too=blamed or self._is_new_here(model)):
             return True
         self._left_out = None
         return error.status == 413 and self._compact()
@@ -249,12 +251,20 @@ class Requester:
         self._choice_told = self._left_out = None
         return True
 
-    def _leave_out_more(self) -> bool:
+    def _is_new_here(self, model: Model) -> bool:
+        """Whether the latest turn is another model's, so this one has accepted no attachment."""
+        turns = (m for m in reversed(self._state.messages) if isinstance(m, Assistant))
+        producer = next((turn.producer for turn in turns), "")
+        return bool(producer) and producer.partition("@")[0] != model.spec.partition("@")[0]
+
+    def _leave_out_more(self, *, seen_too: bool) -> bool:
         """First the attachments that the model has not seen, then all of them."""
         messages = self._state.messages
         tried = self._left_out and without_attachments(messages, self._left_out)
         stages: list[Attachments] = ["all"] if self._left_out else ["unseen", "all"]
         for which in stages:
+            if which == "all" and not seen_too:
+                break
             if without_attachments(messages, which) not in (None, tried):
                 self._left_out = which
                 return True

@@ -167,12 +167,14 @@ class AnthropicDecoder(BlockDecoder):
         counts = self.counts
         read = int(counts.get("cache_read_input_tokens", 0))
         written = int(counts.get("cache_creation_input_tokens", 0))
+        by_lifetime = counts.get("cache_creation", {})
         usage = Usage(
             int(counts.get("input_tokens", 0)) + read + written,
             int(counts.get("output_tokens", 0)),
             read,
             written,
             int(counts.get("output_tokens_details", {}).get("thinking_tokens") or 0),
+            cache_write_1h_tokens=int(by_lifetime.get("ephemeral_1h_input_tokens") or 0),
         )
         opaque = {"container": self._container} if self._container else None
         return self.finished(usage, opaque=opaque, refusal=self._refusal)

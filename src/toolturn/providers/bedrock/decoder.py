@@ -153,7 +153,10 @@ class BedrockDecoder(BlockDecoder):
         read = int(counts.get("cacheReadInputTokens") or 0)
         written = int(counts.get("cacheWriteInputTokens") or 0)
         sent = int(counts.get("inputTokens") or 0) + read + written
-        return self.finished(Usage(sent, int(counts.get("outputTokens") or 0), read, written))
+        details = counts.get("cacheDetails") or ()
+        hourly = sum(int(item["inputTokens"]) for item in details if item.get("ttl") == "1h")
+        output = int(counts.get("outputTokens") or 0)
+        return self.finished(Usage(sent, output, read, written, cache_write_1h_tokens=hourly))
 
     def _drop_unanswered_server_calls(self) -> None:
         """Converse demands a result for each call, and cannot continue a turn to get one."""

@@ -54,7 +54,7 @@ BEDROCK_FAMILIES = (
     (r"claude-3-(haiku|sonnet|opus|5-sonnet)", {"cache": False}),
     (r"amazon\.nova", {"cache": "after_text", "media": ("image", "document", "video")}),
     (r"\b(ai21|cohere|deepseek|google|meta|writer)\.", {"forcing": "none"}),
-    (r"\b(ai21|meta|mistral|writer)\.", {"streams_tools": False}),
+    (r"\b(ai21|meta|mistral)\.|deepseek\.r1", {"streams_tools": False}),
     (r"\b(meta|mistral|writer)\.", {"text_after_results": False}),
     (r"\b(moonshot|moonshotai|openai|qwen)\.", {"result_media": ()}),
     (r"\bmeta\.", {"result_media": ("image", "document")}),
