@@ -1,4 +1,4 @@
-"""How long the viewer takes to open a long run, in real Chromium.
+"""How long the viewer takes to open a long run and a large store, in real Chromium.
 
 Each try starts `toolturn view` afresh, so nothing is cached, and runs from the browser's
 navigation until the step's details have been drawn. `--screenshot` draws the README's picture
@@ -15,13 +15,17 @@ import sys
 import tempfile
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from msgspec.structs import replace
 from playwright.sync_api import sync_playwright
 
-from toolturn import Agent, Model, ToolError, tool
+from toolturn import Agent, Model, ToolError, events, tool
 from toolturn.computer.chromium import find_chromium
+from toolturn.messages import Text, User
+from toolturn.store import open_store
 
 VIEW = [sys.executable, "-c", "from toolturn.cli.main import main; main()", "view"]
 DRAWN = '.body[aria-busy="false"]'
@@ -109,6 +113,53 @@ def measure(browser, folder, steps, tries):
             print(f"| {name} | {place} | {statistics.median(times):.0f} | {max(times):.0f} |")
 
 
+def fill(location, runs):
+    """Copies of one real journal, written through the store. The oldest has a word of its own."""
+
+    @tool(effect="read")
+    def get_order(order: int) -> dict:
+        """Look up an order."""
+        return {"order": order, "status": "shipped"}
+
+    with scripted_model([[("get_order", {"order": 7})], "It has shipped."]) as model:
+        Agent(model, tools=[get_order], store=location).run("Where is my zither?", run_id="first")
+    store = open_store(location)
+    start, *rest = store.read("first")
+    assert isinstance(start, events.RunStarted)
+
+    def copy(number):
+        prompt = User((Text(f"Where is order {number}?"),))
+        lease = store.create(replace(start, id=f"run-{number}", messages=(prompt,)))
+        store.append(lease, rest, release=True)
+
+    with ThreadPoolExecutor(store.connections) as pool:
+        list(pool.map(copy, range(1, runs)))
+
+
+def measure_list(browser, location, runs, tries):
+    fill(location, runs)
+    times = {"The list opens": [], "The next page": [], "A search finds only the oldest run": []}
+    for _ in range(tries):
+        with served(location) as url, browser.new_page() as page:
+            page.set_default_timeout(300_000)
+            marks = [time.perf_counter()]
+            page.goto(url)
+            page.wait_for_selector("#list a")
+            page.wait_for_selector(DRAWN)
+            marks.append(time.perf_counter())
+            page.click("#list .more")
+            page.wait_for_selector("#list a:nth-child(300)", state="attached")
+            marks.append(time.perf_counter())
+            page.fill("#filter", "zither")
+            page.wait_for_selector("#list a:has-text('zither')")
+            marks.append(time.perf_counter())
+        for taken, (began, ended) in zip(times.values(), itertools.pairwise(marks), strict=True):
+            taken.append(1000 * (ended - began))
+    print(f"\n| With {runs:,} stored runs | Median, ms | Slowest, ms |\n|---|---:|---:|")
+    for name, taken in times.items():
+        print(f"| {name} | {statistics.median(taken):.0f} | {max(taken):.0f} |")
+
+
 def screenshot(browser, folder, path):
     @tool(effect="read")
     def get_order(order: str) -> dict:
@@ -154,7 +205,7 @@ def screenshot(browser, folder, path):
             result = agent.run(prompt)
             if len(script) == 3:
                 time.sleep(4)
-                agent.resume(result, approve=[result.pending[0].id])
+                agent.resume(result, approve=result.pending)
     size = {"width": 1440, "height": 900}
     with served(store) as url, browser.new_page(viewport=size, device_scale_factor=1.5) as page:
         page.goto(f"{url}#step=7")
@@ -166,7 +217,11 @@ def screenshot(browser, folder, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=2000)
-    parser.add_argument("--quick", action="store_true", help="one try, not five")
+    parser.add_argument("--runs", type=int, help="100,000 by default, and at least 300")
+    parser.add_argument(
+        "--store", metavar="URL", help="an empty store for them, in place of a file"
+    )
+    parser.add_argument("--quick", action="store_true", help="one try, not five, and 1,000 runs")
     parser.add_argument("--screenshot", metavar="PNG")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
@@ -174,7 +229,9 @@ def main():
         if options.screenshot:
             screenshot(browser, Path(folder), options.screenshot)
         else:
-            measure(browser, Path(folder), options.steps, 1 if options.quick else 5)
+            tries, runs = (1, 1000) if options.quick else (5, 100_000)
+            measure(browser, Path(folder), options.steps, tries)
+            measure_list(browser, options.store or f"{folder}/many.db", options.runs or runs, tries)
 
 
 if __name__ == "__main__":

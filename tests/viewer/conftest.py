@@ -2,7 +2,10 @@ import contextlib
 import threading
 
 import pytest
+from support import need_module, need_program
+from support.servers import Postgres
 
+from toolturn.cli.suggestions import Suggestions
 from toolturn.store import open_store
 from toolturn.viewer.server import Viewer
 from toolturn.viewer.source import Source
@@ -19,10 +22,52 @@ def serve():
     """Starts a viewer, and gives its address."""
     with contextlib.ExitStack() as stack:
 
-        def start(*arguments, **options):
-            viewer = stack.enter_context(Viewer(Source(*arguments, **options)))
+        def start(store, *reports, **options):
+            source = Source(store, *reports, suggest=Suggestions(store, None, None), **options)
+            viewer = stack.enter_context(Viewer(source))
             threading.Thread(target=viewer.serve_forever, args=(0.005,), daemon=True).start()
             stack.callback(viewer.shutdown)
             return viewer.url
 
         yield start
+
+
+@pytest.fixture(scope="session")
+def database():
+    with Postgres() as started:
+        yield started
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
+def location(request, tmp_path):
+    if request.param == "sqlite":
+        return str(tmp_path / "runs.db")
+    return request.getfixturevalue("database").new_store()
+
+
+@pytest.fixture
+def any_store(location):
+    with contextlib.closing(open_store(location)) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def browser():
+    need_module("playwright")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=need_program("chromium"))
+
+
+@pytest.fixture
+def page(browser):
+    """Fails the test on any script error, dialog or breach of the page's policy."""
+    faults = []
+    options = {"permissions": ["clipboard-read", "clipboard-write"]}
+    with browser.new_page(viewport={"width": 1280, "height": 800}, **options) as opened:
+        opened.on("pageerror", lambda error: faults.append(error))
+        opened.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
+        opened.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        yield opened
+    assert faults == []

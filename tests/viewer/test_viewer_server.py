@@ -10,13 +10,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support.dialects import SPECS, Thought, Use, answer
 from support.server import respond
-from support.servers import Postgres
 from typer.testing import CliRunner
 
 from toolturn import Agent, ProviderError, Toolbox, UsageError, tool
 from toolturn.cli.view import app
 from toolturn.quality import evaluate
-from toolturn.store import open_store
 from toolturn.testing import Scripted, calls
 from toolturn.viewer.changes import change
 
@@ -48,7 +46,7 @@ def fetch(url, path="/", method="GET", host=None, **query):
 def get(url, path, **query):
     status, body = fetch(url, path, **query)
     assert status == 200, body
-    return json.loads(body)
+    return json.loads(body)["data"]
 
 
 def requests_shown(url, run_id):
@@ -81,13 +79,14 @@ def test_the_agents_settings_and_a_request_that_failed_are_shown(server, store, 
     assert requests_shown(serve(store), "r") != sent
 
 
-def check_a_paused_run_is_followed(store, serve):
+def test_a_paused_run_is_followed(any_store, serve):
+    store = any_store
     script = Scripted([calls("get_tide"), calls("nothing"), calls("refund", order="A7")], "Done.")
     agent = Agent(script, tools=[get_tide, refund], store=store)
     paused, url = agent.run("Refund", run_id="it's"), serve(store)
     [pending] = get(url, "/index")["pending"]
-    assert pending["command"] == f"toolturn approve 'it'\"'\"'s' {paused.pending[0].id}"
-    version = get(url, "/run", name="it's")["version"]
+    assert pending["id"] == paused.pending[0].id
+    version = json.loads(fetch(url, "/run", name="it's")[1])["version"]
     assert get(url, "/run", name="it's", known=version) is None
     agent.resume("it's", approve=[paused.pending[0].id])
     steps = get(url, "/run", name="it's", known=version)["steps"]
@@ -101,24 +100,6 @@ def check_a_paused_run_is_followed(store, serve):
     assert [step["error"] for step in steps if "error" in step] == ["unknown_tool"]
     assert all(get(url, "/step", name="it's", number=n) for n in range(len(steps)))
     assert get(url, "/index")["pending"] == []
-
-
-def test_a_paused_run_is_followed(store, serve):
-    check_a_paused_run_is_followed(store, serve)
-
-
-@pytest.mark.slow
-def test_a_paused_run_is_followed_on_postgresql(serve):
-    with Postgres() as postgres, contextlib.closing(open_store(postgres.new_store())) as store:
-        check_a_paused_run_is_followed(store, serve)
-
-
-def test_the_command_to_approve_names_the_store(store, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    paused = Agent(Scripted(calls("refund", order="A7")), tools=[refund], store=store).run("Go")
-    CliRunner().invoke(app, ["--store", "runs.db", "--export", "a.html"], catch_exceptions=False)
-    command = f"toolturn approve --store runs.db {paused.id} {paused.pending[0].id}"
-    assert command in (tmp_path / "a.html").read_text("utf-8")
 
 
 def test_a_toolboxs_run_has_no_request(store, serve):
@@ -153,7 +134,7 @@ def test_only_a_get_with_the_token_and_our_host_is_answered(store, serve):
 def test_a_folder_of_reports_is_read_again_when_it_changes(tmp_path, serve):
     (tmp_path / "other.json").write_text("{}")
     url = serve(None, [tmp_path])
-    assert get(url, "/index") == {"runs": [], "pending": [], "reports": []}
+    assert get(url, "/index")["reports"] == []
     cases = [{"input": "Tide?", "expect": "get_tide"}]
     evaluate(cases, Scripted(calls("get_tide")), [get_tide]).save(tmp_path / "new.json")
     assert [report["name"] for report in get(url, "/index")["reports"]] == ["new.json"]

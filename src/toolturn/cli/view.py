@@ -33,13 +33,14 @@ def view(
     export: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write one HTML file, and serve nothing.")
     ] = None,
-    limit: Annotated[int, typer.Option(min=1, metavar="N", help="How many runs to list.")] = 200,
+    limit: Annotated[int, typer.Option(min=1, metavar="N", help="Runs in a page or export.")] = 200,
     port: Annotated[
         int, typer.Option(min=0, max=65535, metavar="N", help="By default, a free one.")
     ] = 0,
     browse: Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")] = True,
 ) -> None:
     """Step through stored runs in a browser. Nothing can be changed from there."""
+    from toolturn.cli.suggestions import Suggestions
     from toolturn.providers.prices import price_library
     from toolturn.viewer.page import page
     from toolturn.viewer.server import Viewer
@@ -50,9 +51,8 @@ def view(
     only_reports = report and not (store or run_id) and (export or not _has_default_store())
     if opened is None and not only_reports:
         opened = existing_store(store)
-    source = Source(
-        opened, report or (), agent=loaded, limit=limit, approve_options=_store_option(store)
-    )
+    suggest = Suggestions(opened, store, agent)
+    source = Source(opened, report or (), agent=loaded, limit=limit, suggest=suggest)
     if export:
         return _write(export, page(source.everything(run_id)))
     source.index(run_id)  # a wrong store or id is told here, not on the page
@@ -63,13 +63,6 @@ def view(
         if browse:
             threading.Thread(target=_open_browser, args=(url,), daemon=True).start()
         server.serve_forever()
-
-
-def _store_option(store: str | None) -> list[str]:
-    """For a command that the page suggests. A URL may hold a password."""
-    if not store or store == os.environ.get("TOOLTURN_STORE"):
-        return []
-    return ["--store", "URL" if "://" in store else store]
 
 
 def _has_default_store() -> bool:

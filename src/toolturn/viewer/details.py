@@ -17,31 +17,21 @@ from toolturn.messages import (
     User,
 )
 from toolturn.providers.codec import as_url
+from toolturn.viewer.cards import is_untrusted
 from toolturn.viewer.outline import Outline, Step
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
-MAX_SECTION_CHARS = 200_000
 
 
 class Section(NamedTuple):
     label: str
     text: str
-    form: Literal["text", "json", "image", "fact"] = "text"
+    form: Literal["text", "json", "image", "fact", "warning"] = "text"
 
 
 def sections(outline: Outline, step: Step) -> list[Section]:
     found = [] if step.kind == "request" else _of_entry(outline, step)
-    return [_bounded(section) for section in found if section.text]
-
-
-def _bounded(section: Section) -> Section:
-    label, text, form = section
-    if len(text) <= MAX_SECTION_CHARS or form == "image":
-        return section
-    return Section(
-        f"{label} (the first {MAX_SECTION_CHARS:,} of {len(text):,} characters)",
-        text[:MAX_SECTION_CHARS],
-    )
+    return [section for section in found if section.text]
 
 
 def _of_entry(outline: Outline, step: Step) -> Iterator[Section]:
@@ -53,20 +43,12 @@ def _of_entry(outline: Outline, step: Step) -> Iterator[Section]:
         case events.CallStarted():
             yield Section("Effect", entry.effect or "not declared", "fact")
             yield _data("Arguments", entry.arguments)
-            call = outline.calls.get(entry.id)
-            if call and call.attempt is entry and call.result:
-                yield from _result(call.result)
+            if result := outline.results.get(step.position):
+                yield from _result(result)
         case events.CallFinished():
-            yield _guessed("Arguments, as written", outline.calls[entry.id].request.arguments)
+            if request := outline.requests.get(entry.id):
+                yield _guessed("Arguments, as written", request.arguments)
             yield from _result(entry.result)
-        case events.CallHeld():
-            for pending in entry.pending:
-                yield Section("Needs", pending.reason.replace("_", " "), "fact")
-                yield _data(pending.name, pending.arguments)
-                yield Section("Preview", pending.preview or "")
-        case events.CallDecided():
-            yield Section("Call", entry.id, "fact")
-            yield _guessed("Reason" if entry.verdict == "deny" else "Given", entry.text)
         case events.MessageAdded(message=ToolsAdded(tools=tools)):
             yield _tools(tools)
         case events.MessageAdded(message=Note() as note) | events.ReplyRejected(note=note):
@@ -123,7 +105,14 @@ def _reply(entry: events.ModelReplied) -> Iterator[Section]:
 
 
 def _result(result: ToolResult) -> Iterator[Section]:
-    yield _guessed("Error, as the model reads it" if result.error else "Result", result.text)
+    if result.unsettled:
+        yield Section("Unknown outcome", "This call may or may not have taken effect.", "warning")
+    if is_untrusted(result):
+        yield Section("Untrusted", "This result may hold text that an outsider wrote.", "warning")
+    label = "Error" if result.error else "Result"
+    if result.full is not None:
+        label += f", capped: the model got {len(result.text):,} of {len(result.full):,} characters"
+    yield _guessed(label, result.text)
     yield from map(_media, result.media)
     yield _guessed("Whole result, before the cap", result.full or "")
 
@@ -135,6 +124,8 @@ def _tools(tools: Iterable[Declaration]) -> Section:
 def _media(media: Media) -> Section:
     if media.data and not media.url and media.media_type in _PICTURES:
         return Section(media.name or "Image", as_url(media), "image")
+    if media.data and media.is_text:
+        return Section(media.name or "Attachment", media.data.decode(errors="replace"))
     return Section(media.name or "Attachment", repr(media))  # a link is never fetched
 
 

@@ -8,12 +8,24 @@ from typing import Any
 
 from toolturn._util.text import encode
 
-_SCRIPTS = ("dom.js", "source.js", "timeline.js", "step.js", "run.js", "report.js", "app.js")
+_SCRIPTS = [
+    "dom",
+    "values",
+    "source",
+    "cards",
+    "chat",
+    "timeline",
+    "step",
+    "run",
+    "report",
+    "list",
+    "app",
+]
 
 
 def page(data: Any = None) -> bytes:
     """With `data`, the page shows that and can connect to nothing."""
-    script = '"use strict";\n' + "\n".join(map(_asset, _SCRIPTS))
+    script = '"use strict";\n' + "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
     style = _asset("style.css")
     connects = "'self'" if data is None else "'none'"
     policy = (

@@ -1,12 +1,17 @@
 // Building elements and formatting values. Data only ever becomes text nodes, never markup.
 
+// Characters that draw nothing, or reorder the text around them, could disguise what is approved.
+const HIDDEN = /[\0-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\u200b\u2028-\u202e\u2060-\u2069\ufeff\u{e0000}-\u{e007f}]/gu;
+const visible = (text) => text.replace(HIDDEN, (character) => `⟨U+${character.codePointAt(0).toString(16).toUpperCase().padStart(4, "0")}⟩`);
+
 // el("a.item", {href}, ...children). Properties that start with "on" are listeners.
 function el(spec, ...rest) {
   const [tag, ...classes] = spec.split(".");
   const node = document.createElement(tag);
   node.classList.add(...classes);
   for (const item of rest.flat(Infinity)) {
-    if (item instanceof Node || typeof item === "string") node.append(item);
+    if (item instanceof Node) node.append(item);
+    else if (typeof item === "string") node.append(visible(item));
     else if (item) setProperties(node, item);
   }
   return node;
@@ -32,6 +37,7 @@ const sum = (items, of) => items.reduce((total, item) => total + of(item), 0);
 const count = (number) => number.toLocaleString("en");
 const percent = (share) => `${+(share * 100).toFixed(1)}%`;
 const dollars = (cost) => (cost == null ? "–" : `$${cost.toFixed(cost < 1 ? 4 : 2)}`);
+const plural = (number, noun) => `${count(number)} ${noun}${number === 1 ? "" : "s"}`;
 const words = (name) => name.replaceAll("_", " ");
 const DATE = new Intl.DateTimeFormat(undefined, { month: "short", day: "numeric", hour: "2-digit", minute: "2-digit" });
 const when = (time) => DATE.format(time * 1000);
@@ -54,50 +60,37 @@ function meter(...parts) {
   return el("span.meter", parts.map(([kind, share]) => el(`i.${kind}`, { style: { width: percent(share) } })));
 }
 
-const TOKEN = /"[^"\\]*(?:\\.[^"\\]*)*"|[{[][}\]]?|[}\],:]|[^\s"{}[\],:]+/g;
-const LONGEST_STRING = 20000;
-const MOST_COLOURED = 4000;
-
-// JSON text as indented lines, each with its place in the text. It is not parsed, so every
-// digit and repeated key stays.
-function jsonLines(text) {
-  const lines = [];
-  let depth = 0;
-  let line = null;
-  for (const { 0: token, index } of text.matchAll(TOKEN)) {
-    if (token === "}" || token === "]") {
-      depth = Math.max(depth - 1, 0);
-      line = null;
-    }
-    if (!line) {
-      line = { indent: Math.min(depth, 40), tokens: [], start: index };
-      lines.push(line);
-    }
-    line.tokens.push(token);
-    if (token !== ",") line.end = index + token.length;
-    if (token === "{" || token === "[") depth += 1;
-    if (token === "{" || token === "[" || token === ",") line = null;
-  }
-  return lines;
+// The first items, and a button for the next ones.
+function inPages(items, size, draw) {
+  const rest = items.slice(size);
+  const more = el("button.quiet.more", { onclick: () => more.replaceWith(...inPages(rest, size, draw)) }, `Show more of ${count(rest.length)}`);
+  return [...items.slice(0, size).map(draw), ...(rest.length ? [more] : [])];
 }
 
-function shownToken(token) {
-  if (token.length <= LONGEST_STRING) return token === ":" ? ": " : token;
-  return `${token.slice(0, LONGEST_STRING / 10)}… (${count(token.length)} characters)"`;
+// A <details> whose content is made when it is first opened.
+function folded(spec, summary, content, open = false) {
+  const inside = el("div");
+  const draw = async () => inside.hasChildNodes() || fill(inside, await content());
+  if (open) draw();
+  return el(`details${spec}`, { open, ontoggle: draw }, el("summary", summary), inside);
 }
 
-function jsonNodes(lines) {
-  if (lines.length > MOST_COLOURED) {
-    return lines.map((line) => `${"  ".repeat(line.indent)}${line.tokens.map(shownToken).join("")}\n`).join("");
+// Redraws only the items whose data has changed, so that the others keep their state and focus.
+class Keyed {
+  drawn = new Map();
+  constructor(node, draw) {
+    Object.assign(this, { node, draw });
   }
-  return lines.map(({ indent, tokens }) => {
-    const shown = tokens.map((token, place) => {
-      if (/^[{}[\],:]/.test(token)) return shownToken(token);
-      if (tokens[place + 1] === ":") return el("span.key", shownToken(token));
-      return el(token[0] === '"' ? "span.string" : "span.literal", shownToken(token));
+
+  show(items) {
+    const known = this.drawn;
+    this.drawn = new Map(items.map((item) => {
+      const key = JSON.stringify(item);
+      return [key, known.get(key) ?? this.draw(item)];
+    }));
+    for (const [key, node] of known) if (!this.drawn.has(key)) node.remove();
+    [...this.drawn.values()].forEach((node, place) => {
+      if (this.node.children[place] !== node) this.node.insertBefore(node, this.node.children[place] ?? null);
     });
-    return el("div", { style: { paddingLeft: `${2 * indent + 2}ch` } }, shown);
-  });
+  }
 }
-
-const jsonBlock = (text) => el("div.code", jsonNodes(jsonLines(text)));

@@ -38,21 +38,41 @@ function confusionTable(confusion) {
   return el("div.scrolls", { tabindex: 0 }, table(["Expected", "Called", "Times"], rows));
 }
 
+function tally(items) {
+  const counts = new Map();
+  for (const item of items) counts.set(item, (counts.get(item) ?? 0) + 1);
+  return counts;
+}
+
+// A case has the outcome of each of its trials, and is also "mixed" if those differ.
+function outcomesOf({ trials }) {
+  const outcomes = [...new Set(trials.map((trial) => trial.outcome))];
+  return outcomes.length > 1 ? [...outcomes, "mixed"] : outcomes;
+}
+
 function caseList(cases) {
-  const rest = cases.slice(CASES_AT_ONCE);
-  const more = el("button.quiet", { onclick: () => more.replaceWith(caseList(rest)) }, `Show more of ${count(rest.length)}`);
-  return el("div", cases.slice(0, CASES_AT_ONCE).map(caseView), rest.length > 0 && more);
+  const list = el("div.cases");
+  const choices = [["all", cases.length], ...tally(cases.flatMap(outcomesOf))];
+  const buttons = choices.map(([outcome, number], place) =>
+    el("button.quiet", { onclick: () => choose(place) }, `${words(outcome)} ${count(number)}`));
+  function choose(chosen) {
+    buttons.forEach((button, place) => { button.ariaPressed = place === chosen; });
+    const matching = chosen ? cases.filter((own) => outcomesOf(own).includes(choices[chosen][0])) : cases;
+    fill(list, inPages(matching, CASES_AT_ONCE, caseView));
+  }
+  choose(0);
+  return [el("div.choices", { role: "group", "aria-label": "Outcome" }, buttons), list];
 }
 
 function caseView({ input, expect, trials }) {
-  const worst = trials.find((trial) => trial.outcome !== "right") ?? trials[0];
-  const inside = el("div");
-  const open = () => fill(inside,
-    el("h4", "Input"), el("div.prose", input),
-    el("h4", "Expected"), expect.length ? jsonBlock(JSON.stringify(expect)) : el("p", "No call."),
+  const labels = [...tally(trials.map((trial) => trial.outcome))].map(([outcome, times]) =>
+    el("span.chip", { "data-word": outcome }, words(outcome), trials.length > 1 && ` × ${times}`));
+  return folded("", [el("span.line", input), labels], () => [
+    valueView("Input", input, { json: false }),
+    expect.length ? valueView("Expected", JSON.stringify(expect)) : [el("h4", "Expected"), el("p", "No call.")],
     trials.map((trial, place) => el("div",
       el("h4", `Trial ${place + 1}: ${words(trial.outcome)}`),
       [trial.why, trial.text].map((text) => text && el("div.prose", text)),
-      trial.calls.map((call) => el("div.code", `${call.tool}(${call.arguments})`)))));
-  return el("details", { ontoggle: open }, el("summary", chip(worst.outcome), el("span", input)), inside);
+      trial.calls.map((call) => valueView(`Calls ${call.tool}`, call.arguments)))),
+  ]);
 }

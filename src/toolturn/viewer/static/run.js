@@ -7,14 +7,17 @@ function outcome(step) {
   return step.end ? duration(step.end - step.time) : "";
 }
 
+const MODES = { steps: "Steps", chat: "Chat", time: "Time and cost" };
+const stepLink = (run, number) => link({ run: run.summary.id, step: number + 1 });
+
 class RunView {
   constructor(run) {
     this.run = run;
     this.name = run.summary.id;
     this.current = -1;
     this.head = el("header.head");
+    this.modes = el("nav.tabs.modes", { "aria-label": "Views of the run" });
     this.timeline = el("section.card.timeline");
-    this.usage = el("section.card.usage");
     this.rows = el("div.rows");
     this.list = el("div.card.steps", { tabindex: 0, role: "listbox", "aria-label": "Steps" },
       { onscroll: () => this.drawRows() }, this.rows);
@@ -24,21 +27,45 @@ class RunView {
     this.actors = el("div");
     this.body = el("div.body", { tabindex: 0, role: "region", "aria-label": "Step" });
     const detail = el("section.card.detail", el("header", this.actors, this.place, this.back, this.next), this.body);
-    this.node = el("div.run", this.head, this.timeline, this.usage, this.list, detail);
+    this.stepper = el("div.stepper", this.timeline, this.list, detail);
+    this.other = el("div.stack");
+    this.node = el("div.run", this.head, this.modes, this.stepper, this.other);
+  }
+
+  // A run that is at work, or that waits, opens at its end.
+  open({ mode, step }) {
+    this.mode = Object.hasOwn(MODES, mode) ? mode : "steps";
+    this.draw();
+    if (this.mode !== "steps") return;
+    const atEnd = step ? step === "last" : this.run.summary.status === "running" || this.run.pending.length > 0;
+    this.current = -1;
+    this.go(atEnd ? Infinity : (parseInt(step, 10) || 1) - 1);
+  }
+
+  draw() {
     this.drawHead();
+    fill(this.modes, Object.entries(MODES).map(([mode, label]) =>
+      el("a", { href: link({ run: this.name, mode }), "data-key": mode, "aria-current": mode === this.mode }, label)));
+    this.stepper.hidden = this.mode !== "steps";
+    this.other.hidden = !this.stepper.hidden;
+    if (this.mode === "steps") this.drawTimeline();
+    else if (this.mode === "chat") fill(this.other, el("div.chat", turnView(this.run)));
+    else fill(this.other, usage(this.run), waterfall(this.run));
   }
 
   // A reader at the last step stays at the last step.
   async refresh() {
     const run = await source.run(this.name, this.run.version);
     if (!this.node.isConnected) return;
-    if (!run) return this.run.summary.status === "running" && this.drawRounds();
+    if (!run) return this.run.summary.status === "running" && this.drawTimeline();
     const following = this.current === this.run.steps.length - 1;
-    const before = JSON.stringify(this.run.steps[this.current]);
+    const shown = ({ steps, pending, inner }) => JSON.stringify([steps[this.current], pending, inner]);
+    const changed = shown(this.run) !== shown(run);
     this.run = run;
-    this.drawHead();
+    this.draw();
+    if (this.mode !== "steps") return;
     const number = following ? run.steps.length - 1 : this.current;
-    if (number !== this.current || before !== JSON.stringify(run.steps[number])) return this.show(number);
+    if (number !== this.current || changed) return this.show(number);
     this.drawPlace();
   }
 
@@ -50,7 +77,7 @@ class RunView {
   async show(number) {
     this.current = number;
     const step = this.run.steps[number];
-    history.replaceState(null, "", link({ run: this.name, step: number + 1 }));
+    history.replaceState(null, "", stepLink(this.run, number));
     this.drawPlace();
     this.reveal();
     fill(this.actors, actors(step));
@@ -59,7 +86,7 @@ class RunView {
     await this.loading;
     if (number !== this.current) return;
     this.loading = source.step(this.name, number).then(
-      (detail) => stepBody(step, detail),
+      (detail) => stepBody(this.run, number, detail),
       (error) => el("p.failure", error.message));
     const content = await this.loading;
     if (number !== this.current) return;
@@ -69,6 +96,7 @@ class RunView {
   }
 
   key(name) {
+    if (this.mode !== "steps") return false;
     const { rounds, steps } = this.run;
     const moves = {
       ArrowRight: this.current + 1, j: this.current + 1,
@@ -84,17 +112,21 @@ class RunView {
   }
 
   drawHead() {
-    const { summary, rounds, steps, pending } = this.run;
-    const priced = rounds.length > 0 && rounds.every((round) => round.cost != null);
+    const { summary, steps, pending } = this.run;
     fill(this.head,
       el("div.title",
         el("h1", { title: summary.prompt }, summary.prompt || summary.id),
-        el("p", chip(summary.status), el("code", summary.model), el("code", summary.id), when(summary.created))),
-      stat("calls", count(steps.filter((step) => step.kind === "call").length)),
-      stat("tokens", count(sum(rounds, (round) => round.input + round.output))),
-      stat("cost", dollars(priced ? sum(rounds, (round) => round.cost) : null)),
-      stat("elapsed", duration((steps.at(-1).end ?? steps.at(-1).time) - steps[0].time)),
-      pending.length > 0 && el("div.waiting", pending.map((item) => pendingCard(item, false))));
+        el("p", chip(summary.status),
+          pending.length > 0 && el("a.waits", { href: link({ run: this.name, step: "last" }) }, `${plural(pending.length, "call")} to decide`),
+          summary.conversation && el("a", { href: link({ thread: summary.conversation }) }, `Turn ${summary.turn} of ${summary.conversation}`),
+          summary.parent && el("a", { href: link({ run: summary.parent }) }, "Called by another run"),
+          el("code", summary.model), el("span", el("code", summary.id), " ", copyButton(summary.id, "the run's id")), when(summary.created))),
+      el("div.stats",
+        stat("calls", count(steps.filter((step) => step.kind === "call").length)),
+        summary.failed_calls > 0 && stat("failed", count(summary.failed_calls)),
+        stat("tokens", count(summary.tokens)),
+        stat("cost", dollars(summary.cost)),
+        stat("elapsed", duration(summary.duration))));
   }
 
   drawPlace() {
@@ -103,14 +135,18 @@ class RunView {
     this.back.ariaDisabled = this.current === 0;
     this.next.ariaDisabled = this.current === total - 1;
     this.rows.style.height = `${total * ROW_HEIGHT}px`;
-    this.drawRounds();
+    this.markBar();
     this.drawRows();
   }
 
-  drawRounds() {
-    const go = (number) => this.go(number);
-    fill(this.timeline, timeline(this.run, this.current, go));
-    fill(this.usage, usage(this.run, this.current, go));
+  drawTimeline() {
+    fill(this.timeline, overview(this.run, (number) => this.go(number)));
+    this.markBar();
+  }
+
+  markBar() {
+    this.timeline.querySelector("[aria-current]")?.removeAttribute("aria-current");
+    this.timeline.querySelector(`[data-step="${this.current}"]`)?.setAttribute("aria-current", true);
   }
 
   reveal() {
@@ -129,9 +165,9 @@ class RunView {
       const position = { "aria-posinset": number + 1, "aria-setsize": steps.length };
       return el(`div.row.${step.actor}`, position,
         { id: `step-${number}`, role: "option", "aria-selected": String(number === this.current) },
-        { "data-error": step.error, style: { top: `${number * ROW_HEIGHT}px` }, onclick: () => this.go(number) },
-        el("i", { title: ACTORS[step.actor] }),
-        el("div", el("b", step.title), el("span", step.text)),
+        { "data-error": step.error, "data-depth": step.depth, style: { top: `${number * ROW_HEIGHT}px` }, onclick: () => this.go(number) },
+        el("i", { title: ACTORS[step.actor], style: { marginLeft: `${(step.depth ?? 0) * 16}px` } }),
+        el("div", el("b", step.title, step.retry > 0 && retryChip(step), step.untrusted && chip("untrusted")), el("span", step.text)),
         el("small", outcome(step)));
     }));
     this.list.setAttribute("aria-activedescendant", `step-${this.current}`);

@@ -1,17 +1,24 @@
 // Where the data comes from: the server, or the exported page itself.
 
+const token = new URLSearchParams(location.search).get("token");
+const address = (path, query) => `${path}?${new URLSearchParams({ token, ...query })}`;
+
+// Given the version that it has, the page gets null where nothing has changed.
 function servedSource() {
-  const token = new URLSearchParams(location.search).get("token");
   async function get(path, query) {
-    const response = await fetch(`${path}?${new URLSearchParams({ token, ...query })}`);
+    const response = await fetch(address(path, query));
     if (!response.ok) throw new Error(await response.text());
-    return response.json();
+    const { version, data } = await response.json();
+    return data && { ...data, version };
   }
   return {
     live: true,
-    index: () => get("index"),
+    index: (known = "") => get("index", { known }),
+    runs: (query) => get("runs", query),
     run: (name, known = "") => get("run", { name, known }),
     step: (name, number) => get("step", { name, number }),
+    turn: (name) => get("turn", { name }),
+    thread: (name, limit, known = "") => get("thread", { name, limit, known }),
     report: (name) => get("report", { name }),
   };
 }
@@ -31,14 +38,31 @@ function exportedSource({ index, runs, reports }) {
     }
     return text;
   }
+  function mentions({ summary, steps = [], details = [] }, wanted) {
+    const said = details.flatMap(({ sections }) => sections).filter(([label, , form]) =>
+      ["text", "json"].includes(form) && !["Tools", "Instructions"].includes(label));
+    const texts = [summary.id, summary.conversation ?? "", ...steps.filter((step) => step.call).map((step) => step.title),
+      ...said.map(([, text, form]) => (form === "json" ? text.replace(TOKEN, readable) : text))];
+    return texts.some((text) => text.toLowerCase().includes(wanted));
+  }
   return {
     live: false,
-    index: async () => index,
+    index: async () => ({ ...index, more: false }),
+    async runs({ text, status }) {
+      const found = runs.filter((run) => [run.summary.status, ""].includes(status) && mentions(run, text.toLowerCase()));
+      return { runs: found.map((run) => run.summary), more: false };
+    },
     run: async (name) => find(name),
+    turn: async (name) => find(name),
+    async thread(name, limit) {
+      const turns = runs.filter((run) => run.summary.conversation === name && !run.error);
+      turns.sort((a, b) => a.summary.turn - b.summary.turn);
+      return { turns: turns.slice(-limit), more: turns.length > limit };
+    },
     async step(name, number) {
       const { details } = find(name);
-      const { sections, request } = details[number];
-      return { sections, request: request && { ...request, body: body(details.slice(0, number + 1)) } };
+      const { request } = details[number];
+      return { ...details[number], request: request && { ...request, body: body(details.slice(0, number + 1)) } };
     },
     async report(name) {
       const report = new Map(reports).get(name);

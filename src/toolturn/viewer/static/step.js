@@ -10,6 +10,7 @@ const EXPLANATIONS = {
   pending: "The call does not run until somebody decides.",
 };
 const LINES_AROUND = 400;
+const MESSAGES_BESIDE = 30;
 
 function actors(step) {
   const actor = (name) => el(`span.actor.${name}`, { "aria-current": step.actor === name }, ACTORS[name]);
@@ -19,19 +20,45 @@ function actors(step) {
     actor("application"), arrow({ call: "⇄" }[step.kind]), actor("tool"));
 }
 
-function stepBody(step, { sections, request }) {
+function stepBody(run, number, { sections, questions, request }) {
+  const step = run.steps[number];
   const facts = sections.filter(([, , form]) => form === "fact");
   if (step.end) facts.unshift(["Took", duration(step.end - step.time)]);
-  const content = (label, text, form) => {
-    if (form === "image") return el("img", { src: text, alt: label });
-    return form === "json" ? jsonBlock(text) : el("div.prose", text);
+  const content = ([label, text, form]) => {
+    if (form === "warning") return el("p.warning", el("b", `${label}. `), text);
+    if (form === "image") return [el("h4", label), el("img", { src: text, alt: label })];
+    return valueView(label, text, { json: form === "json" });
   };
+  const isLast = number === run.steps.length - 1;
+  const stillOpen = (question) => run.pending.find(({ id }) => id === question.id && !question.decision);
+  const cards = isLast && !questions.length ? run.pending : questions.map((question) => stillOpen(question) ?? question);
   return [
-    el("h3", step.title, step.error && chip(step.error), el("small", EXPLANATIONS[step.kind] ?? "")),
+    el("h3", step.title, marks(step), el("small", EXPLANATIONS[step.kind] ?? "")),
     facts.length > 0 && el("dl", facts.map(([label, text]) => el("div", el("dt", label), el("dd", text)))),
-    sections.filter(([, , form]) => form !== "fact").map((section) => [el("h4", section[0]), content(...section)]),
-    request && requestView(request),
+    sections.filter(([, , form]) => form !== "fact").map(content),
+    cards.map((question) => questionCard(question)),
+    isLast && !cards.length && commandList(run.commands),
+    step.kind === "call" && run.inner.filter(({ call }) => call === step.call).map((inner) => innerRun(inner, true)),
+    request && el("div.beside", chatBefore(run, number), el("div.raw", requestView(request))),
   ];
+}
+
+const marks = (step) => [step.error && chip(step.error), step.retry > 0 && retryChip(step), step.untrusted && chip("untrusted")];
+const retryChip = (step) => el("span.chip", { "data-word": "retry" }, `retry ${step.retry}`);
+
+function chatBefore(run, number) {
+  const { conversation, turn } = run.summary;
+  const items = run.chat.filter((item) => item.step < number);
+  const box = el("div.messages", { tabindex: 0, role: "region", "aria-label": "The chat so far" });
+  const draw = (from) => fill(box,
+    from > 0 && el("button.quiet", { onclick: () => draw(0) }, `Show ${count(from)} earlier`),
+    items.slice(from).map((item) => chatItem(item, run)));
+  draw(Math.max(items.length - MESSAGES_BESIDE, 0));
+  requestAnimationFrame(() => { box.scrollTop = box.scrollHeight; });
+  return el("div.read",
+    el("div.toolbar", el("b", "Chat"),
+      conversation && turn > 1 && el("a.muted", { href: link({ thread: conversation }) }, "Earlier turns")),
+    box);
 }
 
 function requestView({ path, note, body, change: [kept, middle] }) {
@@ -47,7 +74,7 @@ function requestView({ path, note, body, change: [kept, middle] }) {
     fill(code,
       more(start),
       el("div", jsonNodes(lines.slice(start, from))),
-      to > from && el("div.fresh", jsonNodes(lines.slice(from, Math.min(to, stop)))),
+      to > from && el("div.fresh", { title: "New since the previous request" }, jsonNodes(lines.slice(from, Math.min(to, stop)))),
       el("div", jsonNodes(lines.slice(Math.max(from, to), stop))),
       more(lines.length - stop));
   };
@@ -57,10 +84,11 @@ function requestView({ path, note, body, change: [kept, middle] }) {
   return [
     el("div.toolbar",
       el("code", path ? `POST ${path}` : "Request"),
-      el("span.muted", `${count(file.size)} bytes${to > from ? " · new lines are marked" : ""}`),
+      el("span.muted", `${count(file.size)} bytes`),
+      copyButton(body, "the request"),
       el("button.quiet", { onclick: () => download(file, "request.json") }, "Download")),
     code,
-    el("p.muted", note),
+    el("p.muted.line", { title: note }, note),
   ];
 }
 
@@ -68,13 +96,4 @@ function download(file, name) {
   const href = URL.createObjectURL(file);
   el("a", { href, download: name }).click();
   setTimeout(() => URL.revokeObjectURL(href), 10000);
-}
-
-function pendingCard({ run, name, reason, arguments: given, preview, expires, command }, linked) {
-  return el("section.card.pending",
-    el("h3", name, chip(reason),
-      expires && el("small", `expires ${when(expires)}`),
-      linked && el("a", { href: link({ run, step: "last" }) }, run)),
-    linked && [preview && el("div.prose", preview), jsonBlock(given)],
-    command && el("code.command", command));
 }
