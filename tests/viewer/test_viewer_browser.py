@@ -142,7 +142,7 @@ def test_a_live_run_is_followed_and_its_parallel_calls_overlap(page, store, serv
             expect(page.locator(".head .chip")).to_have_text("running")
         finally:
             go_on.set()
-    expect(page.locator(".body h3")).to_contain_text("Paused")
+    expect(page.locator(".body > h3")).to_contain_text("Paused")
     expect(page.locator(".command")).to_contain_text(
         ["toolturn approve", "toolturn deny", "resume"]
     )

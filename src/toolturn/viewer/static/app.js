@@ -116,9 +116,8 @@ async function poll() {
 const filter = () => (tabOf(route()) === "run" ? search() : drawList());
 
 async function openFirstMatch() {
-  const searching = filter();
-  if (listing.busy && !listing.runs.length) await Promise.race([searching, Listing.reading]);
-  await new Promise(requestAnimationFrame);
+  filter();
+  await listing.firstAnswer;
   byId("list").querySelector("a")?.click();
 }
 

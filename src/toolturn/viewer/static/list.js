@@ -24,7 +24,7 @@ class Listing {
   }
 
   // A search reads runs until its page is full, so small pages first show the first matches at once.
-  async nextPage() {
+  async nextPage(answered = () => {}) {
     const { text, status } = this;
     this.busy = this.paged = true;
     drawList();
@@ -39,12 +39,14 @@ class Listing {
         this.more = more;
         if (!more) break;
         drawList();
+        answered();
       }
     } catch (error) {
       this.error = error.message;
     }
     this.busy = false;
     drawList();
+    answered();
   }
 
   all() {
@@ -107,10 +109,10 @@ function runList(place) {
 
 function search() {
   const [text, status] = [byId("filter").value.trim(), byId("status").value];
-  if (text === listing.text && status === listing.status) return listing.found;
+  if (text === listing.text && status === listing.status) return;
   listing = new Listing(text, status);
-  if (listing.filtered) return (listing.found = listing.nextPage());
-  listing.takeNewest(index);
+  if (listing.filtered) listing.firstAnswer = new Promise((answered) => listing.nextPage(answered));
+  else listing.takeNewest(index);
   drawList();
 }
 
