@@ -55,7 +55,9 @@ def test_an_inner_call_that_waits_is_shown_once(page, store, serve):
 
 
 def test_an_inner_agent_is_under_its_caller_and_decided_there(page, any_store, serve):
-    inner = Agent(Scripted(["Checking.", calls("refund", order="A7")]), [refund], store=any_store)
+    inner = Agent(
+        Scripted(["Checking.", calls("refund", order="A7")]), tools=[refund], store=any_store
+    )
     script = Scripted(calls("clerk", task="Refund A7"))
     Agent(script, tools=[inner.as_tool("clerk")], store=any_store).run("Help", run_id="outer")
     page.goto(serve(any_store))
@@ -77,7 +79,9 @@ def test_untrusted_results_and_the_pause_that_they_cause_are_marked(page, any_st
     def send(to: str):
         return "sent"
 
-    script = Scripted(calls("look", at="x"), calls("read_mail"), calls("send", to="eve@example.test"))
+    script = Scripted(
+        calls("look", at="x"), calls("read_mail"), calls("send", to="eve@example.test")
+    )
     paused = Agent(script, tools=[look, read_mail, send], store=any_store).run("Read my mail")
     page.goto(serve(any_store))
     expect(page.locator(".question .chip")).to_have_text("untrusted")

@@ -70,7 +70,7 @@ class CallCard(Struct, tag="tool", tag_field="role"):
     def finish(self, result: ToolResult) -> None:
         self.status, self.result = status_of(result), result.text
         self.capped = result.full is not None
-        self.untrusted = is_untrusted(result)
+        self.untrusted = result.untrusted
 
 
 class Said(Struct):
@@ -88,10 +88,6 @@ def status_of(result: ToolResult) -> str:
     if result.error is None:
         return "succeeded"
     return "denied" if result.error == "permission" else "failed"
-
-
-def is_untrusted(result: ToolResult) -> bool:
-    return bool(getattr(result, "untrusted", False))
 
 
 def open_questions(state: RunState) -> list[Question]:

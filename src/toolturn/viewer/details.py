@@ -17,7 +17,6 @@ from toolturn.messages import (
     User,
 )
 from toolturn.providers.codec import as_url
-from toolturn.viewer.cards import is_untrusted
 from toolturn.viewer.outline import Outline, Step
 
 _PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")
@@ -107,7 +106,7 @@ def _reply(entry: events.ModelReplied) -> Iterator[Section]:
 def _result(result: ToolResult) -> Iterator[Section]:
     if result.unsettled:
         yield Section("Unknown outcome", "This call may or may not have taken effect.", "warning")
-    if is_untrusted(result):
+    if result.untrusted:
         yield Section("Untrusted", "This result may hold text that an outsider wrote.", "warning")
     label = "Error" if result.error else "Result"
     if result.full is not None:

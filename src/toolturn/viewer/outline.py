@@ -11,7 +11,7 @@ from toolturn._util.text import encode, truncate
 from toolturn.events import Entry, RunState
 from toolturn.messages import Note, ToolCall, ToolResult, ToolsAdded, User
 from toolturn.providers.prices import cost
-from toolturn.viewer.cards import CallCard, Decision, Question, Said, is_untrusted
+from toolturn.viewer.cards import CallCard, Decision, Question, Said
 
 Actor = Literal["application", "model", "tool"]
 _VERDICTS = {
@@ -214,7 +214,7 @@ class Outline:
             step = self._step("answer", "application", f"{result.name}: not run", result.text)
             step.error = error
             self._add_for(entry.id, step, self.steps)
-        step.untrusted = is_untrusted(result)
+        step.untrusted = result.untrusted
         self.results[step.position] = result
         self.settled += result.settles
         if card := self.cards.get(entry.id):
