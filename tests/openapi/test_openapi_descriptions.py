@@ -299,9 +299,22 @@ def test_no_declaration_is_over_8_kb(api, schema):
     assert len(json.dumps([tool.name, tool.description, tool.schema])) < 8000
 
 
+def test_only_what_is_declared_is_converted(api, caplog):
+    """Converting an operation warns of its unreadable pattern."""
+
+    def item(n):
+        odd = parameter("q", "query", STRING | {"pattern": f"({n}"})
+        return {"get": {"operationId": f"op{n}", "summary": f"word{n}", "parameters": [odd]}}
+
+    shop = connect(describe({f"/{n}": item(n) for n in range(100)}), base_url=api.url)
+    Agent(Scripted("done"), tools=[shop]).run("op42")
+    assert '"(42"' in caplog.text and caplog.text.count("pattern") <= 10
+
+
 def test_output_schema_leaves_out_what_is_write_only(api):
     user = obj("name", "password", name=STRING, password=STRING | {"writeOnly": True})
     answer = {"200": {"content": {"application/json": {"schema": ref("User")}}}}
     tool = api.tools(one(responses=answer, schemas={"User": user}))["op"]
     assert tool.output_schema["$defs"]["User"]["required"] == ["name"]
+    assert tool.replace(name="other").output_schema == tool.output_schema
     assert api.tools(one())["op"].output_schema is None

@@ -8,6 +8,7 @@ from toolturn import Tool
 from toolturn._util.schemas import Schema
 from toolturn._util.text import exact_json, truncate
 from toolturn.errors import ToolDefinitionError, ToolError
+from toolturn.messages import Declaration
 from toolturn.openapi import responses, summary
 from toolturn.openapi.arguments import Arguments
 from toolturn.openapi.client import Client
@@ -142,6 +143,7 @@ class OperationTool(Tool):
         return self.function.output_schema
 
     @property
-    def search_schema(self) -> Schema:
-        """Only the names, so that ranking converts nothing."""
-        return {"properties": dict.fromkeys(self.validator.names, True)}
+    def searched(self) -> Declaration:
+        """With only the names of its parameters, so that ranking converts nothing."""
+        names = {"properties": dict.fromkeys(self.validator.names, True)}
+        return Declaration(self.name, self.description, names)

@@ -249,7 +249,7 @@ class ScopedTools:
         if self._ranker is None:
             from toolturn.search.ranking import ToolRanker
 
-            self._ranker = ToolRanker([t.declaration for t in self.granted], self._embeddings)
+            self._ranker = ToolRanker([t.searched for t in self.granted], self._embeddings)
         return [self.granted[position] for position in self._ranker.search(query, k)]
 
     async def matches(self, prompt: str) -> list[Tool]:

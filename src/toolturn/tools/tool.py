@@ -100,13 +100,6 @@ class Tool(Generic[P, R]):
         self.needs_instance: bool = validator.needs_instance
         self.context_names = validator.context_names
         self._positional = validator.positional
-        self.declaration = Declaration(
-            name,
-            fix_surrogates(description),
-            validator.schema,
-            options.get("strict"),
-            options.get("native"),
-        )
 
         approval = options.get("approval") or False
         self.approval = approval if isinstance(approval, bool) else self._callback("approval")
@@ -170,6 +163,19 @@ class Tool(Generic[P, R]):
         """The JSON Schema of the arguments."""
         return self.validator.schema
 
+    @functools.cached_property
+    def declaration(self) -> Declaration:
+        """What the model is told. Made on first use, since a schema may be costly to build."""
+        text, options = fix_surrogates(self.description), self.options
+        return Declaration(
+            self.name, text, self.schema, options.get("strict"), options.get("native")
+        )
+
+    @property
+    def searched(self) -> Declaration:
+        """What tool search ranks it by."""
+        return self.declaration
+
     @classmethod
     def from_schema(
         cls,
@@ -219,7 +225,7 @@ class Tool(Generic[P, R]):
         """A copy with another name, description or options."""
         text = self.description if description is None else description
         merged: ToolOptions = {**self.options, **options}
-        made = Tool(self.function, name or self.name, text, self.validator, **merged)
+        made = type(self)(self.function, name or self.name, text, self.validator, **merged)
         made.context_names, made.needs_instance = self.context_names, self.needs_instance
         return made
 
