@@ -69,7 +69,10 @@ def main(command="--help", *arguments):
         # As pip does for the peers. Where Python may not write bytecode, each start would compile.
         compileall.compile_dir(ROOT / "src", quiet=1)
     if command == "bench" and arguments and not arguments[0].startswith("-"):
-        return run(development(), "python", f"benchmarks/{arguments[0]}.py", *arguments[1:])
+        name, *arguments = arguments
+        own = ROOT / "benchmarks" / f"{name}-requirements.txt"
+        programs = environment(f".venv-{name}", "", "-r", own) if own.exists() else development()
+        return run(programs, "python", f"benchmarks/{name}.py", *arguments)
     if command == "bench":
         return run(
             environment(".venv-bench", "", "-r", PEERS), "python", "benchmarks/run.py", *arguments

@@ -72,3 +72,12 @@ def test_every_public_name_imports_and_is_in_the_reference():
     for name in toolturn.__all__:
         assert getattr(toolturn, name) is not None
         assert re.search(rf"`{name}\b", reference), name
+
+
+def test_every_field_of_every_event_is_documented():
+    page = (ROOT / "docs" / "events.md").read_text(encoding="utf-8")
+    kinds = [getattr(toolturn.events, name) for name in toolturn.events.__all__]
+    for kind in kinds:
+        if hasattr(kind, "__struct_fields__"):
+            names = {kind.__name__, *kind.__struct_fields__}
+            assert [name for name in names if f"`{name}`" not in page] == []

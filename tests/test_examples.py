@@ -1,5 +1,7 @@
+import contextlib
 import json
 import runpy
+import sqlite3
 import sys
 import threading
 
@@ -7,6 +9,7 @@ import pytest
 from support import ROOT, need_module
 from support.server import Response, Server, call, completion, respond
 
+from toolturn import Refused
 from toolturn.testing import Scripted, calls
 
 
@@ -86,3 +89,55 @@ def test_support_desk_refunds_once_and_only_with_a_supervisors_approval(tmp_path
     for _ in range(2):
         assert supervisor.post(path, json=approval).json()["text"] == "Refunded."
     assert list(desk["PAYMENTS"].values()) == [("A7", 3900)]
+
+
+def load(name):
+    return runpy.run_path(str(ROOT / "examples" / name))
+
+
+def test_instructions_depend_on_the_user():
+    names, model = load("per_user.py"), Scripted(calls("get_balance"), "$5.")
+    with names["agent"].override(model=model) as agent:
+        result = agent.run("Balance?", deps=names["Customer"]("Ada", 5.0))
+    assert (result.calls[0].value, model.requests[0].instructions[-4:]) == (5.0, "Ada.")
+
+
+def test_sql_that_the_database_refuses_goes_back():
+    names = load("sql.py")
+    queries = "DROP TABLE orders", "SELECT total FROM orders", "SELECT cents FROM orders"
+    model = Scripted(*(json.dumps({"sql": sql}) for sql in queries))
+    database = sqlite3.connect(":memory:", check_same_thread=False)
+    database.execute(names["SCHEMA"])
+    with contextlib.closing(database), names["agent"].override(model=model, deps=database) as agent:
+        assert agent.run("Spending?").output.sql == queries[-1]
+    assert "no such column: total" in model.requests[-1].messages[-1].text
+
+
+def test_triage_hands_over_a_clean_history():
+    names, billing = load("triage.py"), Scripted("One charge was a hold.")
+    with (
+        names["triage"].override(model=Scripted(calls("transfer", team="billing"))),
+        names["specialists"]["billing"].override(model=billing),
+    ):
+        assert names["answer"]("Charged twice?") == "One charge was a hold."
+    assert [message.text for message in billing.requests[0].messages] == ["Charged twice?"]
+
+
+def test_the_input_guard_refuses_homework():
+    names = load("input_guard.py")
+    with (
+        names["screen"].override(model=Scripted("true", "false")),
+        names["agent"].override(model=Scripted("It has shipped.")) as agent,
+    ):
+        with pytest.raises(Refused, match="homework"):
+            agent.run("Solve for x")
+        assert agent.run("Where is A7?").text == "It has shipped."
+
+
+def test_the_table_is_streamed(capsys):
+    names = load("streamed_table.py")
+    whales = [{"name": "Blue whale", "metres": 30}, {"name": "[red]Orca", "metres": 8}]
+    with names["agent"].override(model=Scripted(json.dumps({"value": whales}))):
+        names["show"]("Whales")
+    shown = capsys.readouterr().out
+    assert "Blue whale" in shown and "[red]Orca" in shown

@@ -43,6 +43,10 @@ shop = connect([sys.executable, "-m", "toolturn", "mcp", "serve", "shop.py"], ap
 with Agent(Scripted(calls("list_movies", city="Hull"), "Alien."), tools=[shop]) as agent:
     assert agent.run("What is on?").calls[0].result.text == "Alien"
 """,
+    "web": """
+from toolturn import web
+web.app(Agent(Scripted(), store="web.db"), user=lambda request: "ada")
+""",
     "embeddings": """
 others = [Tool.from_schema(name, name, None, print) for name in ("pay_bill", "get_weather")]
 assert Toolbox([*others, list_movies], embeddings=True).search("films", k=1) == [list_movies]

@@ -1,9 +1,9 @@
 """What a user's type checker must infer. test_types.py has mypy and pyright read it."""
 
 from dataclasses import dataclass
-from typing import Literal, assert_type
+from typing import Any, Literal, assert_type
 
-from toolturn import Agent, Context, Result, events, tool
+from toolturn import Agent, Context, Result, Tool, events, tool, tools_of
 
 
 @dataclass
@@ -37,7 +37,7 @@ async def use() -> None:
 
     plain = Agent("local:", tools=[add, find, Shop().refund, len])
     assert_type(plain.run("hi"), Result[str])
-    plain.run("hi", histroy=[])  # type: ignore[call-arg]
+    plain.run("hi", histroy=[])  # type: ignore[call-overload]
     assert_type((await Agent("local:", output=City).arun("hi")).output, City)
     assert_type(Agent("local:", output=list[City]).conversation().run("hi").output, list[City])
     assert_type(Agent("local:", output=City | None).run("hi").output, City | None)
@@ -45,3 +45,29 @@ async def use() -> None:
     for event in Agent("local:", output=City).stream("hi"):
         if isinstance(event, events.Finished):
             assert_type(event.result.output, City)
+
+
+async def use_in_an_application() -> None:
+    def greet(ctx: Context[City]) -> str:
+        return ctx.deps.name
+
+    agent = Agent("local:", instructions=["Be brief.", greet], validate=lambda text: None)
+    assert_type(agent.run("hi", instructions=greet, model="local:"), Result[str])
+    paused = agent.run("hi", output=City)
+    assert_type(paused, Result[City])
+    assert_type((await agent.conversation().arun("hi", output=list[int])).output, list[int])
+    assert_type(agent.resume(paused, approve=paused.pending, by="ada"), Result[City])
+    assert_type(agent.resume("run-1", output=City), Result[City])
+    assert_type(agent.resume("run-1"), Result[str])
+    agent.resume("run-1", by=5)  # type: ignore[call-overload]
+    agent.max_rounds = 5  # type: ignore[attr-defined]
+    with agent.override(model="local:", tools=tools_of(Shop()), deps=1) as same:
+        assert_type(same, Agent[str])
+    assert_type(agent.conversation().transcript(), list[dict[str, Any]])
+    assert_type(tools_of(Shop()), list[Tool[..., Any]])
+    async for event in agent.astream("hi", output=City):
+        assert_type(events.to_dict(event), dict[str, Any])
+        if isinstance(event, events.Finished):
+            assert_type(event.result.output, City)
+        elif isinstance(event, events.InnerEvent):
+            assert_type(event.parent, str)
