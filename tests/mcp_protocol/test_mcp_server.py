@@ -176,7 +176,7 @@ async def test_an_approved_call_runs_once_with_the_values_shown(client, mode, st
 async def test_a_call_is_refused_without_a_yes(client, mode, answer):
     async with client(mode, answer) as shop:
         result = await shop.call_tool("refund", {"cents": 404})
-        assert result.is_error and "denied" in result.content[0].text
+        assert result.is_error and ("denied" if answer else "pending") in result.content[0].text
         assert 404 not in await refunded(shop)
 
 

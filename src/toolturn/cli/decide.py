@@ -18,6 +18,7 @@ from toolturn.errors import ToolError, ToolturnError, UsageError
 from toolturn.events import TEMPORAL_ROUTE, RunState
 from toolturn.runtime.decisions import Decisions
 from toolturn.runtime.journal import StoredJournals
+from toolturn.runtime.paused_calls import SERVED_CALL
 from toolturn.tools.validation import SchemaValidator
 
 approve_app = typer.Typer(add_completion=False)
@@ -157,7 +158,9 @@ def _say_next(state: RunState, location: str | None) -> None:
     screen = Screen()
     if undecided := [pending.id for pending in state.pending if pending.is_approval]:
         screen.line(safe(f"Still waiting: {', '.join(undecided)}"), "yellow")
-    if TEMPORAL_ROUTE not in metadata or state.status != "paused":
+    if SERVED_CALL in metadata:
+        screen.line("Next, have the MCP client send the same call again.", "dim")
+    elif TEMPORAL_ROUTE not in metadata or state.status != "paused":
         agent = "" if AGENT_SPEC_KEY in metadata else " --agent FILE_OR_MODULE:NAME"
         deps = " --deps DEPS" if state.start.has_deps else ""
         run = run_words(state.start.id, location)

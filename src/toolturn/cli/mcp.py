@@ -85,8 +85,14 @@ def serve(
         secrets=[os.environ[variable] for variable in mask or ()],
         store=store,
         search=search,
+        server_id=_server_id([*(targets or ()), *(mcp or ())]),
         tool_timeout=timeout,
     )
+
+
+def _server_id(sources: list[str]) -> str:
+    """So that an approval for one project's tools cannot release a call of another's."""
+    return ", ".join(sorted(os.path.abspath(s) if os.path.isfile(s) else s for s in sources))
 
 
 def _default_name(targets: list[str] | None) -> str:

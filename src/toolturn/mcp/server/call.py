@@ -15,6 +15,7 @@ from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 from toolturn import Pending, Toolbox
 from toolturn.errors import UsageError
 from toolturn.events import CallProgress, CallStarted
+from toolturn.runtime.paused_calls import Pausing
 from toolturn.runtime.toolbox_memory import Client
 from toolturn.tools.arguments import as_shown
 
@@ -40,6 +41,7 @@ class ServedCall:
         deps: Any,
         client: Client,
         approval_ttl: float,
+        pausing: Pausing,
     ) -> None:
         self.name, self.arguments = params.name, params.arguments or {}
         self._toolbox, self._request = toolbox, request
@@ -49,6 +51,7 @@ class ServedCall:
         loop = asyncio.get_running_loop()
         self._question: asyncio.Future[types.ElicitRequest] = loop.create_future()
         self._answer: asyncio.Future[Any] = loop.create_future()
+        nobody_to_ask = not (toolbox.config.approver or self._client_can_ask())
         self.task = loop.create_task(
             toolbox.acall(
                 self.name,
@@ -56,6 +59,7 @@ class ServedCall:
                 deps=deps,
                 approver=toolbox.config.approver or self._approve,
                 client=client,
+                pausing=pausing if nobody_to_ask and toolbox.store else None,
                 on_event=self._report,
             )
         )
@@ -83,8 +87,11 @@ class ServedCall:
         if not self._answer.done():
             self._answer.set_result(answer)
 
+    def _client_can_ask(self) -> bool:
+        return self._request.session.check_client_capability(_FORMS)
+
     async def _approve(self, pending: Pending) -> bool | str:
-        if not self._request.session.check_client_capability(_FORMS):
+        if not self._client_can_ask():
             why = "an earlier write's outcome is unknown, so " if pending.unsettled else ""
             denial = f"{why}it needs a person's approval, and this client has no way to ask for it"
             return f"{denial}. {pending.preview}" if pending.reason == "untrusted" else denial

@@ -21,10 +21,12 @@ from toolturn.errors import (
     UsageError,
 )
 from toolturn.mcp.base import LAST_ANSWERS_SECONDS, store_option
+from toolturn.mcp.client.connection import Connection
 from toolturn.mcp.pins import PinnedToolset, Pins
 from toolturn.mcp.server.call import QUESTION, ServedCall
 from toolturn.mcp.server.catalog import Catalog
-from toolturn.mcp.server.results import failure
+from toolturn.mcp.server.results import failure, paused
+from toolturn.runtime.paused_calls import CallPaused, Pausing
 from toolturn.runtime.toolbox_memory import Client, digest
 
 _MOST_WAITING = 1024
@@ -40,6 +42,8 @@ class ToolServer:
         deps: Any = None,
         search: bool = False,
         approval_ttl: float = 600,
+        pause_ttl: float | None = 86400,
+        server_id: str | None = None,
         unknown_ttl: float | None = 3600,
         **options: Any,
     ) -> None:
@@ -47,6 +51,8 @@ class ToolServer:
             raise UsageError(f"Give {', '.join(options)} to the Toolbox, or serve plain tools.")
         check_limit("approval_ttl", approval_ttl, 0)
         check_limit("unknown_ttl", unknown_ttl, 0)
+        check_limit("pause_ttl", pause_ttl, 0)
+        self._pausing = Pausing(server_id or name, pause_ttl)
         self._pins: list[Pins] = []
         if options.get("store") is not None:
             tools = self._pinned(tools, options["store"])
@@ -71,8 +77,10 @@ class ToolServer:
     def _pinned(self, source: Any, store: Any) -> Any:
         """The same tools, with each upstream server checked against its pinned definitions."""
         if isinstance(source, Toolset):
-            if not isinstance(name := getattr(source, "name", None), str):
+            if not hasattr(source, "name"):
                 return source  # the user's own, which changes with their code
+            # An API is named by its description, which could escape its pins with a new title.
+            name = source.name if isinstance(source, Connection) else self._pausing.server
             self._pins.append(Pins(store, name))
             return PinnedToolset(source, self._pins[-1])
         if isinstance(source, Iterable) and not isinstance(source, str | bytes | dict):
@@ -136,6 +144,8 @@ class ToolServer:
             return catalog.writer(call.name).write(call.task.result(), self.toolbox.config.masker)
         except ToolError as refusal:
             return failure(refusal)
+        except CallPaused as pause:
+            return paused(pause, self.toolbox.store, self.toolbox.config.masker)
         except ApprovalRequired:
             return failure(ToolError("This tool's results come from outside, so it is not served."))
         except ToolturnError as error:  # the journal's, whose message may name the database
@@ -186,6 +196,7 @@ class ToolServer:
             deps=self._deps,
             client=self._client_of(request),
             approval_ttl=self._approval_ttl,
+            pausing=self._pausing,
         )
         self._running.add(call)
         call.task.add_done_callback(lambda _: self._running.discard(call))

@@ -14,7 +14,8 @@ from toolturn import Call, Media
 from toolturn._util.masking import Masker
 from toolturn.core.failures import error_fields
 from toolturn.errors import OutcomeUnknown, ToolError
-from toolturn.mcp.base import OUTCOME
+from toolturn.mcp.base import OUTCOME, store_option
+from toolturn.runtime.paused_calls import CallPaused
 from toolturn.tools.mcp_declarations import WRAPPER, Output
 from toolturn.tools.serialization import as_json
 
@@ -22,6 +23,23 @@ from toolturn.tools.serialization import as_json
 def failure(error: ToolError) -> types.CallToolResult:
     text = types.TextContent(text=as_json(error_fields(error)))
     return _error([text], unknown=isinstance(error, OutcomeUnknown))
+
+
+def paused(pause: CallPaused, store: object, masker: Masker) -> types.CallToolResult:
+    """Tells the client's model how its user approves the call."""
+    details = ["Not run yet: this call waits for a person's approval."]
+    for pending in pause.pending:
+        if pending.reason == "untrusted" and pending.preview:
+            details.append(pending.preview)
+        if pending.unsettled:
+            details.append("An earlier call's outcome is unknown, and this one may repeat it.")
+    run = f"{pause.run_id} {store_option(store)}"
+    hint = (
+        f"Ask the user to review it with `toolturn runs show {run}`, and to decide with "
+        f"`toolturn approve {run}` or `toolturn deny {run}`. Never run these yourself. "
+        "Once they have decided, send this call again with exactly the same arguments."
+    )
+    return failure(ToolError(masker.values(" ".join(details)), kind="pending", hint=hint))
 
 
 def _error(content: list[Any], *, unknown: bool) -> types.CallToolResult:

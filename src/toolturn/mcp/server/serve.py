@@ -46,8 +46,8 @@ async def aserve(
 ) -> None:
     """Serve over stdio, or with `http` over Streamable HTTP. See docs/mcp-server.md.
 
-    `options` are `name`, `instructions`, `deps`, `search`, `approval_ttl`, `unknown_ttl`, and
-    those of `Toolbox`, such as `scopes`, `secrets` and `store`.
+    `options` are `name`, `instructions`, `deps`, `search`, `server_id`, `approval_ttl`,
+    `pause_ttl`, `unknown_ttl`, and those of `Toolbox`, such as `scopes` and `store`.
     """
     need_sdk()
     if not isinstance(http, bool):
