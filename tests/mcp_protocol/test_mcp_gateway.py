@@ -5,7 +5,7 @@ import re
 import subprocess
 
 import pytest
-from mcp import Client, StdioServerParameters
+from mcp import Client, StdioServerParameters, types
 
 from toolturn import UsageError
 from toolturn.mcp import accept_changes, load, tool_changes
@@ -45,9 +45,10 @@ def servers_file(kit, tmp_path):
 
 @pytest.fixture
 def gateway(kit, servers_file):
-    def start(tools, *options, **entry):
+    def start(tools, *options, elicit=None, **entry):
         args = [*kit.toolturn[1:], "mcp", "serve", "--mcp", str(servers_file(tools, **entry))]
-        return Client(StdioServerParameters(command=kit.toolturn[0], args=[*args, *options]))
+        server = StdioServerParameters(command=kit.toolturn[0], args=[*args, *options])
+        return Client(server, elicitation_callback=elicit)
 
     return start
 
@@ -82,6 +83,13 @@ def test_an_open_world_is_untrusted(fake, tools, options, expected):
     mounted = fake({"tools": tools}, resources=True, **options).tools()
     assert [tool.options["untrusted"] for tool in mounted] == expected
     assert not any(tool.options.get("approval") is False for tool in mounted)
+
+
+def test_a_pattern_gives_each_tool_the_targets_that_it_has(fake):
+    mounted = fake({"tools": [SEND, COUNT]}, targets=["to"], resources=True).tools()
+    assert [tool.targets for tool in mounted] == [("to",), None, None, ("uri",)]
+    with pytest.raises(UsageError, match="targets names too"):
+        fake({"tools": [SEND, COUNT]}, targets={"send": ["to", "too"]}).tools()
 
 
 def test_a_file_sets_trust_by_name(servers_file):
@@ -155,6 +163,31 @@ async def test_search_stands_for_many_tools(gateway):
         assert "validation" in await call(name="send", arguments={"to": []})
         assert "validation" in await call(arguments={})
         assert "unknown_tool" in await call(name="call_tool")
+
+
+@slow
+@pytest.mark.parametrize("how", ["asks", "pauses", "refuses"])
+async def test_the_reason_for_an_untrusted_call_is_shown(gateway, kit, store, how):
+    shown = []
+
+    async def decline(context, params):
+        shown.append(params.message)
+        return types.ElicitResult(action="decline")
+
+    fetch = SEND | {"name": "fetch", "annotations": {"readOnlyHint": True, "openWorldHint": True}}
+    options = ["--store", store] if how == "pauses" else []
+    elicit = decline if how == "asks" else None
+    async with gateway([fetch], *options, elicit=elicit, targets=["to"]) as client:
+        assert not (await client.call_tool("fetch", {"to": "first"})).is_error
+        stopped = await client.call_tool("fetch", {"to": "second"})
+        reason = shown[0] if elicit else stopped.content[0].text
+        assert stopped.is_error and re.search("second.* no trusted source.* of fetch", reason)
+        if how == "pauses":
+            run = re.search(r"approve (\S+)", reason)[1]
+            assert "no trusted source" in command(kit, "runs", "show", run, *options)
+            command(kit, "approve", run, *options)
+            for _ in range(2):  # nobody is asked twice
+                assert not (await client.call_tool("fetch", {"to": "second"})).is_error
 
 
 def test_serving_nothing_is_refused(kit):

@@ -80,7 +80,10 @@ class Desktop(Device[Screen]):
             "approval": False,  # exempt from the rule on untrusted text, as it has its own guards
         }
         if self._native:
-            return NATIVE_TOOLS[self._native](self._use, self._approval, shared)
+            native = NATIVE_TOOLS[self._native](self._use, self._approval, shared)
+            for made in native:  # a predicate for a provider's safety checks replaces the False
+                made.exempt = True
+            return native
         reads: ToolOptions = {**shared, "effect": "read"}
         writes: ToolOptions = {**shared, "effect": "write", "approval": self._approval}
         options = dict.fromkeys(("screenshot", "wait"), reads)

@@ -27,6 +27,9 @@ _SPACE = "served-call:"
 _LATEST = "latest"
 _POLL_SECONDS = 0.05
 
+NewStart = Callable[[], Awaitable[RunStarted]]
+"""Is asked again after each wait, in which another write may have failed."""
+
 
 class Pausing(NamedTuple):
     """Lets a call pause."""
@@ -58,7 +61,7 @@ async def open_call(
     journals: Journals,
     name: str,
     key: str,
-    new_start: Callable[[], Awaitable[RunStarted]],
+    new_start: NewStart,
     patience: float,
 ) -> Journal:
     """The journal of a call's open occurrence, or else a new one.
@@ -114,14 +117,15 @@ async def _take_up(journal: Journal, scopes: tuple[str, ...]) -> Journal | None:
 
 
 def _runs_unasked(state: RunState) -> bool:
-    return not state.decided and any(call.attempt and not call.pause for call in state.calls)
+    started = any(call.attempt for call in state.calls)
+    return started and not (state.decided or state.pending)
 
 
 def acknowledged(state: RunState) -> list[str]:
     """The earlier unknown outcomes that a person was warned of, and approved the call despite."""
     return [
         earlier
-        for call in state.round
+        for call in state.open_calls
         for pending in call.questions
         if pending.id in call.decisions and call.decisions[pending.id].verdict != "deny"
         for earlier in pending.unsettled

@@ -178,8 +178,9 @@ class Connection(Closing):
         return block(self.list_tools)
 
     def _mount(self, listed: list[Any]) -> Sequence[Tool]:
-        made = (self._tool(item) for item in listed if self._rules.allows(item.name))
-        tools = [item for item in made if item]
+        allowed = [item for item in listed if self._rules.allows(item.name)]
+        self._check_targets(allowed)
+        tools = [made for item in allowed if (made := self._tool(item))]
         names = [item.name for item in listed]
         names += [function.__name__ for function in self._resource_functions]
         if unmatched := self._rules.unmatched(names):
@@ -187,12 +188,25 @@ class Connection(Closing):
         taken = {item.name for item in tools}
         return (*tools, *(own for own in self._resource_tools(listed) if own.name not in taken))
 
+    def _check_targets(self, allowed: list[Any]) -> None:
+        """A pattern may cover tools that lack a target, but one that all of them lack is a typo."""
+        given: set[str] = set()
+        found: set[str] = set()
+        for item in allowed:
+            targets = self._rules.chosen(item.name).get("targets") or ()
+            given.update(targets)
+            found.update(_parameters_among(targets, item))
+        if missing := ", ".join(sorted(given - found)):
+            raise UsageError(f"{self}: targets names {missing}, which its tools do not take.")
+
     def _resource_tools(self, listed: list[Any]) -> Iterator[Tool]:
         # Resources have no hints, so they are taken to come from where the tools' results do.
         open_world = any(item.annotations.open_world_hint for item in listed)
         for function in self._resource_functions:
             if self._rules.allows(name := function.__name__):
                 options = self._options(name, read_only=True, open_world=open_world)
+                if options.get("targets"):
+                    options["targets"] = ["uri"] if name == "read_resource" else None
                 yield tool(function, name=self._rules.prefix + name, **options)
 
     def _options(
@@ -219,6 +233,8 @@ class Connection(Closing):
             idempotent=bool(hints.idempotent_hint),
             open_world=bool(hints.open_world_hint),
         )
+        if targets := options.get("targets"):
+            options["targets"] = _parameters_among(targets, item) or None
         made = Tool(_Handler(self, item), name, item.description, validator, **options)
         made.context_names = [_CONTEXT]
         return made
@@ -338,6 +354,11 @@ class Connection(Closing):
     async def aclose(self) -> None:
         """Wait for the writes in flight, then disconnect. A later use starts the server again."""
         await self._server.aclose()
+
+
+def _parameters_among(targets: Iterable[str], item: Any) -> list[str]:
+    taken = item.input_schema.get("properties") or {}
+    return [target for target in targets if target in taken or target.split(".")[0] in taken]
 
 
 class _Handler:
