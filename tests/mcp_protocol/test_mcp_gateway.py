@@ -1,8 +1,11 @@
 """Other servers' tools: their hints, their pinned definitions, and serving them on."""
 
+import http.server
 import json
+import os
 import re
 import subprocess
+import threading
 
 import pytest
 from mcp import Client, StdioServerParameters, types
@@ -47,7 +50,7 @@ def servers_file(kit, tmp_path):
 def gateway(kit, servers_file):
     def start(tools, *options, elicit=None, **entry):
         args = [*kit.toolturn[1:], "mcp", "serve", "--mcp", str(servers_file(tools, **entry))]
-        server = StdioServerParameters(command=kit.toolturn[0], args=[*args, *options])
+        server = StdioServerParameters(command=kit.toolturn[0], args=[*args, *options], env=dict(os.environ))
         return Client(server, elicitation_callback=elicit)
 
     return start
@@ -188,6 +191,37 @@ async def test_the_reason_for_an_untrusted_call_is_shown(gateway, kit, store, ho
             command(kit, "approve", run, *options)
             for _ in range(2):  # nobody is asked twice
                 assert not (await client.call_tool("fetch", {"to": "second"})).is_error
+
+
+@slow
+async def test_an_api_is_served_pinned_and_approved(kit, store, tmp_path):
+    posted = []
+
+    class Orders(http.server.BaseHTTPRequestHandler):
+        def do_POST(self):
+            posted.append(self.path)
+            self.send_response(204)
+            self.end_headers()
+
+    def gateway(title, summary):
+        refund = {"operationId": "refund", "summary": summary, "responses": {}}
+        spec = {"openapi": "3.1.0", "info": {"title": title}, "paths": {"/r": {"post": refund}}}
+        spec["servers"] = [{"url": f"http://127.0.0.1:{api.server_port}"}]
+        (tmp_path / "api.json").write_text(json.dumps(spec))
+        args = ["mcp", "serve", "--openapi", str(tmp_path / "api.json"), "--store", store]
+        args, env = [*kit.toolturn[1:], *args], dict(os.environ)
+        return Client(StdioServerParameters(command=kit.toolturn[0], args=args, env=env))
+
+    with http.server.HTTPServer(("127.0.0.1", 0), Orders) as api:
+        threading.Thread(target=api.serve_forever, daemon=True).start()
+        async with gateway("Shop", "Refund.") as client:
+            told = (await client.call_tool("refund")).content[0].text
+            command(kit, "approve", re.search(r"approve (\S+)", told)[1], "--store", store)
+            assert posted == [] and not (await client.call_tool("refund")).is_error
+        api.shutdown()
+    assert posted == ["/r"]
+    async with gateway("Another title", "Refund it all.") as client:
+        assert (await client.list_tools()).tools == []
 
 
 def test_serving_nothing_is_refused(kit):

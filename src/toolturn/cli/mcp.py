@@ -1,17 +1,21 @@
 """`toolturn mcp serve`, and `diff` and `accept` for the definitions that it pins."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from toolturn.cli.apis import ApiKeyOption, ApiUrlOption, OpenApiOption, load_apis
 from toolturn.cli.loading import is_file, load_tools
 from toolturn.cli.options import McpOption, ScopesOption, StoreOption, existing_store, run_words
 from toolturn.cli.terminal import one_line, safe
 from toolturn.errors import UsageError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True)
+
+_SECRET_PARTS = re.compile(r"(?<=//)[^/]*@|\?.*")  # of a URL
 
 
 @app.callback()
@@ -59,18 +63,21 @@ def serve(
         bool, typer.Option("--search", help="Declare only a search tool and a call tool.")
     ] = False,
     mcp: McpOption = None,
+    openapi: OpenApiOption = None,
+    api_url: ApiUrlOption = None,
+    api_key: ApiKeyOption = None,
 ) -> None:
     """Serve the module-level tools of Python files or modules, and those of other servers."""
     from toolturn.mcp import serve
     from toolturn.mcp.server.stdio import claim_stdio
 
-    if not (targets or mcp):
-        raise UsageError("Give a FILE_OR_MODULE or --mcp FILE to serve.")
+    if not (targets or mcp or openapi):
+        raise UsageError("Give a FILE_OR_MODULE, --mcp or --openapi to serve.")
     if not http and (origin or (host, port) != ("127.0.0.1", 8000)):
         raise UsageError("--host, --port and --origin need --http.")
     if not http:
         claim_stdio()  # before the user's code is imported
-    tools = load_tools(targets, mcp)
+    tools = load_tools(targets, mcp) + load_apis(openapi, api_url, api_key)
     if unset := [variable for variable in mask or () if not os.environ.get(variable)]:
         raise UsageError(f"--mask names an environment variable, and {unset[0]} is not set.")
     serve(
@@ -85,14 +92,15 @@ def serve(
         secrets=[os.environ[variable] for variable in mask or ()],
         store=store,
         search=search,
-        server_id=_server_id([*(targets or ()), *(mcp or ())]),
+        server_id=_server_id([*(targets or ()), *(mcp or ()), *(openapi or ()), *(api_url or ())]),
         tool_timeout=timeout,
     )
 
 
 def _server_id(sources: list[str]) -> str:
     """So that an approval for one project's tools cannot release a call of another's."""
-    return ", ".join(sorted(os.path.abspath(s) if os.path.isfile(s) else s for s in sources))
+    places = (os.path.abspath(s) if os.path.isfile(s) else _SECRET_PARTS.sub("", s) for s in sources)
+    return ", ".join(sorted(places))
 
 
 def _default_name(targets: list[str] | None) -> str:
