@@ -50,7 +50,9 @@ def servers_file(kit, tmp_path):
 def gateway(kit, servers_file):
     def start(tools, *options, elicit=None, **entry):
         args = [*kit.toolturn[1:], "mcp", "serve", "--mcp", str(servers_file(tools, **entry))]
-        server = StdioServerParameters(command=kit.toolturn[0], args=[*args, *options], env=dict(os.environ))
+        server = StdioServerParameters(
+            command=kit.toolturn[0], args=[*args, *options], env=dict(os.environ)
+        )
         return Client(server, elicitation_callback=elicit)
 
     return start
@@ -187,7 +189,7 @@ async def test_the_reason_for_an_untrusted_call_is_shown(gateway, kit, store, ho
         assert stopped.is_error and re.search("second.* no trusted source.* of fetch", reason)
         if how == "pauses":
             run = re.search(r"approve (\S+)", reason)[1]
-            assert "no trusted source" in command(kit, "runs", "show", run, *options)
+            assert "no trusted source" in command(kit, "runs", "show", run, "--json", *options)
             command(kit, "approve", run, *options)
             for _ in range(2):  # nobody is asked twice
                 assert not (await client.call_tool("fetch", {"to": "second"})).is_error

@@ -99,7 +99,9 @@ def serve(
 
 def _server_id(sources: list[str]) -> str:
     """So that an approval for one project's tools cannot release a call of another's."""
-    places = (os.path.abspath(s) if os.path.isfile(s) else _SECRET_PARTS.sub("", s) for s in sources)
+    places = (
+        os.path.abspath(s) if os.path.isfile(s) else _SECRET_PARTS.sub("", s) for s in sources
+    )
     return ", ".join(sorted(places))
 
 

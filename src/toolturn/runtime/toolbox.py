@@ -25,6 +25,14 @@ from toolturn.providers.config import dialect_codec
 from toolturn.providers.services import SERVICES
 from toolturn.runtime.config import Approver, Hooks, RunConfig
 from toolturn.runtime.journal import Journal, open_journals
+from toolturn.runtime.paused_calls import (
+    CallPaused,
+    NewStart,
+    PausableRun,
+    Pausing,
+    acknowledged,
+    open_call,
+)
 from toolturn.runtime.run import Run
 from toolturn.runtime.start import new_nonce
 from toolturn.runtime.toolbox_memory import Client, RecentJournals, ToolboxMemory, digest
@@ -207,15 +215,20 @@ class Toolbox(ToolOwner, Closing):
         *,
         on_event: OnEvent | None = None,
         client: Client | None = None,
+        pausing: Pausing | None = None,
         **options: Unpack[ExecuteOptions],
     ) -> Call:
         """Run one call, given its arguments as JSON text. The result is whole, not truncated.
 
-        `on_event` gets each event. `client` is for toolturn's MCP server.
+        `on_event` gets each event. `client` and `pausing` are for toolturn's MCP server.
         """
         reply = Reply(Assistant((ToolCall("call", name, arguments),)))
         scoped, client = await self._scoped(), client or _client(options)
-        run = await self._run(reply, scoped, options, client, on_event=on_event, for_model=False)
+        run = await self._run(
+            reply, scoped, options, client, on_event=on_event, for_model=False, pausing=pausing
+        )
+        if run.state.status == "paused":
+            raise CallPaused(run.state.start.id, run.state.pending)
         return run.result().calls[0]
 
     @property
@@ -246,20 +259,31 @@ class Toolbox(ToolOwner, Closing):
         reply_id: str | None = None,
         on_event: OnEvent | None = None,
         for_model: bool = True,
+        pausing: Pausing | None = None,
     ) -> Run:
         approver = options.get("approver") or self.config.approver
         config = replace(self.config, approver=approver or _nobody, for_model=for_model)
         tools = [scoped.get(call.name) for call in reply.calls]
         writes = {position for position, tool in enumerate(tools) if tool and not tool.only_reads}
         may_be_steered = bool(client.conversation) and bool(scoped.untrusted)
-        stops: tuple[Unsettled, ...] = ()
         known: list[Fact] = []
-        if writes or client.prompt or may_be_steered:
-            stops, known = await self._memory.recall(client)
+
+        async def new_start() -> RunStarted:
+            stops: tuple[Unsettled, ...] = ()
+            if writes or client.prompt or may_be_steered:
+                stops, known[:] = await self._memory.recall(client)
+            return self._start(stops)
+
         said = [Fact("prompt", client.prompt_text)] if client.prompt_text else []
-        journal = await self._open_journal(reply, reply_id, writes, stops, client)
+        if pausing:
+            config = replace(config, approver=None, approval_ttl=pausing.ttl)
+            journal = await self._open_call(reply, tools[0], new_start, client, pausing)
+            if journal.state.status != "running":
+                return Run.stopped(journal, config)
+        else:
+            journal = await self._open_journal(reply, reply_id, writes, await new_start(), client)
         lost = functools.partial(self._memory.results_lost, client, journal.state)
-        run = Run(
+        run = (PausableRun if pausing else Run)(
             journal,
             config,
             config.registry,
@@ -272,7 +296,10 @@ class Toolbox(ToolOwner, Closing):
         try:
             if writes:
                 await self._memory.begin(client, journal.id)
-            if pending := await run.find_pending(approvals=approver is None):
+            if pausing:
+                await self._memory.forget(client, acknowledged(journal.state))
+            pending = await run.find_pending(approvals=not (approver or pausing))
+            if pending and not (pausing and pending[0].is_approval):
                 raise _cannot_pause(pending)
             async with owned(run.events()) as batches:
                 async for events in batches:
@@ -296,19 +323,10 @@ class Toolbox(ToolOwner, Closing):
         reply: Reply,
         reply_id: str | None,
         writes: set[int],
-        stops: tuple[Unsettled, ...],
+        start: RunStarted,
         client: Client,
     ) -> Journal:
         """A journal that has the reply, and the results of its writes if it was given before."""
-        nonce = new_nonce()
-        start = RunStarted(
-            time.time(),
-            f"run-{nonce[:16]}",
-            nonce,
-            (Note("Earlier calls have unknown outcomes.", unsettled=stops),) if stops else (),
-            parallel=self.config.parallel,
-            scopes=tuple(sorted(self.config.scopes)),
-        )
         recorded: dict[int, ToolResult] = {}
         if writes and reply_id:
             sent = [(call.id, call.name, _canonical(call.arguments)) for call in reply.calls]
@@ -320,14 +338,39 @@ class Toolbox(ToolOwner, Closing):
             created = await self.config.journals.create(start, named=False)
             assert created
             journal = created
-        # The caller's history is not at hand, so an id that is filled in must be new to it too.
-        turn = with_unique_ids(reply.message, set(), f"call{nonce[:12]}")
-        journal.record(ModelReplied(start.time, replace(reply, message=turn), start.time))
+        _record_reply(journal, reply)
         for position, call in enumerate(journal.state.calls):
             if position in writes and position in recorded:
                 result = replace(recorded[position], call_id=call.request.id)
                 journal.record(CallFinished(start.time, call.id, result))
         return journal
+
+    async def _open_call(
+        self, reply: Reply, tool: Tool | None, new_start: NewStart, client: Client, pausing: Pausing
+    ) -> Journal:
+        """The journal of the identical call if that is paused, or else a new one with the reply."""
+
+        async def declared() -> RunStarted:  # an edit is checked against the declaration
+            return replace(await new_start(), tools=(tool.declaration,) if tool else ())
+
+        (call,) = reply.calls
+        key = digest(pausing.server, client.conversation, call.name, _canonical(call.arguments))
+        journals = self.config.journals
+        journal = await open_call(journals, call.name, key, declared, _MAX_WAIT_FOR_DELIVERY)
+        if not journal.state.calls:
+            _record_reply(journal, reply)
+        return journal
+
+    def _start(self, stops: tuple[Unsettled, ...]) -> RunStarted:
+        nonce = new_nonce()
+        return RunStarted(
+            time.time(),
+            f"run-{nonce[:16]}",
+            nonce,
+            (Note("Earlier calls have unknown outcomes.", unsettled=stops),) if stops else (),
+            parallel=self.config.parallel,
+            scopes=tuple(sorted(self.config.scopes)),
+        )
 
     async def _end(self, run: Run, client: Client) -> None:
         try:
@@ -363,6 +406,13 @@ def _client(options: ExecuteOptions) -> Client:
         return Client(conversation, session)
     text = fix_surrogates(prompt)
     return Client(conversation, session, digest(text), prompt_text=text)
+
+
+def _record_reply(journal: Journal, reply: Reply) -> None:
+    start = journal.state.start
+    # The caller's history is not at hand, so an id that is filled in must be new to it too.
+    turn = with_unique_ids(reply.message, set(), f"call{start.nonce[:12]}")
+    journal.record(ModelReplied(start.time, replace(reply, message=turn), start.time))
 
 
 def _id_of(reply: Any) -> str | None:

@@ -123,9 +123,9 @@ class ToolboxMemory:
         return found
 
     async def _ended(self, run_id: str) -> RunState:
-        """A run that is over, or that this ends since its worker is gone. Raises `RunBusy`."""
+        """A run that has stopped, or that this ends as its worker is gone. Raises `RunBusy`."""
         journal = await self._journals.acquire(run_id)
-        if not journal.state.final:
+        if not journal.state.final and journal.state.status != "paused":
             journal.record(RunEnded(time.time(), "abandoned"))
         await journal.release()
         return journal.state
@@ -166,6 +166,11 @@ class ToolboxMemory:
                 await self._journals.update_records(space, {call_id: None})
                 return True
         return False
+
+    async def forget(self, client: Client, call_ids: list[str]) -> None:
+        """Settle these calls of one client."""
+        if call_ids:
+            await self._journals.update_records(client.space, dict.fromkeys(call_ids))
 
     async def _spaces(self) -> list[str]:
         lost = [client.space for client, _ in list(self._lost.values())]
@@ -239,7 +244,9 @@ def _as_seen_by(client: Client, record: _Record) -> Unsettled | None:
 
 def _own_stops(state: RunState) -> dict[str, Unsettled]:
     started = {call.id for call in state.calls if call.attempt}
-    found = stops_in(state.history()[len(state.start.messages) :])
+    found = state.stops
+    if state.status != "paused":  # so a call that started and has no result never will
+        found = stops_in(state.history()[len(state.start.messages) :])
     return {key: call for key, call in found.items() if key in started}
 
 
