@@ -73,7 +73,7 @@ class InnerCalls:
             await asyncio.shield(self._start(call, tool))
         if call.result is None:
             raise Paused
-        return _value(call.result)
+        return value_of(call.result)
 
     async def _check_new(self, name: str, tool: Tool | None) -> None:
         parent, state = self._parent, self._journal.state
@@ -141,6 +141,10 @@ class InnerCalls:
             await asyncio.wait(list(self._tasks))
 
 
+def is_same_call(call: Call, name: str, arguments: dict[str, Any]) -> bool:
+    return _key(call.name, call.request.arguments) == _key(name, exact_json(to_jsonable(arguments)))
+
+
 def _key(name: str, text: str) -> Key:
     return name, msgspec.json.encode(json.loads(text), order="sorted").decode()
 
@@ -163,7 +167,8 @@ def _writes_of_failed(parent: Call, state: RunState) -> list[Call]:
     ]
 
 
-def _value(result: ToolResult) -> Any:
+def value_of(result: ToolResult) -> Any:
+    """What `Context.call` returns, or raises."""
     if result.error:
         raise _error(result)
     value = json.loads(result.text) if result.is_json else result.text
