@@ -107,7 +107,9 @@ _HOMES = {
     "tools.serialization": "Summary",
     "tools.tool": "Tool ToolOptions tool",
 }
-_SUBMODULES = "builtin computer events mcp messages providers quality store temporal testing web"
+_SUBMODULES = (
+    "builtin code computer events mcp messages providers quality store temporal testing web"
+)
 
 if not TYPE_CHECKING:
 
