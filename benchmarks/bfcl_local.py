@@ -1,4 +1,4 @@
-"""The embedded model's accuracy on a fixed sample of BFCL, with and without the grammar.
+"""The embedded model's accuracy on a fixed sample of BFCL.
 
 The cases are those of the Berkeley Function Calling Leaderboard (Gorilla project, UC Berkeley,
 Apache-2.0), from its bfcl-eval package. toolturn's own matcher scores them, so the figures are
@@ -20,9 +20,7 @@ from toolturn.quality.evaluating.statistics import wilson
 
 VERSION = "2026.3.23"
 CATEGORIES = ["simple_python", "multiple", "parallel", "parallel_multiple", "irrelevance"]
-VARIANTS = {"With the grammar": True, "Without": False}
-# Only calls are scored, so an answer in prose is stopped early.
-SETTINGS = {"max_tokens": 512, "profile": {"answer_tokens": 4}}
+MAX_TOKENS = 512
 
 
 def case_files(cache: Path) -> list[Path]:
@@ -40,18 +38,19 @@ def case_files(cache: Path) -> list[Path]:
 
 
 def table(rows: list[dict]) -> str:
-    lines = [f"| | {' | '.join(CATEGORIES)} | All | 95% interval |", "|---" * 8 + "|"]
-    for variant in VARIANTS:
-        total = Counter(row["category"] for row in rows)
-        right = Counter(row["category"] for row in rows if row[variant]["outcome"] == "right")
-        cells = [f"{right[category]}/{total[category]}" for category in CATEGORIES]
-        low, high = wilson(right.total() / len(rows), len(rows))
-        cells += [f"{right.total()}/{len(rows)}", f"{low:.0%} to {high:.0%}"]
-        lines.append(f"| {variant} | {' | '.join(cells)} |")
-    lines.append("")
-    for variant in VARIANTS:
-        outcomes = Counter(row[variant]["outcome"] for row in rows)
-        lines.append(f"- {variant}: {', '.join(f'{n} {o}' for o, n in outcomes.most_common())}")
+    total = Counter(row["category"] for row in rows)
+    right = Counter(row["category"] for row in rows if row["outcome"] == "right")
+    cells = [f"{right[category]}/{total[category]}" for category in CATEGORIES]
+    low, high = wilson(right.total() / len(rows), len(rows))
+    cells += [f"{right.total()}/{len(rows)}", f"{low:.0%} to {high:.0%}"]
+    outcomes = Counter(row["outcome"] for row in rows)
+    lines = [
+        f"| {' | '.join(CATEGORIES)} | All | 95% interval |",
+        "|---" * 7 + "|",
+        f"| {' | '.join(cells)} |",
+        "",
+        ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()),
+    ]
     return "\n".join(lines)
 
 
@@ -66,32 +65,28 @@ def main() -> None:
     options = parser.parse_args()
 
     options.cache.mkdir(parents=True, exist_ok=True)
-    saved = (
-        options.cache / f"progress-{hashlib.sha256(options.model.encode()).hexdigest()[:8]}.json"
-    )
+    saved = options.cache / f"results-{hashlib.sha256(options.model.encode()).hexdigest()[:8]}.json"
     done = json.loads(saved.read_text()) if saved.exists() and not options.fresh else {}
     sample = 1 if options.quick else options.sample
     groups = [load_cases(file, sample=sample, seed=0) for file in case_files(options.cache)]
     cases = [group[i] for i in range(sample) for group in groups if i < len(group)]
-    models = {
-        variant: Model(options.model, grammar=grammar, threads=options.threads, **SETTINGS)
-        for variant, grammar in VARIANTS.items()
-    }
+    model = Model(options.model, threads=options.threads, max_tokens=MAX_TOKENS)
     for number, case in enumerate(cases, 1):
         if case.id in done:
             continue
-        row = {"category": case.tag}
-        for variant, model in models.items():  # back to back, so the second finds the prompt cached
-            (trial,) = evaluate(case, model).cases[0].trials
-            if trial.outcome == "error":
-                sys.exit(f"{case.id}: {trial.why}")
-            calls = [[call.tool, call.arguments] for call in trial.calls]
-            row[variant] = {"outcome": trial.outcome, "why": trial.why, "calls": calls}
-        done[case.id] = row
+        (trial,) = evaluate(case, model).cases[0].trials
+        if trial.outcome == "error":
+            sys.exit(f"{case.id}: {trial.why}")
+        calls = [[call.tool, call.arguments] for call in trial.calls]
+        done[case.id] = {
+            "category": case.tag,
+            "outcome": trial.outcome,
+            "why": trial.why,
+            "calls": calls,
+        }
         saved.with_suffix(".partial").write_text(json.dumps(done, indent=1))
         saved.with_suffix(".partial").replace(saved)
-        outcomes = ", ".join(row[variant]["outcome"] for variant in VARIANTS)
-        print(f"{number}/{len(cases)} {case.id}: {outcomes}", file=sys.stderr)
+        print(f"{number}/{len(cases)} {case.id}: {trial.outcome}", file=sys.stderr)
     print(table([done[case.id] for case in cases]))
 
 

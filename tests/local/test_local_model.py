@@ -23,7 +23,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(600)]
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL = {"threads": 1, "context_size": 1024, "max_tokens": 48}
-SHORT = {"answer_tokens": 8, "most_calls": 1, "follow_ups": 0}
 TOOL_TEMPLATE = """\
 {%- if tools %}<|im_start|>system
 Tools: {{ tools | tojson }}<|im_end|>
@@ -56,7 +55,7 @@ class Sky(BaseModel):
 
 @pytest.fixture(scope="module")
 def model():
-    with Model(f"local:{NAME}", **SMALL, profile=SHORT) as small:
+    with Model(f"local:{NAME}", **SMALL) as small:
         yield small
 
 
@@ -69,7 +68,8 @@ def workers(parent=None):
 
 
 def test_a_call_runs_and_the_answer_streams(model):
-    agent = Agent(model, tools=[get_time, get_weather], tool_choice="get_weather")
+    steps = ["get_weather", "none"]
+    agent = Agent(model, tools=[get_time, get_weather], tool_choice=steps, parallel=False)
     *seen, finished = agent.stream("What is the weather in Paris?")
     pieces = [event.text for event in seen if isinstance(event, events.TextDelta)]
     result = finished.result
@@ -80,10 +80,10 @@ def test_a_call_runs_and_the_answer_streams(model):
 
 def test_a_pipeline_ends_in_a_typed_answer(model):
     steps = ["get_time", "get_weather", "none"]
-    with Model(f"local:{NAME}", **SMALL, profile={"most_calls": 1}) as same:
-        result = Agent(same, tools=[get_time, get_weather], tool_choice=steps, output=Sky).run(
-            "Sky?"
-        )
+    with Model(f"local:{NAME}", **SMALL) as same:
+        result = Agent(
+            same, tools=[get_time, get_weather], tool_choice=steps, output=Sky, parallel=False
+        ).run("Sky?")
         assert len(workers()) == 1
     assert [call.name for call in result.calls] == steps[:2]
     assert isinstance(result.output, Sky)
@@ -110,7 +110,8 @@ def test_a_result_too_large_for_the_context_is_not_fetched_twice(model):
         """Read the log."""
         return "line " * 3000
 
-    result = Agent(model, tools=[read_log], tool_choice="required").run("Read the log.")
+    steps = ["required", "none"]
+    result = Agent(model, tools=[read_log], tool_choice=steps, parallel=False).run("Read the log.")
     assert (len(result.calls), result.status) == (1, "completed")
 
 
@@ -130,6 +131,20 @@ def test_a_model_that_died_is_started_again(model):
     (worker,) = workers()
     worker.kill()
     assert model.reply("Hi.").text
+
+
+def test_the_prompt_cache_outlives_the_process_and_survives_damage(tmp_path):
+    def tokens_not_read_again():
+        with Model(f"local:{NAME}", **SMALL | {"max_tokens": 2}, prompt_cache=str(tmp_path)) as new:
+            return new.reply("Hi.", tools=[get_weather]).usage.cache_read_tokens
+
+    assert tokens_not_read_again() == 0
+    assert tokens_not_read_again() > 100
+    (file,) = tmp_path.iterdir()
+    assert file.stat().st_mode & 0o077 == 0
+    file.write_bytes(file.read_bytes()[:5000])
+    assert tokens_not_read_again() == 0
+    assert tokens_not_read_again() > 100
 
 
 def test_a_broken_file_gives_one_line(tmp_path, capfd):
@@ -169,7 +184,7 @@ def test_a_killed_conversion_is_redone_and_a_gguf_uses_its_own_template(tmp_path
         time.sleep(0.01)
     assert not list(assets.glob("*/*.gguf"))
 
-    with Model(f"local:{folder}", **SMALL, profile=SHORT) as converted:
+    with Model(f"local:{folder}", **SMALL) as converted:
         assert converted.reply("Hi.").text
     (file,) = assets.glob("*/*.gguf")
     with Server() as hub:
@@ -177,17 +192,18 @@ def test_a_killed_conversion_is_redone_and_a_gguf_uses_its_own_template(tmp_path
         monkeypatch.setenv("HF_ENDPOINT", hub.url)
         monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
         assert_calls_by_template("local:maker/small-GGUF")
+        assert_calls_by_template("local:", quirks={"guidance": False})  # the ready-made build
     assert_calls_by_template("local:maker/small-GGUF")  # with the hub gone
     assert_calls_by_template(f"local:{file}")
 
 
-def assert_calls_by_template(spec):
+def assert_calls_by_template(spec, **settings):
     example = [  # the model was never taught this template
         {"role": "user", "content": "Weather in Oslo?"},
         {"role": "assistant", "tool_calls": [call("get_weather", {"city": "Oslo"})]},
         {"role": "tool", "tool_call_id": "id_get_weather", "content": "rain"},
     ]
-    with Model(spec, **SMALL) as own:
+    with Model(spec, **SMALL, **settings) as own:
         reply = own.reply("Weather in Paris?", tools=[get_weather], history=example)
     assert (reply.stop, reply.calls[0].name) == ("tool_calls", "get_weather")
 

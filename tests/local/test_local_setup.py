@@ -1,17 +1,16 @@
-"""What `local:` decides without a model: names, settings, grammars, prompts and follow-ups."""
+"""What `local:` decides without a model: names, settings, downloads and grammars."""
 
 import json
+import shutil
 
 import psutil
 import pytest
 from support import need_module
 
 from toolturn import Model, tool
-from toolturn.core.messages import Declaration, ToolCall, ToolResult
+from toolturn.core.messages import Declaration
 from toolturn.errors import UsageError
 from toolturn.local.grammar import calls_grammar
-from toolturn.local.planner import follows_from
-from toolturn.local.prompts import Turn
 
 need_module("xllamacpp")
 
@@ -32,7 +31,7 @@ def test_making_a_model_starts_nothing():
         (f"local:{__file__}", {}, "not a GGUF file"),
         ("local:", {"threads": 0}, "threads"),
         ("local:", {"context_size": "big"}, "context_size"),
-        ("local:", {"profile": {"plann": ""}}, "plann"),
+        ("local:", {"profile": {"follow_ups": 0}}, "instructions="),
         ("local:", {"base_url": "http://127.0.0.1:1"}, "no base_url"),
     ],
 )
@@ -69,45 +68,41 @@ def accepts(grammar, text):
 
 
 def written(*calls):
-    listed = [{"name": name, "arguments": arguments} for name, arguments in calls]
-    return f"<tool_call>{json.dumps(listed, ensure_ascii=False)}</tool_call>"
+    listed = [json.dumps({"name": n, "arguments": given}, ensure_ascii=False) for n, given in calls]
+    return "\n".join(f"<tool_call>{call}</tool_call>" for call in listed)
 
 
-def test_the_grammar_allows_only_valid_calls_or_the_refusal():
+def test_the_grammar_allows_only_valid_calls():
     @tool
     def book(city: str, nights: int = 1) -> str:
         """Book a room."""
         return "booked"
 
     good = ("book", {"city": "台北", "nights": 2})
-    grammar = calls_grammar([book.declaration], 2, "No.")
-    assert all(accepts(grammar, text) for text in [written(good), written(good, good), "No."])
+    grammar = calls_grammar([book.declaration], 2)
+    assert all(accepts(grammar, text) for text in [written(good), written(good, good)])
     bad = [{}, {"city": 1}, {"city": "a", "pets": 1}]
     for text in [written(), written(good, good, good), *(written(("book", b)) for b in bad)]:
         assert not accepts(grammar, text)
-    assert not accepts(calls_grammar([book.declaration], 1, None), "No.")
+    assert not accepts(calls_grammar([book.declaration], 1), "No.")
 
 
 def test_a_schema_with_no_grammar_loosens_only_its_own_tool(caplog):
     odd = {"properties": {"a": {"type": "string", "pattern": "(?=x)y"}}, "required": ["a"]}
     plain = {"properties": {"a": {"type": "integer"}}}
-    grammar = calls_grammar([Declaration("odd", "", odd), Declaration("plain", "", plain)], 1, None)
+    grammar = calls_grammar([Declaration("odd", "", odd), Declaration("plain", "", plain)], 1)
     assert accepts(grammar, written(("odd", {"b": 1})))
     assert not accepts(grammar, written(("plain", {"a": "x"})))
     assert "odd has no grammar" in caplog.text
 
 
-@pytest.mark.parametrize(
-    ("arguments", "error", "follows"),
-    [
-        ({"id": "C-7731"}, None, True),
-        ({"id": "C-77"}, None, False),
-        ({"id": "Ann"}, None, False),
-        ({"id": "C-7731"}, "failed", False),
-        ({"id": "anything"}, "validation", True),
-    ],
-)
-def test_a_later_call_must_use_a_result_or_mend_a_call(arguments, error, follows):
-    result = ToolResult("1", "find", '{"name": "Ann", "id": "C-7731"}', error=error)
-    turn = Turn("What did Ann order?", [[(ToolCall("1", "find", "{}"), result)]])
-    assert follows_from(ToolCall("2", "find", json.dumps(arguments)), turn) is follows
+def test_a_download_that_cannot_fit_is_refused_first(tmp_path, monkeypatch, capsys):
+    from toolturn.local import weights
+
+    monkeypatch.setattr(weights, "HF_HUB_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr(weights, "HF_ASSETS_CACHE", str(tmp_path / "assets"))
+    most_of_it = int(shutil.disk_usage(tmp_path).free * 0.7)
+    weights._announce("a/b", most_of_it)
+    assert f"{most_of_it / 1e9:.1f} GB" in capsys.readouterr().err
+    with pytest.raises(UsageError, match="HF_HOME"):
+        weights._announce("a/b", most_of_it, most_of_it)

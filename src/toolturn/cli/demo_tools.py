@@ -1,12 +1,16 @@
-"""The demo's tools. The weather is made-up sample data, not a forecast."""
+"""The demo's shop. Its data is made up, its weather is no forecast, and no money moves."""
 
-from typing import Annotated
+from typing import Any
 
-from pydantic import Field
+from toolturn import Tool, ToolError, tool
 
-from toolturn import ToolError, tool
-
-_SAMPLE_WEATHER = {
+_CUSTOMERS = {"Mei Lin": "C-204", "Omar Haddad": "C-517", "Sofia Rossi": "C-863"}
+_ORDERS = {
+    "C-204": {"order_id": "A-7731", "item": "glass teapot", "paid_usd": 42.5},
+    "C-517": {"order_id": "A-6402", "item": "desk lamp", "paid_usd": 68},
+    "C-863": {"order_id": "A-9158", "item": "wool blanket", "paid_usd": 119},
+}
+_WEATHER = {
     "Taipei": ("sunny", 26),
     "Kaohsiung": ("sunny", 30),
     "Tokyo": ("cloudy", 18),
@@ -19,44 +23,53 @@ _SAMPLE_WEATHER = {
     "New York": ("sunny", 21),
     "San Francisco": ("cloudy", 16),
 }
-_DRY = ("sunny", "cloudy")
-CITIES = tuple(_SAMPLE_WEATHER)
+CUSTOMERS, CITIES = tuple(_CUSTOMERS), tuple(_WEATHER)
+
+
+@tool(effect="read")
+def find_customer(name: str) -> dict[str, str]:
+    """Find a customer's id by their full name."""
+    if customer_id := _CUSTOMERS.get(name.strip().title()):
+        return {"customer_id": customer_id}
+    raise ToolError(f"No customer is named {name}.")
+
+
+@tool(effect="read")
+def get_order(customer_id: str) -> dict[str, object]:
+    """Get a customer's latest order."""
+    if customer_id not in _ORDERS:
+        raise ToolError(f"No customer has the id {customer_id}.")
+    return _ORDERS[customer_id]
+
+
+def _describe_refund(order_id: str) -> str:
+    name, order = _order(order_id)
+    return f"Pay ${order['paid_usd']:.2f} back to {name} for the {order['item']}."
+
+
+@tool(approval=True, preview=_describe_refund)
+def refund(order_id: str) -> dict[str, object]:
+    """Refund an order in full."""
+    _, order = _order(order_id)
+    return {"refunded_usd": order["paid_usd"]}
 
 
 @tool(effect="read")
 def get_weather(city: str) -> dict[str, object]:
-    """Get today's weather in a city. Use when asked about weather or going outdoors.
-
-    Args:
-        city: The city's name in English.
-    """
+    """Get today's weather in a city, named in English."""
     name = city.partition(",")[0].strip().title()
-    if name not in _SAMPLE_WEATHER:
+    if name not in _WEATHER:
         raise ToolError(f"The sample data has no weather for {city}.", hint="Tell the user.")
-    sky, celsius = _SAMPLE_WEATHER[name]
-    # Tools give the verdict, because a small model compares and multiplies badly.
-    verdict = "good" if sky in _DRY else "bad"
-    return {"sky": sky, "celsius": celsius, "outdoor_conditions": verdict}
+    sky, celsius = _WEATHER[name]
+    return {"sky": sky, "celsius": celsius}
 
 
-@tool(effect="read")
-def check_budget(
-    people: Annotated[int, Field(ge=1)],
-    cost_each: Annotated[float, Field(ge=0)],
-    budget: Annotated[float, Field(ge=0)],
-) -> dict[str, object]:
-    """Check whether a budget covers a group's cost. Use when asked if the money is enough.
+TOOLS: list[Tool[..., Any]] = [find_customer, get_order, refund, get_weather]
 
-    Args:
-        people: How many people there are.
-        cost_each: The cost for one person.
-        budget: The money available in total.
-    """
-    total = round(people * cost_each, 2)
-    left = round(budget - total, 2)
-    verdict = (
-        f"the budget is enough, with {left:.15g} left over"
-        if left >= 0
-        else f"the budget is not enough, {-left:.15g} short"
-    )
-    return {"total_cost": int(total) if total % 1 == 0 else total, "verdict": verdict}
+
+def _order(order_id: str) -> tuple[str, dict[str, object]]:
+    """The order, after its customer's name."""
+    for name, customer_id in _CUSTOMERS.items():
+        if _ORDERS[customer_id]["order_id"] == order_id:
+            return name, _ORDERS[customer_id]
+    raise ToolError(f"There is no order {order_id}.")

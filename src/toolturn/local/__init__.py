@@ -10,13 +10,9 @@ import msgspec
 import psutil
 
 from toolturn.errors import UsageError, missing_extra
-from toolturn.local.backend import LocalBackend
+from toolturn.local.backend import LocalBackend, LocalQuirks
 from toolturn.local.engine import Launch
-from toolturn.local.profile import Profile
 from toolturn.providers.config import ModelConfig
-from toolturn.providers.openai.chat import ChatQuirks
-
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 
 _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "llguidance")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+|(/\w[\w.-]*)+\.gguf)?", re.ASCII)
@@ -27,15 +23,19 @@ class Settings(msgspec.Struct):
     """The settings that `local:` reads. Any other is sent to llama.cpp with each request."""
 
     grammar: bool = True
-    """Constrain calls and typed answers with a grammar."""
+    """Constrain typed answers, and the forced calls of the text protocol, with a grammar."""
     threads: Annotated[int, msgspec.Meta(ge=1, le=512)] | None = None
     """By default TOOLTURN_THREADS, or else the number of cores available."""
-    context_size: Annotated[int, msgspec.Meta(ge=256, le=1 << 24)] = 4096
+    context_size: Annotated[int, msgspec.Meta(ge=256, le=1 << 24)] = 8192
     """In tokens."""
     max_tokens: Annotated[int, msgspec.Meta(ge=1)] = 1024
     """The longest reply."""
-    profile: Profile = Profile()
-    """How to prompt a model whose chat template has no tools."""
+    gpu: bool = True
+    """Use a GPU if the engine finds one."""
+    status: bool = True
+    """Say on the terminal that the model is loading or reading."""
+    prompt_cache: str = ""
+    """A folder in which the reading of a process's first prompt is kept for the next process."""
 
 
 def make_backend(config: ModelConfig) -> LocalBackend:
@@ -47,22 +47,28 @@ def make_backend(config: ModelConfig) -> LocalBackend:
         raise UsageError("local: takes no base_url. For a server, use llama-cpp: or compatible:.")
     if not all(map(importlib.util.find_spec, _EXTRA)):
         raise missing_extra("local", "The embedded model")
+    if "profile" in config.settings:
+        raise UsageError("local: no longer has a profile. Put your wording in instructions=.")
+    is_smollm3 = not config.model or "smollm3" in config.model.lower()
     given: dict[str, Any] = {"threads": os.environ.get("TOOLTURN_THREADS") or None}
     given |= config.settings
     try:
         settings = msgspec.convert(given, Settings, strict=False)
-        quirks = msgspec.convert({**_QUIRKS, **config.quirks, "stream": True}, ChatQuirks)
+        chosen = {**_QUIRKS, "guidance": is_smollm3, **config.quirks, "stream": True}
+        quirks = msgspec.convert(chosen, LocalQuirks)
         sampling = {key: given[key] for key in given.keys() - set(Settings.__struct_fields__)}
         msgspec.json.encode(sampling)
     except (msgspec.ValidationError, TypeError) as error:
         raise UsageError(f"The model's quirks or settings are wrong: {error}") from None
-    source = _source(config.model or DEFAULT_MODEL)
+    source = _source(config.model) if config.model else ""
+    cache = settings.prompt_cache and os.path.abspath(os.path.expanduser(settings.prompt_cache))
+    threads = settings.threads or _cores()
     return LocalBackend(
-        Launch(source, settings.threads or _cores(), settings.context_size),
+        Launch(source, threads, settings.context_size, settings.gpu, settings.status, cache),
         quirks,
         {"temperature": 0, "max_tokens": settings.max_tokens, **sampling},
-        settings.profile,
         grammar=settings.grammar,
+        status=settings.status,
         idle=config.timeout,
     )
 

@@ -1,108 +1,162 @@
 """The back end of `local:`."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Mapping, Sequence
+import functools
+import json
+from collections.abc import Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
 from toolturn import Reply, Request, ToolChoice, Usage
 from toolturn._util.concurrency import owned
+from toolturn.core.guidance import Cue
 from toolturn.core.steps import instruction_for
 from toolturn.errors import ContextOverflow
+from toolturn.events import ReasoningDelta, TextDelta
 from toolturn.local.client import Client
 from toolturn.local.engine import Engine, Launch, engine_for
-from toolturn.local.grammar import answer_grammar
-from toolturn.local.planner import Planner
-from toolturn.local.profile import Profile
-from toolturn.local.prompts import answer_request, turns_of, typed_instructions
+from toolturn.local.grammar import answer_grammar, calls_grammar
+from toolturn.local.prompt_cache import PromptCache
+from toolturn.local.status import Status
 from toolturn.messages import ToolsAdded
 from toolturn.providers import transport
 from toolturn.providers.backend import Backend
-from toolturn.providers.decoder import Delta
+from toolturn.providers.guided import Batches, guided, with_note
 from toolturn.providers.openai.chat import ChatQuirks
+from toolturn.providers.text.backend import TextProtocol
 from toolturn.providers.text.prompt import offered_tools
 
-Batches = AsyncGenerator[Sequence[Delta | Reply]]
+_MOST_FORCED_CALLS = 8
+_TYPED = "Answer with one JSON object that fits this schema:"
+
+
+class LocalQuirks(ChatQuirks, frozen=True, kw_only=True):
+    guidance: bool = False
+    """Give default instructions and cues, and ask again after a poor draft. For small models."""
 
 
 class LocalBackend(Backend):
-    quirks: ChatQuirks
+    quirks: LocalQuirks
 
     def __init__(
         self,
         launch: Launch,
-        quirks: ChatQuirks,
+        quirks: LocalQuirks,
         sampling: Mapping[str, Any],
-        profile: Profile,
         *,
         grammar: bool,
+        status: bool,
         idle: float,
     ) -> None:
         self.quirks, self._launch, self._sampling = quirks, launch, sampling
-        self._profile, self._grammar, self._idle = profile, grammar, idle
+        self._grammar, self._status, self._idle = grammar, status, idle
         self._engine: Engine | None = None
 
     async def respond(self, request: Request) -> Batches:
-        self._engine = await asyncio.to_thread(engine_for, self._launch)
-        client = Client(self._engine, self.quirks, self._sampling, self._idle)
-        native = self.quirks.tool_protocol == "native" and await client.has_tool_template()
-        # Any choice can be expressed, by showing the model only the tools that it allows.
-        tools = tuple(t for t in offered_tools(request).values() if request.choice.allows(t.name))
-        messages = [m for m in request.messages if not isinstance(m, ToolsAdded)]
-        choice = ToolChoice(request.choice.mode)
-        request = replace(request, messages=messages, tools=tools, choice=choice, encode_cache={})
+        engine = self._engine = await asyncio.to_thread(engine_for, self._launch)
+        client = Client(engine, self.quirks, self._sampling, self._idle)
+        await engine.address()
+        request = _narrowed(request)
+        unsaved = await self._restore_cache(engine, client, request)
+        status = Status(wanted=self._status)
+        status.start()
         try:
-            path = self._by_template if native else self._by_profile
-            async with owned(path(client, request)) as batches:
+            async with owned(self._respond(client, request)) as batches:
                 async for batch in batches:
+                    if any(isinstance(item, TextDelta | ReasoningDelta | Reply) for item in batch):
+                        status.stop()
+                    if unsaved and isinstance(batch[-1], Reply):
+                        await unsaved.save()
                     yield batch
         except ContextOverflow as error:
             advice = f"Raise context_size, which is {self._launch.context_size}."
             raise ContextOverflow(f"{error} {advice}", status=error.status) from None
+        finally:
+            status.stop()
 
-    async def _by_template(self, client: Client, request: Request) -> Batches:
-        plain, spent = replace(request, output_schema=None), Usage()
-        if request.choice.mode == "required":  # llama.cpp lets a model talk first, without end
-            told = f"{request.instructions}\n\n{instruction_for(request.choice)}"
-            plain = replace(plain, instructions=told.lstrip())
-        if request.output_schema is not None:
+    async def _restore_cache(
+        self, engine: Engine, client: Client, request: Request
+    ) -> PromptCache | None:
+        """Only an engine's first request uses the disk. Gives the cache if it must be saved."""
+        first, engine.unused = engine.unused, False
+        if not (first and self._launch.prompt_cache):
+            return None
+        cache = PromptCache(client, self._launch.prompt_cache, await engine.fingerprint(), request)
+        return None if await cache.restore() else cache
+
+    async def _respond(self, client: Client, request: Request) -> Batches:
+        schema, spent = request.output_schema, Usage()
+        if schema is None:
+            answer = self._with_tools(client, request)
+        else:
             if request.tools:  # an answer held to a schema leaves no room for calls
-                reply = await client.whole(plain, parallel_tool_calls=request.parallel)
-                if reply.calls:
+                free = self._with_tools(client, replace(request, output_schema=None))
+                reply = [batch[-1] async for batch in free][-1]
+                assert isinstance(reply, Reply)
+                if reply.calls or reply.discarded:
                     yield [reply]
                     return
                 spent = reply.usage
-            told = f"{request.instructions}\n\n{typed_instructions(self._profile, request)}"
-            plain = Request(request.messages, told.lstrip())
-        fields = {"parallel_tool_calls": request.parallel} if plain.tools else {}
-        async with owned(self._answer(client, plain, request, spent, fields)) as batches:
+            answer = self._typed(client, request, schema)
+        async with owned(answer) as batches:
+            async for batch in batches:
+                if isinstance(last := batch[-1], Reply):
+                    batch = [*batch[:-1], replace(last, usage=last.usage + spent)]
+                yield batch
+
+    def _with_tools(self, client: Client, request: Request) -> Batches:
+        ask = functools.partial(self._ask, client)
+        return guided(request, ask) if self.quirks.guidance else ask(request, None)
+
+    async def _ask(self, client: Client, request: Request, cue: Cue | None) -> Batches:
+        if cue and (await client.template()).takes_cues:
+            client = client.sending(chat_template_kwargs={"cue": cue.thought})
+        else:
+            request = with_note(request, cue)
+        forced = request.choice.mode == "required"
+        if forced:  # llama.cpp lets a model talk first, without end
+            request = _told(request, instruction_for(request.choice))
+        native = await self._is_native(client)
+        if native and request.tools:
+            client = client.sending(parallel_tool_calls=request.parallel)
+        elif forced and request.tools and self._grammar:
+            most = _MOST_FORCED_CALLS if request.parallel else 1
+            grammar = await asyncio.to_thread(calls_grammar, request.tools, most)
+            client = client.sending(grammar=grammar)
+        async with owned(_protocol(client, native=native).respond(request)) as batches:
             async for batch in batches:
                 yield batch
 
-    async def _by_profile(self, client: Client, request: Request) -> Batches:
-        turns = turns_of(request.messages)
-        planner = Planner(client, self._profile, request, grammar=self._grammar)
-        if request.tools and (reply := await planner.plan(turns)):
-            yield [reply]
-            return
-        sent = answer_request(self._profile, request, turns)
-        fields = {"max_tokens": most} if (most := self._profile.answer_tokens) else {}
-        async with owned(self._answer(client, sent, request, planner.usage, fields)) as batches:
+    async def _typed(self, client: Client, request: Request, schema: dict[str, Any]) -> Batches:
+        if self._grammar:
+            client = client.sending(grammar=await asyncio.to_thread(answer_grammar, schema))
+        wanted = f"{_TYPED}\n{json.dumps(schema, ensure_ascii=False)}"
+        plain = _told(Request(request.messages, request.instructions), wanted)
+        backend = _protocol(client, native=await self._is_native(client))
+        async with owned(backend.respond(plain)) as batches:
             async for batch in batches:
                 yield batch
 
-    async def _answer(
-        self, client: Client, sent: Request, request: Request, spent: Usage, fields: dict[str, Any]
-    ) -> Batches:
-        if request.output_schema is not None and self._grammar:
-            fields["grammar"] = await asyncio.to_thread(answer_grammar, request.output_schema)
-        async with owned(client.stream(sent, **fields)) as batches:
-            async for batch in batches:
-                if isinstance(reply := batch[-1], Reply):
-                    batch = [*batch[:-1], replace(reply, usage=reply.usage + spent)]
-                yield batch
+    async def _is_native(self, client: Client) -> bool:
+        return self.quirks.tool_protocol == "native" and (await client.template()).has_tools
 
     async def aclose(self) -> None:
         self._engine = None
         await transport.release()
+
+
+def _narrowed(request: Request) -> Request:
+    """Any choice can be expressed, by showing the model only the tools that it allows."""
+    tools = tuple(t for t in offered_tools(request).values() if request.choice.allows(t.name))
+    messages = [m for m in request.messages if not isinstance(m, ToolsAdded)]
+    choice = ToolChoice(request.choice.mode)
+    return replace(request, messages=messages, tools=tools, choice=choice, encode_cache={})
+
+
+def _told(request: Request, text: str) -> Request:
+    return replace(request, instructions=f"{request.instructions}\n\n{text}".lstrip())
+
+
+def _protocol(client: Client, *, native: bool) -> Backend:
+    return client if native else TextProtocol(client, "the embedded model")

@@ -5,16 +5,13 @@ import re
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
-from msgspec.structs import replace
-
 from toolturn import Reply, Request
 from toolturn._util.concurrency import owned
 from toolturn._util.masking import Masker
 from toolturn.errors import ProviderError
-from toolturn.events import TextDelta
-from toolturn.local.engine import Engine
-from toolturn.messages import Assistant, Text
+from toolturn.local.engine import Engine, Template
 from toolturn.providers import transport
+from toolturn.providers.backend import Backend
 from toolturn.providers.codec import EncodedHistory, Outgoing
 from toolturn.providers.credentials import KeyAuth
 from toolturn.providers.decoder import Delta
@@ -43,44 +40,44 @@ class _Direct(HttpBackend):
         self._proxy = None
 
 
-class Client:
+class Client(Backend):
+    quirks: ChatQuirks
+
     def __init__(
         self, engine: Engine, quirks: ChatQuirks, settings: Mapping[str, Any], idle: float
     ) -> None:
-        self._engine, self._quirks, self._settings, self._idle = engine, quirks, settings, idle
+        self._engine, self.quirks, self._settings, self._idle = engine, quirks, settings, idle
 
-    async def has_tool_template(self) -> bool:
-        engine = self._engine
-        if engine.has_tool_template is None:
-            url, headers = f"{await engine.address()}/props", {"X-Api-Key": engine.key, **_NO_REUSE}
-            try:
-                async with (await transport.pool()).session.get(url, headers=headers) as response:
-                    able = json.loads(await response.read())["chat_template_caps"]
-            except Exception as error:
-                message = f"llama.cpp does not answer: {error!r}"
-                raise ProviderError(message, kind="connection") from None
-            engine.has_tool_template = bool(able["supports_tool_calls"])
-        return engine.has_tool_template
+    def sending(self, **fields: Any) -> "Client":
+        """A client that adds these fields to each request."""
+        return Client(self._engine, self.quirks, {**self._settings, **fields}, self._idle)
 
-    async def stream(
-        self, request: Request, **fields: Any
-    ) -> AsyncGenerator[Sequence[Delta | Reply]]:
+    async def template(self) -> Template:
+        if self._engine.template is None:
+            properties = await self.control("/props")
+            self._engine.template = Template(
+                has_tools=properties["chat_template_caps"]["supports_tool_calls"],
+                takes_cues="toolturn's chat template" in properties["chat_template"],
+            )
+        return self._engine.template
+
+    async def control(self, path: str, body: object = None) -> Any:
+        """Ask the engine about itself, or with a `body`, tell it something."""
+        url = f"{await self._engine.address()}{path}"
+        headers = {"X-Api-Key": self._engine.key, **_NO_REUSE}
+        session, method = (await transport.pool()).session, "GET" if body is None else "POST"
+        try:
+            async with session.request(method, url, json=body, headers=headers) as response:
+                response.raise_for_status()
+                return json.loads(await response.read())
+        except Exception as error:
+            raise ProviderError(f"llama.cpp does not answer: {error}", kind="connection") from None
+
+    async def respond(self, request: Request) -> AsyncGenerator[Sequence[Delta | Reply]]:
         # Progress events keep a long prompt on a slow machine from counting as silence.
-        settings = {**self._settings, "return_progress": True, **fields}
-        codec = _Codec("the embedded model", "local", self._quirks, settings)
+        settings = {**self._settings, "return_progress": True}
+        codec = _Codec("the embedded model", "local", self.quirks, settings)
         backend = _Direct(codec, await self._engine.address(), self._engine.key, self._idle)
-        # llama.cpp goes on from a last assistant turn, and streams only what it adds.
-        last = request.messages[-1]
-        opening = unsaid = last.text if isinstance(last, Assistant) else ""
         async with owned(backend.respond(request)) as batches:
             async for batch in batches:
-                if opening and isinstance(reply := batch[-1], Reply):
-                    message = Assistant((Text(opening + reply.text),))
-                    batch = [*batch[:-1], replace(reply, message=message)]
-                yield [TextDelta(unsaid), *batch] if unsaid else batch
-                unsaid = ""
-
-    async def whole(self, request: Request, **fields: Any) -> Reply:
-        reply = [batch[-1] async for batch in self.stream(request, **fields)][-1]
-        assert isinstance(reply, Reply)
-        return reply
+                yield batch

@@ -1,9 +1,10 @@
-"""From a Llama-style checkpoint in safetensors to a Q8_0 GGUF file, without torch."""
+"""From a SmolLM checkpoint in safetensors to a quantised GGUF file, without torch."""
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import gguf
 import numpy as np
@@ -14,44 +15,73 @@ from toolturn.errors import UsageError
 CHECKPOINT_FILES = ["config.json", "tokenizer*.json", "chat_template.jinja", "model*.safetensors"]
 
 _STORED_AS = {"BF16": "<u2", "F16": "<f2", "F32": "<f4"}
-_SMOLLM_SPLITTING = ["Digits", "ByteLevel"]
-_ROWS_AT_ONCE = 2048
-_Q8 = gguf.GGMLQuantizationType.Q8_0
+_ROWS_AT_ONCE = 64  # so that numpy's intermediate arrays stay in the processor's cache
+_Q4, _Q8 = gguf.GGMLQuantizationType.Q4_0, gguf.GGMLQuantizationType.Q8_0
+# These lose the most by rounding, so they keep 8 bits in a 4-bit file.
+_SENSITIVE = ("embed_tokens", "lm_head", "k_proj", "v_proj")
 
 Array = np.ndarray[Any, Any]
 
 
-def check_convertible(name: str, folder: Path) -> None:
-    """Needs only the small files, so it can run before the weights are fetched."""
-    try:
+class Family(NamedTuple):
+    """A kind of checkpoint that can be converted."""
+
+    architecture: gguf.MODEL_ARCH
+    splitting: list[str]
+    """The steps of its pre-tokenizer."""
+    splitter: str
+    """llama.cpp's name for them."""
+    precision: gguf.GGMLQuantizationType
+
+    def precision_of(self, tensor_name: str) -> gguf.GGMLQuantizationType:
+        return _Q8 if tensor_name.split(".")[-2] in _SENSITIVE else self.precision
+
+
+_FAMILIES = {
+    "llama": Family(gguf.MODEL_ARCH.LLAMA, ["Digits", "ByteLevel"], "smollm", _Q8),
+    "smollm3": Family(gguf.MODEL_ARCH.SMOLLM3, ["Split", "ByteLevel"], "smaug-bpe", _Q4),
+}
+
+
+def family_of(name: str, folder: Path) -> Family:
+    """Needs only the small files, so it can refuse a checkpoint before its weights are fetched."""
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
         config, tokenizer = _read(folder / "config.json"), _read(folder / "tokenizer.json")
+        family = _FAMILIES[config["model_type"]]
         steps = [step["type"] for step in tokenizer["pre_tokenizer"]["pretokenizers"]]
         plain = not any(config.get(key) for key in ("rope_scaling", "attention_bias", "mlp_bias"))
-        fits = config["model_type"] == "llama" and steps == _SMOLLM_SPLITTING and plain
-    except (OSError, ValueError, LookupError, TypeError):
-        fits = False
-    if not fits:
-        raise UsageError(
-            f"{name} has no GGUF file, and toolturn converts only models built like SmolLM2. "
-            "Name a GGUF build of it: local:OWNER/REPOSITORY-GGUF or local:PATH.gguf."
-        )
+        if plain and steps == family.splitting:
+            return family
+    raise UsageError(
+        f"{name} has no GGUF file, and toolturn converts only models built like SmolLM2 or "
+        "SmolLM3. Name a GGUF build of it: local:OWNER/REPOSITORY-GGUF or local:PATH.gguf."
+    )
+
+
+def converted_size(name: str, folder: Path, checkpoint_size: int) -> int:
+    """Roughly, in bytes, for a checkpoint of 16-bit weights."""
+    bits = 5 if family_of(name, folder).precision == _Q4 else 8.5
+    return int(checkpoint_size * bits / 16)
 
 
 def convert(name: str, folder: Path, target: Path) -> None:
-    config = _read(folder / "config.json")
-    writer = gguf.GGUFWriter(target, "llama")
+    family, config = family_of(name, folder), _read(folder / "config.json")
+    writer = gguf.GGUFWriter(target, gguf.MODEL_ARCH_NAMES[family.architecture])
     writer.add_name(name)
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{family.precision.name}"])
+    writer.add_tokenizer_pre(family.splitter)
     _describe_network(writer, config)
     _describe_tokenizer(writer, config, folder)
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    names = gguf.get_tensor_name_map(family.architecture, config["num_hidden_layers"])
     tensors = [item for file in sorted(folder.glob("model*.safetensors")) for item in _mapped(file)]
     for own_name, tensor in tensors:
         new_name = names.get_name(own_name, try_suffixes=(".weight",)) or own_name
         if tensor.ndim == 1:
             writer.add_tensor_info(new_name, tensor.shape, np.dtype("f4"), tensor.size * 4)
         else:
-            rows, width = gguf.quant_shape_to_byte_shape(tensor.shape, _Q8)
-            writer.add_tensor_info(new_name, (rows, width), np.dtype("u1"), rows * width, _Q8)
+            kind = family.precision_of(own_name)
+            rows, width = gguf.quant_shape_to_byte_shape(tensor.shape, kind)
+            writer.add_tensor_info(new_name, (rows, width), np.dtype("u1"), rows * width, kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
@@ -61,7 +91,8 @@ def convert(name: str, folder: Path, target: Path) -> None:
             # transformers pairs rotary dimensions half a head apart; llama.cpp pairs neighbours.
             by_half = tensor.reshape(count, 2, -1, tensor.shape[1])
             tensor = by_half.swapaxes(1, 2).reshape(tensor.shape)
-        writer.write_tensor_data(_floats(tensor) if tensor.ndim == 1 else _quantised(tensor))
+        kind = family.precision_of(own_name)
+        writer.write_tensor_data(_floats(tensor) if tensor.ndim == 1 else _quantised(tensor, kind))
     writer.close()
 
 
@@ -86,13 +117,12 @@ def _floats(tensor: Array) -> Array:
     return tensor.astype(np.float32)
 
 
-def _quantised(matrix: Array) -> Array:
+def _quantised(matrix: Array, kind: gguf.GGMLQuantizationType) -> Array:
     blocks = (matrix[row : row + _ROWS_AT_ONCE] for row in range(0, len(matrix), _ROWS_AT_ONCE))
-    return np.concatenate([gguf.quantize(_floats(block), _Q8) for block in blocks])
+    return np.concatenate([gguf.quantize(_floats(block), kind) for block in blocks])
 
 
 def _describe_network(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
-    writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
     writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
     writer.add_vocab_size(config["vocab_size"])
     writer.add_context_length(config["max_position_embeddings"])
@@ -108,13 +138,17 @@ def _describe_network(writer: gguf.GGUFWriter, config: dict[str, Any]) -> None:
 
 def _describe_tokenizer(writer: gguf.GGUFWriter, config: dict[str, Any], folder: Path) -> None:
     tokenizer = _read(folder / "tokenizer.json")
-    added = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
-    known = {number: token for token, number in tokenizer["model"]["vocab"].items()} | added
-    numbers, kinds = range(config["vocab_size"]), gguf.TokenType
+    known = {number: token for token, number in tokenizer["model"]["vocab"].items()}
+    numbers = range(config["vocab_size"])
+    kinds = [gguf.TokenType.NORMAL] * len(numbers)
+    for token in tokenizer["added_tokens"]:
+        known[token["id"]] = token["content"]
+        # A control token is left out of a reply's text, where <tool_call> must appear.
+        kind = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
+        kinds[token["id"]] = kind
     writer.add_tokenizer_model("gpt2")
-    writer.add_tokenizer_pre("smollm")
     writer.add_token_list([known.get(number, f"[PAD{number}]") for number in numbers])
-    writer.add_token_types([kinds.CONTROL if n in added else kinds.NORMAL for n in numbers])
+    writer.add_token_types(kinds)
     merges = tokenizer["model"]["merges"]
     writer.add_token_merges([pair if isinstance(pair, str) else " ".join(pair) for pair in merges])
     writer.add_add_bos_token(False)

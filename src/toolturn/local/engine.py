@@ -16,8 +16,20 @@ from toolturn.errors import ProviderError, UsageError
 
 class Launch(NamedTuple):
     source: str
+    """Empty for the default model."""
     threads: int
     context_size: int
+    gpu: bool
+    status: bool
+    prompt_cache: str
+    """A folder, or empty for none."""
+
+
+class Template(NamedTuple):
+    """What a loaded model's chat template can express."""
+
+    has_tools: bool
+    takes_cues: bool
 
 
 class Engine:
@@ -25,16 +37,17 @@ class Engine:
 
     def __init__(self, launch: Launch) -> None:
         self.key = secrets.token_urlsafe(24)
-        self.has_tool_template: bool | None = None
-        self._address: concurrent.futures.Future[str] = concurrent.futures.Future()
-        self._address.set_running_or_notify_cancel()  # so one waiter cannot cancel it for all
+        self.template: Template | None = None
+        self.unused = True
+        self._loaded: concurrent.futures.Future[dict[str, str]] = concurrent.futures.Future()
+        self._loaded.set_running_or_notify_cancel()  # so one waiter cannot cancel it for all
         # -P: a file in the working folder must not stand in for a module.
         command = [sys.executable, "-P", "-m", "toolturn.local.worker"]
         process = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self._ended = threading.Event()
         weakref.finalize(self, _stop, process, os.getpid())
         settings = {**launch._asdict(), "key": self.key}
-        arguments = process, json.dumps(settings), self._address, self._ended
+        arguments = process, json.dumps(settings), self._loaded, self._ended
         threading.Thread(target=_attend, args=arguments, name="toolturn-local", daemon=True).start()
 
     @property
@@ -43,7 +56,11 @@ class Engine:
 
     async def address(self) -> str:
         """Wait until the model is loaded."""
-        return await asyncio.wrap_future(self._address)
+        return (await asyncio.wrap_future(self._loaded))["address"]
+
+    async def fingerprint(self) -> str:
+        """It changes with the weights and with llama.cpp."""
+        return (await asyncio.wrap_future(self._loaded))["fingerprint"]
 
 
 _engines: weakref.WeakValueDictionary[tuple[Launch, int], Engine] = weakref.WeakValueDictionary()
@@ -62,7 +79,7 @@ def engine_for(launch: Launch) -> Engine:
 def _attend(
     process: subprocess.Popen[bytes],
     settings: str,
-    address: concurrent.futures.Future[str],
+    loaded: concurrent.futures.Future[dict[str, str]],
     ended: threading.Event,
 ) -> None:
     assert process.stdin and process.stdout
@@ -73,14 +90,14 @@ def _attend(
         except (OSError, ValueError):
             answer = {}
         if "address" in answer:
-            address.set_result(answer["address"])
+            loaded.set_result(answer)
             process.wait()
     ended.set()
     if "error" in answer:
-        address.set_exception(UsageError(answer["error"]))
+        loaded.set_exception(UsageError(answer["error"]))
     elif not answer:
         why = f"llama.cpp ended with status {process.returncode} while loading the model."
-        address.set_exception(ProviderError(f"{why} It may have run out of memory."))
+        loaded.set_exception(ProviderError(f"{why} It may have run out of memory."))
 
 
 def _stop(process: subprocess.Popen[bytes], owner: int) -> None:

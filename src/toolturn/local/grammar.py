@@ -24,12 +24,12 @@ _STYLE = {
 _COMBINING = frozenset({"if", "anyOf", "oneOf", "$ref", "patternProperties"})
 
 
-def calls_grammar(tools: Sequence[Declaration], most: int, refusal: str | None) -> str:
-    """One to `most` calls, or else the refusal, if there is one."""
-    more = f' (", " call){{0,{most - 1}}}' if most > 1 else ""
+def calls_grammar(tools: Sequence[Declaration], most: int) -> str:
+    """One to `most` calls, as the text protocol writes them."""
+    more = f' ("\\n" tagged){{0,{most - 1}}}' if most > 1 else ""
     rules = [
-        f"start: calls | {_literal(refusal)}" if refusal else "start: calls",
-        f'calls: "{OPEN}[" call{more} "]{CLOSE}"',
+        f"start: tagged{more}",
+        f'tagged: "{OPEN}" call "{CLOSE}"',
         "call: " + " | ".join(f"call{number}" for number in range(len(tools))),
     ]
     for number, tool in enumerate(tools):

@@ -1,0 +1,274 @@
+"""Small jobs for `local_jobs.py`: model-written, with made-up data that only the tools know.
+
+`TUNING` was used to choose the prompts. `HELD_OUT` has other tools, and was written before that.
+"""
+
+from typing import Literal, NamedTuple
+
+from toolturn import ToolError
+
+
+class Job(NamedTuple):
+    kind: str
+    tools: list
+    question: str
+    expected: tuple[str, ...]
+    """Patterns that the answer must all match."""
+
+
+def jobs(tools: list, *rows: tuple[str, ...]) -> list[Job]:
+    return [Job(kind, tools, question, tuple(expected)) for kind, question, *expected in rows]
+
+
+def look_up(table: dict, key: str, what: str):
+    for known, value in table.items():
+        if known.lower() == key.strip().lower():
+            return value
+    raise ToolError(f"There is no {what} {key!r}.")
+
+
+# The tuning set: a library and a fleet of vans.
+
+
+def find_member(name: str) -> dict:
+    """Find a library member by full name."""
+    members = {"Ada Byrne": "M-5521", "Tom Okafor": "M-8830", "林美玲": "M-2417"}
+    return {"member_id": look_up(members, name, "member named")}
+
+
+def get_loan(member_id: str) -> dict:
+    """Get a member's current loan and unpaid fines."""
+    loans = {"M-5521": ("B-904", 7.25), "M-8830": ("B-117", 13.5), "M-2417": ("B-362", 46)}
+    book, fines = look_up(loans, member_id, "member")
+    return {"book_id": book, "fines": fines}
+
+
+def get_book(book_id: str) -> dict:
+    """Get a book's title and shelf."""
+    books = {
+        "B-904": ("Salt Harbour", "K12"),
+        "B-117": ("The Ninth Orchard", "D47"),
+        "B-362": ("Paper Comets", "R83"),
+    }
+    title, shelf = look_up(books, book_id, "book")
+    return {"title": title, "shelf": shelf}
+
+
+def opening_hours(branch: Literal["north", "central", "riverside"]) -> str:
+    """Get today's opening hours of a library branch."""
+    return {"north": "9:15-17:45", "central": "8:20-21:10", "riverside": "10:35-16:25"}[branch]
+
+
+def find_driver(name: str) -> dict:
+    """Find a driver, and the van that they drive."""
+    vans = {"Marta": "VN-71", "Idris": "VN-38", "志明": "VN-56"}
+    return {"name": name, "van_id": look_up(vans, name, "driver")}
+
+
+def van_status(van_id: str) -> dict:
+    """Get a van's mileage and its depot's code."""
+    vans = {"VN-71": (48211, "DP4"), "VN-38": (90577, "DP9"), "VN-56": (13964, "DP2")}
+    mileage, depot = look_up(vans, van_id, "van")
+    return {"mileage_km": mileage, "depot_code": depot}
+
+
+def depot_details(depot_code: str) -> dict:
+    """Get a depot's manager and phone number."""
+    depots = {
+        "DP4": ("Quill", "555-0142"),
+        "DP9": ("Varga", "555-0177"),
+        "DP2": ("Oyelaran", "555-0119"),
+    }
+    manager, phone = look_up(depots, depot_code, "depot")
+    return {"manager": manager, "phone": phone}
+
+
+TUNING = jobs(
+    [find_member, get_loan, get_book, opening_hours],
+    ("single", "When does the riverside branch close today?", "16:25|4:25"),
+    ("parallel", "Which shelves are books B-904 and B-362 on?", "K12", "R83"),
+    ("chain of 2", "How much does Ada Byrne owe in fines?", r"7\.25"),
+    ("chain of 3", "What is the title of the book that Tom Okafor has borrowed?", "Ninth Orchard"),
+    ("chain of 3", "Ada Byrne is returning her book. Which shelf does it go on?", "K12"),
+    ("no tool", "What is the capital of Canada?", "Ottawa"),
+    ("no tool", "Who wrote Pride and Prejudice?", "Austen"),
+    ("not found", "Does member M-0001 owe any fines?"),
+    ("not found", "What does Zed Nobody owe?"),
+    ("Chinese", "林美玲欠多少罰款？", "46"),
+    ("Chinese", "B-117 這本書放在哪個書架？", "D47"),
+) + jobs(
+    [van_status, depot_details, find_driver],
+    (
+        "parallel",
+        "Give me the mileage of VN-71 and the phone number of depot DP9.",
+        "48,?211",
+        "0177",
+    ),
+    ("chain of 2", "How far has Idris's van been driven?", "90,?577"),
+    ("chain of 2", "Who manages the depot of van VN-56?", "Oyelaran"),
+    ("chain of 3", "I need the phone number of the depot where Marta's van is kept.", "0142"),
+    ("no tool", "How many days are there in a leap year?", "366"),
+    ("no tool", "Translate 'good morning' into Spanish.", "buenos d"),
+    ("not found", "What is the mileage of van VN-99?"),
+    ("Chinese", "志明的貨車跑了多少公里？", "13,?964"),
+    ("Chinese", "日本的首都是哪裡？", "東京"),
+)
+
+
+# The held-out set: an office, a vet and a hotel.
+
+
+def find_employee(name: str) -> dict:
+    """Look up an employee by name.
+
+    Args:
+        name: The employee's full name.
+    """
+    staff = {"Priya Nair": "E7314", "Jonas Weber": "E2958", "Lucy Tran": "E6072", "陳志豪": "E4486"}
+    return {"employee_id": look_up(staff, name, "employee named")}
+
+
+def employee_record(employee_id: str) -> dict:
+    """Get an employee's remaining leave and team.
+
+    Args:
+        employee_id: The employee's id.
+    """
+    records = {
+        "E7314": (17, "T-81"),
+        "E2958": (23, "T-35"),
+        "E6072": (11, "T-64"),
+        "E4486": (19, "T-35"),
+    }
+    days, team = look_up(records, employee_id, "employee")
+    return {"leave_days_left": days, "team_id": team}
+
+
+def team_info(team_id: str) -> dict:
+    """Get a team's lead and budget.
+
+    Args:
+        team_id: The team's id.
+    """
+    teams = {"T-81": ("Halvorsen", 73400), "T-35": ("Mbeki", 58900), "T-64": ("Castellano", 26150)}
+    lead, budget = look_up(teams, team_id, "team")
+    return {"lead": lead, "budget_usd": budget}
+
+
+def room_capacity(room: Literal["atlas", "birch", "cedar"]) -> dict:
+    """Get how many people a meeting room seats."""
+    return {"seats": {"atlas": 14, "birch": 37, "cedar": 62}[room]}
+
+
+def search_pet(pet_name: str) -> dict:
+    """Search the clinic's patients by the pet's name."""
+    pets = {"Biscuit": "P-3307", "Nimbus": "P-9142", "Pepper": "P-5865", "小黑": "P-7720"}
+    return {"name": pet_name, "patient_id": look_up(pets, pet_name, "pet named")}
+
+
+def last_visit(patient_id: str) -> dict:
+    """Get a patient's last visit: its weight, and the prescription written."""
+    visits = {
+        "P-3307": (12.8, "RX-418"),
+        "P-9142": (4.35, "RX-793"),
+        "P-5865": (27.6, "RX-256"),
+        "P-7720": (8.45, "RX-631"),
+    }
+    weight, prescription = look_up(visits, patient_id, "patient")
+    return {"weight_kg": weight, "prescription_id": prescription}
+
+
+def get_prescription(prescription_id: str) -> dict:
+    """Get the drug and dose of a prescription."""
+    drugs = {
+        "RX-418": ("Velotrin", 35),
+        "RX-793": ("Cardexa", 15),
+        "RX-256": ("Omnifen", 120),
+        "RX-631": ("Luzapam", 45),
+    }
+    drug, dose = look_up(drugs, prescription_id, "prescription")
+    return {"drug": drug, "dose_mg": dose}
+
+
+def service_price(service: Literal["vaccination", "dental", "grooming"]) -> str:
+    """Get the price of one of the clinic's services."""
+    return {"vaccination": "$67", "dental": "$284", "grooming": "$53"}[service]
+
+
+def get_invoice(invoice_number: str) -> dict:
+    """Return the total of an invoice."""
+    totals = {"INV-2081": 912.4, "INV-5546": 378.9, "INV-7713": 645.75}
+    return {"total_eur": look_up(totals, invoice_number, "invoice")}
+
+
+def get_booking(reference: str) -> dict:
+    """Return the room and invoice number of a booking."""
+    bookings = {"QX7L2": (418, "INV-2081"), "HB9T4": (736, "INV-5546"), "ZK3M8": (529, "INV-7713")}
+    room, invoice = look_up(bookings, reference, "booking")
+    return {"room": room, "invoice_number": invoice}
+
+
+def find_guest(surname: str) -> dict:
+    """Return the booking reference of a guest."""
+    guests = {"Lindqvist": "QX7L2", "Adeyemi": "HB9T4", "Moreau": "ZK3M8"}
+    return {"reference": look_up(guests, surname, "guest")}
+
+
+def exchange_rate(currency: str) -> dict:
+    """Return the hotel's rate for one euro, given a three-letter currency code."""
+    return {"rate": look_up({"USD": 1.137, "JPY": 171.6, "GBP": 0.862}, currency, "currency")}
+
+
+HELD_OUT = (
+    jobs(
+        [find_employee, employee_record, team_info, room_capacity],
+        ("single", "How many people fit in the birch room?", "37"),
+        ("single", "Who leads team T-64?", "Castellano"),
+        ("parallel", "How many seats do atlas and cedar have?", "14", "62"),
+        ("parallel", "Tell me the budgets of teams T-81 and T-35.", "73,?400", "58,?900"),
+        ("chain of 2", "How many days of leave does Priya Nair have left?", "17"),
+        ("chain of 2", "What is the budget of the team that employee E6072 is in?", "26,?150"),
+        ("chain of 3", "Who is the lead of Jonas Weber's team?", "Mbeki"),
+        ("chain of 3", "What budget does Priya Nair's team have?", "73,?400"),
+        ("no tool", "What is the chemical symbol for gold?", r"\bAu\b"),
+        ("no tool", "Which planet is the largest in the solar system?", "Jupiter"),
+        ("not found", "How much leave does employee E9999 have?"),
+        ("not found", "Which team is Bartholomew Finch in?"),
+        ("Chinese", "陳志豪還剩幾天假？", "19"),
+        ("Chinese", "T-81 團隊的主管是誰？", "Halvorsen"),
+    )
+    + jobs(
+        [search_pet, last_visit, get_prescription, service_price],
+        ("single", "What do you charge for a dental treatment?", "284"),
+        ("single", "Which drug is prescription RX-793 for?", "Cardexa"),
+        ("parallel", "What do vaccination and grooming cost?", "67", "53"),
+        ("parallel", "What did patients P-3307 and P-5865 weigh last time?", r"12\.8", r"27\.6"),
+        ("chain of 2", "How heavy was Nimbus at the last visit?", r"4\.35"),
+        ("chain of 2", "Which drug was patient P-5865 prescribed?", "Omnifen"),
+        ("chain of 3", "What medicine is Biscuit on?", "Velotrin"),
+        ("chain of 3", "What dose was prescribed for my dog Pepper?", "120"),
+        ("no tool", "How many legs does a spider have?", r"\b8\b|eight"),
+        ("no tool", "Who painted the Mona Lisa?", "Leonardo|Vinci"),
+        ("not found", "What is the dose on prescription RX-000?"),
+        ("not found", "How much did my cat Waffles weigh?"),
+        ("Chinese", "小黑上次看診時體重是多少？", r"8\.45"),
+        ("Chinese", "請問打疫苗要多少錢？", "67"),
+    )
+    + jobs(
+        [get_invoice, get_booking, find_guest, exchange_rate],
+        ("single", "What is the total of invoice INV-5546?", r"378\.9"),
+        ("single", "What rate do you give for Japanese yen?", r"171\.6"),
+        ("parallel", "Which rooms are bookings QX7L2 and ZK3M8 in?", "418", "529"),
+        ("parallel", "I need the GBP rate, and the total of INV-7713.", r"0\.862", r"645\.75"),
+        ("chain of 2", "Which room is Ms Adeyemi staying in?", "736"),
+        ("chain of 2", "How much is the bill for booking QX7L2?", r"912\.4"),
+        ("chain of 3", "How much does Mr Moreau have to pay?", r"645\.75"),
+        ("chain of 3", "What is the invoice total for the guest Lindqvist?", r"912\.4"),
+        ("no tool", "What is 12 times 12?", "144"),
+        ("no tool", "What language is spoken in Brazil?", "Portuguese"),
+        ("not found", "Has invoice INV-0000 got anything left to pay?"),
+        ("not found", "Which room is Mr Zabriskie in?"),
+        ("Chinese", "訂房代號 HB9T4 是幾號房？", "736"),
+        ("Chinese", "發票 INV-2081 和 INV-7713 的金額各是多少？", r"912\.4", r"645\.75"),
+    )
+)

@@ -1,0 +1,57 @@
+"""Helping a small model through the loop, whichever back end reaches it."""
+
+from collections.abc import AsyncGenerator, Callable, Sequence
+
+from msgspec.structs import replace
+
+from toolturn._util.concurrency import owned
+from toolturn._util.log import log
+from toolturn.core import guidance
+from toolturn.core.events import TextDelta
+from toolturn.core.guidance import OPENING_CHARS, Cue
+from toolturn.core.messages import Note, Reply, Request, Usage
+from toolturn.providers.decoder import Delta
+from toolturn.providers.text.prompt import offered_tools
+
+Batches = AsyncGenerator[Sequence[Delta | Reply]]
+
+
+def with_note(request: Request, cue: Cue | None) -> Request:
+    """How a cue reaches a model whose thoughts cannot be written for it."""
+    return replace(request, messages=[*request.messages, Note(cue.note)]) if cue else request
+
+
+async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]) -> Batches:
+    """Ask, and ask once more with a cue if the draft guesses an id or only talks of calling.
+
+    Nothing of a draft is passed on until it is accepted, so a dropped one leaves no trace.
+    """
+    tools = offered_tools(request)
+    sent = replace(request, instructions=guidance.guided_instructions(request.instructions))
+    held: list[Delta | Reply] = []
+    text, spent = "", Usage()
+    cue: Cue | None = None
+    async with owned(ask(sent, guidance.cue_before(request, tools))) as draft:
+        async for batch in draft:
+            held += batch
+            text += "".join(item.text for item in batch if isinstance(item, TextDelta))
+            if isinstance(reply := batch[-1], Reply) and reply.calls:
+                cue, spent = guidance.cue_for_calls(reply.calls, request, tools), reply.usage
+                break
+            if isinstance(reply, Reply):
+                cue, spent = guidance.cue_for_text(reply.text, request, tools), reply.usage
+                break
+            if len(text) >= OPENING_CHARS or not tools:
+                cue = guidance.cue_for_text(text, request, tools)
+                break
+        if cue is None:
+            yield held
+            async for batch in draft:
+                yield batch
+            return
+    log.debug("Asking again: %s", cue.note)
+    async with owned(ask(sent, cue)) as batches:
+        async for batch in batches:
+            if isinstance(last := batch[-1], Reply):
+                batch = [*batch[:-1], replace(last, usage=last.usage + spent)]
+            yield batch

@@ -1,0 +1,114 @@
+"""When a small model is asked again, and when it must be left alone."""
+
+import pytest
+
+from toolturn import Agent, Model, ToolError, events, tool
+from toolturn.core import guidance
+from toolturn.providers import Backend
+from toolturn.providers.guided import guided
+from toolturn.testing import Scripted, calls
+
+
+class Guided(Backend):
+    """A scripted model behind the guidance, which notes the cue of each request."""
+
+    def __init__(self, *replies):
+        self.inner, self.cues, self.requests = Scripted(*replies).backend, [], []
+
+    def respond(self, request):
+        def ask(sent, cue):
+            self.cues.append(cue)
+            self.requests.append(sent)
+            return self.inner.respond(sent)
+
+        return guided(request, ask)
+
+
+@tool(effect="read")
+def find_member(name: str) -> str:
+    """Find a member's id."""
+    return "M-55"
+
+
+@tool(effect="read")
+def get_fines(member_id: str, currency_code: str = "") -> int:
+    """Get a member's fines."""
+    if member_id != "M-55":
+        raise ToolError(f"There is no member {member_id}.")
+    return 7
+
+
+@tool(effect="write")
+def waive_fines(member_id: str) -> str:
+    """Waive a member's fines."""
+    if member_id != "M-55":
+        raise ToolError("Not allowed.", kind="permission")
+    return "waived"
+
+
+def run(prompt, *replies, **options):
+    backend = Guided(*replies)
+    options.setdefault("tools", [find_member, get_fines, waive_fines])
+    *seen, finished = Agent(Model("small", backend=backend), **options).stream(prompt)
+    streamed = "".join(event.text for event in seen if isinstance(event, events.TextDelta))
+    assert streamed == finished.result.text
+    return finished.result, backend
+
+
+def test_a_guessed_id_never_reaches_its_tool():
+    steps = [calls("find_member", name="Ada"), calls("get_fines", member_id="M-55"), "Seven."]
+    result, model = run("Ada's fines?", calls("waive_fines", member_id="M123"), *steps)
+    assert [call.name for call in result.calls] == ["find_member", "get_fines"]
+    assert model.cues == [None, guidance.FIND_ID, None, None]
+
+
+def test_with_one_tool_the_user_is_asked_for_the_id():
+    _, model = run("My fines?", calls("get_fines", member_id="1"), "Your id?", tools=[get_fines])
+    assert model.cues == [None, guidance.ASK_FOR_ID]
+
+
+def test_an_id_from_the_user_and_a_standard_code_are_not_guesses():
+    call = calls("get_fines", member_id="M-55", currency_code="EUR")
+    assert run("Fines of m55, in euros?", call, "Seven.")[1].cues == [None, None]
+
+
+@pytest.mark.parametrize(
+    ("draft", "cue"),
+    [
+        ("To do that, I need to look her up. " * 9, guidance.MAKE_CALL),
+        ("Use find_member for that.", guidance.MAKE_CALL),
+        ("The functions provided cannot say.", guidance.ANSWER_UNAIDED),
+    ],
+)
+def test_a_draft_that_only_talks_is_dropped_unseen_and_only_once(draft, cue):
+    result, model = run("Hello", draft, "I will not.")
+    assert (result.text, model.cues) == ("I will not.", [None, cue])
+
+
+@pytest.mark.parametrize("answer", ["Ottawa. " * 40, "Shall I use waive_fines?", "Let me know."])
+def test_an_answer_or_a_question_stands(answer):
+    result, model = run("Hello", answer)
+    assert (result.text, model.cues) == (answer, [None])
+
+
+def test_a_model_is_not_urged_on_after_a_write():
+    answer = "I used waive_fines, and I will write to her."
+    result, model = run("Waive M-55's.", calls("waive_fines", member_id="M-55"), answer)
+    assert (result.text, model.cues) == (answer, [None, None])
+
+
+def test_a_wrong_id_gets_one_more_try_and_then_its_failure_is_reported():
+    tries = [calls("get_fines", member_id=member) for member in ("Ada", "Byrne")]
+    _, model = run("Ada Byrne's fines?", *tries, "I cannot get_fines.")
+    assert model.cues == [None, guidance.MEND_ID, guidance.REPORT_FAILURE]
+
+
+def test_a_refusal_is_reported_and_not_worked_around():
+    _, model = run("Waive M-1's.", calls("waive_fines", member_id="M-1"), "I will not.")
+    assert model.cues == [None, guidance.REPORT_FAILURE]
+
+
+def test_the_users_instructions_come_last():
+    _, model = run("Hello", "Bonjour.", instructions="Answer in French.")
+    assert model.requests[0].instructions.startswith(guidance.INSTRUCTIONS)
+    assert model.requests[0].instructions.endswith("Answer in French.")
