@@ -31,6 +31,11 @@ agent = Agent(model, tools=[connect(file, base_url=url)])
 for prompt in prompts:
     assert agent.run(prompt).text == "Done."
 """
+ENDING = """
+import resource
+usage = resource.getrusage(resource.RUSAGE_SELF)
+print(usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
+"""
 FASTMCP = """
 import asyncio, json, sys
 import httpx2
@@ -102,13 +107,12 @@ class Mock(BaseHTTPRequestHandler):
 
 
 def measure(python, program, *arguments):
-    """CPU seconds and peak megabytes."""
+    """CPU seconds and peak megabytes, up to the program's last line."""
     quiet = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_LOG_LEVEL": "ERROR"}
-    process = subprocess.Popen([python, "-c", program, *arguments], env=os.environ | quiet)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit("A measured program failed.")
-    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024
+    env = os.environ | quiet
+    env.pop("PYTHONDONTWRITEBYTECODE", None)  # an installed package is compiled already
+    output = subprocess.check_output([python, "-c", program + ENDING, *arguments], env=env)
+    return [float(figure) for figure in output.split()]
 
 
 def report(name, file, server, options):

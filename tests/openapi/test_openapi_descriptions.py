@@ -192,6 +192,14 @@ def test_yaml_with_files_beside_it(api, tmp_path):
     assert tool.output_schema == INTEGER
 
 
+def test_a_json_file_may_refer_into_any_of_its_parts(api, tmp_path):
+    answer = {"200": {"content": {"application/json": {"schema": obj(id=ref("A/properties/n"))}}}}
+    pointer = "#/paths/~1x/post/responses/200/content/application~1json/schema"
+    spec = posting({"$ref": pointer}, responses=answer, schemas={"A": obj(n=INTEGER)})
+    (tmp_path / "api.json").write_text(json.dumps(spec))
+    assert api.tools(tmp_path / "api.json")["op"].schema["properties"]["body"] == obj(id=INTEGER)
+
+
 def test_a_file_refers_to_nothing_outside_its_folder(api, tmp_path, caplog):
     (tmp_path / "private.json").write_text(json.dumps(STRING))
     (tmp_path / "api").mkdir()

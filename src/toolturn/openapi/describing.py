@@ -5,7 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from toolturn import Context, Tool, tool
+from toolturn import Context, Tool
 from toolturn._util.text import preview
 from toolturn.errors import ToolError
 from toolturn.openapi import summary
@@ -16,17 +16,23 @@ from toolturn.tools.tool import OWN_READ
 _MAX_BYTES = 12_000
 _MAX_RESULT_BYTES = 32_000
 _ALL_OF_ONE_LEVEL = summary.WHOLE._replace(levels=2)
+_PARAMETERS = {
+    "type": "object",
+    "properties": {
+        "tool": {"type": "string", "description": "The tool's name."},
+        "path": {
+            "type": "string",
+            "description": "The part, such as `body.items.price`. Leave it out for the whole tool.",
+        },
+    },
+    "required": ["tool"],
+}
 
 
 def describing_tool(name: str, title: str, tools: Sequence[OperationTool]) -> Tool:
     by_name = {_letters(item.name): item for item in tools} | {item.name: item for item in tools}
 
     def describe(ctx: Context, tool: str, path: str = "") -> dict[str, Any]:
-        """
-        Args:
-            tool: The tool's name.
-            path: The part, such as `body.items.price`. Leave it out for the whole tool.
-        """
         found = by_name.get(tool) or by_name.get(_letters(tool))  # a dialect may respell a name
         if found is None or not found.scopes <= ctx.scopes:
             raise ToolError(f"{title} has no tool named {preview(tool)}.", kind="validation")
@@ -37,7 +43,7 @@ def describing_tool(name: str, title: str, tools: Sequence[OperationTool]) -> To
         "or the tool's full documentation."
     )
     options = OWN_READ | {"pinned": True, "max_result_bytes": _MAX_RESULT_BYTES}
-    return tool(describe, name=name, description=description, **options)
+    return Tool.from_schema(name, description, _PARAMETERS, describe, **options)
 
 
 def _letters(name: str) -> str:

@@ -5,14 +5,14 @@ import zlib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
-from urllib.parse import urldefrag, urljoin, urlsplit
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 
 from toolturn._util.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn._util.schemas import nodes, resolve
+from toolturn._util.schemas import nodes
 from toolturn._util.text import preview
 from toolturn.errors import UsageError
 from toolturn.openapi.errors import Malformed
-from toolturn.openapi.parsing import MAX_DESCRIPTION_BYTES, parse
+from toolturn.openapi.parsing import MAX_DESCRIPTION_BYTES, decoded, parse
 
 MAX_FILES = 5000
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -65,7 +65,9 @@ class Document:
                 raise UsageError("it is outside the description's folder")
             return _read_file(other)
 
-        return cls(_read_file(path), str(path), (folder / path.name).as_uri(), read_beside)
+        return cls(
+            _read_file(path, lazily=True), str(path), (folder / path.name).as_uri(), read_beside
+        )
 
     @classmethod
     def from_url(cls, url: str, source: str, fetch: Callable[[str], bytes]) -> "Document":
@@ -74,7 +76,7 @@ class Document:
                 raise UsageError("it is not on the description's own origin")
             return parse(fetch(uri), "it")
 
-        return cls(parse(fetch(url), source), source, url, read_beside)
+        return cls(parse(fetch(url), source, lazily=True), source, url, read_beside)
 
     def target(self, reference: str) -> Any:
         """What a reference names. It is the same object each time."""
@@ -84,7 +86,7 @@ class Document:
                 file = self._file(urljoin(self.uri, address)) if address else self.root
             except ValueError as error:
                 raise Malformed(f"{preview(reference)} is not read: {error}") from None
-            found = resolve(file, f"#{pointer}")
+            found = _at(file, pointer)
             if found is None:
                 raise Malformed(f"{preview(reference)} refers to nothing")
             self._targets[reference] = found
@@ -92,6 +94,7 @@ class Document:
 
     def follow(self, node: Any, what: str) -> dict[str, Any]:
         """The object itself, where `node` may be a reference to it."""
+        node = decoded(node)
         for _ in range(MAX_NESTING):
             if not isinstance(node, dict):
                 raise Malformed(f"{what} must be an object, not {type(node).__name__}")
@@ -132,13 +135,29 @@ class Document:
         return found
 
 
-def _read_file(path: Path) -> Any:
+def _at(node: Any, pointer: str) -> Any:
+    """What a JSON pointer names, or None. The parts on the way are decoded, once."""
+    anchor, *steps = unquote(pointer).split("/")
+    for step in steps:
+        key: Any = step.replace("~1", "/").replace("~0", "~")
+        try:
+            key = int(key) if isinstance(node, list) else key
+            part = node[key]
+        except (LookupError, TypeError, ValueError):
+            return None
+        if (data := decoded(part)) is not part:
+            node[key] = data
+        node = data
+    return None if anchor else node
+
+
+def _read_file(path: Path, *, lazily: bool = False) -> Any:
     try:
         with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
             data = file.read(MAX_DESCRIPTION_BYTES + 1)
     except (OSError, EOFError, zlib.error) as error:
         raise UsageError(f"Cannot read {path}: {getattr(error, 'strerror', 0) or error}.") from None
-    return parse(data, str(path))
+    return parse(data, str(path), lazily=lazily)
 
 
 def _with_absolute_references(data: Any, uri: str) -> Any:

@@ -106,7 +106,7 @@ class Operation:
 
     def success(self) -> tuple[Any, list[str]]:
         """The schema of a successful JSON response, or None, and the names of its headers."""
-        responses = self.document.follow(self.source.get("responses") or {}, "responses")
+        responses = self.document.follow(self.source.get("responses") or {}, "`responses`")
         schemas, headers = [], []
         for status, given in responses.items():
             if str(status).startswith("2"):

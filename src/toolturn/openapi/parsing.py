@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from toolturn.errors import UsageError
+from toolturn.openapi.errors import Malformed
 
 MAX_DESCRIPTION_BYTES = 128 << 20
 _MAX_YAML_DEPTH = 1000
@@ -21,17 +22,52 @@ _YAML_SCALARS = (
 )
 
 
-def parse(data: bytes, source: str) -> Any:
-    """JSON if it begins as JSON does, and otherwise YAML."""
+# Most of a large description is responses and examples, which few runs ever look at.
+_LATER = "later"
+_PLAN: dict[str, Any] = {
+    "paths": {"*": {"*": {"responses": _LATER}}},
+    "components": {"securitySchemes": None, "*": {"*": _LATER}},
+    "definitions": {"*": _LATER},
+    "webhooks": _LATER,
+    "x-webhooks": _LATER,
+}
+_decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+
+
+def parse(data: bytes, source: str, *, lazily: bool = False) -> Any:
+    """JSON if it begins as JSON does, and otherwise YAML. `lazily` leaves parts for `decoded`."""
     if len(data) > MAX_DESCRIPTION_BYTES:
         raise UsageError(f"{source} is over {MAX_DESCRIPTION_BYTES >> 20} MB.")
     data = data.removeprefix(b"\xef\xbb\xbf")
     is_json = re.match(rb'\s*\{\s*"', data)
     try:
-        return msgspec.json.decode(data) if is_json else _parse_yaml(data)
+        return _parse_json(data, _PLAN if lazily else None) if is_json else _parse_yaml(data)
     except (ValueError, RecursionError) as error:
         why = " ".join(str(error).split())
         raise UsageError(f"{source} is not valid {'JSON' if is_json else 'YAML'}: {why}") from None
+
+
+def decoded(part: Any) -> Any:
+    """A part's data, whether or not it was left for later."""
+    if not isinstance(part, msgspec.Raw):
+        return part
+    try:
+        return msgspec.json.decode(part)
+    except (ValueError, RecursionError) as error:  # such as a number that is out of range
+        raise Malformed(f"a part cannot be read: {error}") from None
+
+
+def _parse_json(data: bytes | msgspec.Raw, plan: Any) -> Any:
+    if plan == _LATER:
+        return data
+    if plan is None:
+        return msgspec.json.decode(data)
+    try:
+        members = _decode_members(data)
+    except msgspec.ValidationError:  # it is no object
+        return msgspec.json.decode(data)
+    others = plan.get("*")
+    return {key: _parse_json(part, plan.get(key, others)) for key, part in members.items()}
 
 
 def _parse_yaml(data: bytes) -> Any:

@@ -13,6 +13,7 @@ _UNSPACED = "\u0e00-\u0eff\u3005\u3040-\u30fa\u30fc-\u30ff\u3400-\u9fff\uac00-\u
 _UNSPACED += "\U00020000-\U0003134f"
 # `\w` leaves out the vowel signs of Indic scripts, so their blocks are named.
 _RUN = re.compile(rf"[{_UNSPACED}]+|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963\u0970-\u0dff])+")
+_ASCII_RUN = re.compile("[A-Za-z0-9]+")
 _IS_UNSPACED = re.compile(f"[{_UNSPACED}]").match
 _PART = re.compile(r"[A-Z]{2,}s(?![a-z])|[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _JOINT = re.compile(r"[_./:-]+|(?<=[a-z])(?=[A-Z])")
@@ -43,8 +44,8 @@ def terms(text: str) -> list[str]:
     """Identifiers are split into words, and case, accents and English endings do not count."""
     found: list[str] = []
     stems: list[str] = []
-    for run in _RUN.findall(text if text.isascii() else unicodedata.normalize("NFKC", text)):
-        if _IS_UNSPACED(run):
+    for run in _runs(text):
+        if not run.isascii() and _IS_UNSPACED(run):
             found += map("".join, pairwise(run))
             found += (WEAK + character for character in run if not "ぁ" <= character <= "ゟ")
         else:
@@ -52,6 +53,12 @@ def terms(text: str) -> list[str]:
     found += stems
     found += [WEAK + stem[:_BEGINNING] for stem in stems if len(stem) >= _BEGINNING]
     return found + [f"{WEAK}{first} {second}" for first, second in pairwise(stems)]
+
+
+def _runs(text: str) -> list[str]:
+    if text.isascii():  # the same runs, found faster
+        return _ASCII_RUN.findall(text)
+    return _RUN.findall(unicodedata.normalize("NFKC", text))
 
 
 def spaced(name: str) -> str:
