@@ -77,13 +77,10 @@ class Desktop(Device[Screen]):
             "batch": "desktop",
             "retries": 0,
             "untrusted": True,
-            "approval": False,  # exempt from the rule on untrusted text, as it has its own guards
+            "exempt": True,  # it has its own guards
         }
         if self._native:
-            native = NATIVE_TOOLS[self._native](self._use, self._approval, shared)
-            for made in native:  # a predicate for a provider's safety checks replaces the False
-                made.exempt = True
-            return native
+            return NATIVE_TOOLS[self._native](self._use, self._approval, shared)
         reads: ToolOptions = {**shared, "effect": "read"}
         writes: ToolOptions = {**shared, "effect": "write", "approval": self._approval}
         options = dict.fromkeys(("screenshot", "wait"), reads)

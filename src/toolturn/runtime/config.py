@@ -94,6 +94,8 @@ class RunConfig(Struct, frozen=True, kw_only=True):
     max_result_bytes: int | None
     max_concurrency: int
     approval_ttl: float | None = None
+    can_pause: bool = True
+    """False for a toolbox's run, unless a gateway will resume it."""
     for_model: bool = True
     """A model reads the results, so they are truncated and may carry hints."""
 

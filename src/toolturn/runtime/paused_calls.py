@@ -14,11 +14,10 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from toolturn.core.events import Pending, RunEnded, RunResumed, RunStarted, Status
+from toolturn.core.events import Pending, RunEnded, RunResumed, RunStarted
 from toolturn.core.state import RunState
 from toolturn.errors import RunBusy, UsageError
 from toolturn.runtime.journal import Journal, Journals
-from toolturn.runtime.run import Run
 
 SERVED_CALL = "toolturn_served_call"
 """In the metadata of such a run: the tool's name."""
@@ -46,15 +45,6 @@ class CallPaused(Exception):
     def __init__(self, run_id: str, pending: Sequence[Pending]) -> None:
         super().__init__(run_id)
         self.run_id, self.pending = run_id, pending
-
-
-class PausableRun(Run):
-    """A toolbox's run that stays open while it waits for approvals."""
-
-    def _last_entry(self, status: Status, error: Exception | None, answer: str | None) -> RunEnded:
-        if status == "paused" and all(pending.is_approval for pending in self.state.pending):
-            return RunEnded(time.time(), "paused")
-        return super()._last_entry(status, error, answer)
 
 
 async def open_call(

@@ -281,7 +281,9 @@ class Run:
             await asyncio.shield(self._stopping)
 
     def _last_entry(self, status: Status, error: Exception | None, answer: str | None) -> RunEnded:
-        if not self.state.start.model:  # a Toolbox's run cannot be resumed
+        awaits_approval = status == "paused" and all(p.is_approval for p in self.state.pending)
+        # Nothing else resumes a toolbox's run.
+        if not (self.state.start.model or (self.config.can_pause and awaits_approval)):
             return RunEnded(time.time(), "abandoned" if self.state.round else "completed")
         why = self.config.masker.error(describe(error)) if error else None
         failure = error.kind if isinstance(error, ProviderError) else None

@@ -31,7 +31,7 @@ def agent_tool(agent: Agent[Any], name: str, description: str | None, options: A
     defaults = {
         "effect": "read" if only_reads else "write",
         "retries": 0,
-        "approval": False,  # untrusted text is judged at its inner calls
+        "exempt": True,  # untrusted text is judged at its inner calls
         "untrusted": None,
         "timeout": _MAX_RUN_SECONDS,
         "cancellable": True,  # the inner run lets its own started writes finish

@@ -28,7 +28,6 @@ from toolturn.runtime.journal import Journal, open_journals
 from toolturn.runtime.paused_calls import (
     CallPaused,
     NewStart,
-    PausableRun,
     Pausing,
     acknowledged,
     open_call,
@@ -111,6 +110,7 @@ class Toolbox(ToolOwner, Closing):
             hooks=as_list(hooks),
             approver=approver,
             parallel=bool(parallel),
+            can_pause=False,
             tool_timeout=tool_timeout,
             max_result_bytes=max_result_bytes,
             max_concurrency=max_concurrency,
@@ -276,14 +276,14 @@ class Toolbox(ToolOwner, Closing):
 
         said = [Fact("prompt", client.prompt_text)] if client.prompt_text else []
         if pausing:
-            config = replace(config, approver=None, approval_ttl=pausing.ttl)
+            config = replace(config, approver=None, approval_ttl=pausing.ttl, can_pause=True)
             journal = await self._open_call(reply, tools[0], new_start, client, pausing)
             if journal.state.status != "running":
                 return Run.stopped(journal, config)
         else:
             journal = await self._open_journal(reply, reply_id, writes, await new_start(), client)
         lost = functools.partial(self._memory.results_lost, client, journal.state)
-        run = (PausableRun if pausing else Run)(
+        run = Run(
             journal,
             config,
             config.registry,

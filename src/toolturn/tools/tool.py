@@ -70,6 +70,8 @@ class ToolOptions(TypedDict, total=False):
     """True if its results may have an outsider's text. None if they only vouch for nothing."""
     targets: Iterable[str] | None
     """The parameters that say where its effect or data goes. `body.to` names a nested one."""
+    exempt: bool
+    """Untrusted text never makes its calls need approval. `approval=False` implies it."""
     inner_tools: "Sequence[Tool]"
     """Tools that the model is not told of, for this one to use through `Context.call`."""
     read_only_hint: bool
@@ -78,7 +80,7 @@ class ToolOptions(TypedDict, total=False):
     """Gets the state of a `Suspended` call whose run will never resume."""
 
 
-OWN_READ: ToolOptions = {"effect": "read", "approval": False, "untrusted": None}
+OWN_READ: ToolOptions = {"effect": "read", "exempt": True, "untrusted": None}
 """For toolturn's own tools, which send nothing anywhere and vouch for nothing."""
 
 
@@ -128,8 +130,7 @@ class Tool(Generic[P, R]):
         own_read = self.only_reads and options.get("untrusted", False) is False
         self.vouches = own_read and self.targets is None
         """The values in its results are trusted."""
-        self.exempt = self.external or options.get("approval") is False
-        """Untrusted text never makes its calls need approval."""
+        self.exempt = options.get("exempt", self.external or options.get("approval") is False)
         retries = options.get("retries")
         self.retries = (2 if retries is None else retries) if self.effect in REPEATABLE else 0
         if retries and not self.retries:
