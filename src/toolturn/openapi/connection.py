@@ -218,8 +218,9 @@ class Connection(Closing):
             handler = Handler(arguments, self._client, credentials, converters("response"))
             validator = OperationValidator(arguments, description, searched)
             # Strict mode has the model write null for what it leaves out, which would clear it.
-            defaults: dict[str, Any] = {"preview": handler.preview, "strict": False}
-            options = defaults | self._options(operation)
+            options: dict[str, Any] = {"strict": False, **self._options(operation)}
+            if options.get("approval") or not operation.is_read:
+                options.setdefault("preview", handler.preview)
             name = self._rules.prefix + operation.name
             tools.append(OperationTool(handler, name, description, validator, **options))
             tools[-1].context_names = [CONTEXT]

@@ -29,6 +29,7 @@ MAX_ADAPTED_BYTES = 7700
 SEARCHED_BYTES = 2800
 """The aim in an API so large that ten of its tools are declared for each prompt."""
 _MAX_DESCRIPTION_BYTES = 2000
+_SEARCHED_TEXT = 150  # what follows is mostly about permissions, and alike for many operations
 _NOT_ALLOWED = "False schema does not allow"
 
 
@@ -144,6 +145,7 @@ class OperationTool(Tool):
 
     @property
     def searched(self) -> Declaration:
-        """With only the names of its parameters, so that ranking converts nothing."""
+        """Its opening words, its route and its parameters' names, so ranking converts nothing."""
+        text, _, route = self.description.rpartition("\n")
         names = {"properties": dict.fromkeys(self.validator.names, True)}
-        return Declaration(self.name, self.description, names)
+        return Declaration(self.name, f"{text[:_SEARCHED_TEXT]}\n{route}", names)
