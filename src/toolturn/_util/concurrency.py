@@ -478,6 +478,13 @@ def is_async(function: Any) -> bool:
     )
 
 
+def drained(value: Any) -> Any:
+    """A generator's body runs only when it is iterated."""
+    if isinstance(value, Iterator):
+        return _bounded(list(itertools.islice(value, _MAX_YIELDED + 1)))
+    return value
+
+
 async def invoke(
     call: Callable[[], Any],
     *,
@@ -486,12 +493,14 @@ async def invoke(
     timeout: float | None = None,
     must_finish: bool = False,
     name: str | None = None,
+    read: Callable[[Any], Any] = drained,
 ) -> Returned:
     """Call a function, sync or async, within a time limit and whatever it raises.
 
     `inline` runs a blocking one on the caller's thread, where no time limit can apply. Any other
     blocking one is refused with a `NoEffect` while too many of its calls are hung. `name` tells
-    apart the tools that share one function's code.
+    apart the tools that share one function's code. `read` gets a blocking function's value on its
+    thread, and gives the outcome.
     """
     loop = asyncio.get_running_loop()
     task = threaded = None
@@ -500,12 +509,12 @@ async def invoke(
         # In a task of its own, so that code which ignores cancellation cannot hold up the run.
         task = (ShieldedTask if must_finish else asyncio.Task)(_awaited(call, done), loop=loop)
     elif inline:
-        done = _start_inline(call, loop)
+        done = _start_inline(lambda: read(call()), loop)
     else:
         threaded = BlockingCall(call, name, timeout)
         if refusal := threaded.refusal():
             return None, refusal
-        done = start_blocking(functools.partial(threaded.run, _drained), shared.submit)
+        done = start_blocking(lambda: threaded.run(lambda call: read(call())), shared.submit)
     unlimited = timeout is None or (inline and not is_async)
     timer = None if unlimited else loop.call_later(timeout or 0, _expire, done, timeout)
     try:
@@ -537,24 +546,14 @@ def _start_inline(
 ) -> asyncio.Future[Returned]:
     waiter = caller.get()
     if not (waiter and waiter.loop is loop):
-        return start_blocking(functools.partial(_drained, call), lambda job: job())
+        return start_blocking(call, lambda job: job())
 
     def on_its_thread() -> Any:
         if waiter.dismissed:
             raise NoEffect("This call was not run, because its run was cancelled.")
-        return _drained(call)
+        return call()
 
     return start_blocking(on_its_thread, waiter.submit)
-
-
-def _drained(call: Callable[[], Any]) -> Any:
-    """A generator's body runs only when it is iterated."""
-    value = call()
-    return (
-        _bounded(list(itertools.islice(value, _MAX_YIELDED + 1)))
-        if isinstance(value, Iterator)
-        else value
-    )
 
 
 def _bounded(items: list[Any]) -> list[Any]:

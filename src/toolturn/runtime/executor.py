@@ -194,11 +194,11 @@ class Executor:
             return await journal.commit()
         if tool.reconcile and isinstance(outcome.failure, OutcomeUnknown):
             outcome = await self._reconciled(allowed, outcome, outcome.failure)
-        self._journal.live[call.id] = outcome.value, outcome.exception
+        self._journal.live[call.id] = outcome.kept, outcome.exception
         if config.hooks:
             outcome = await after_hooks(config, call, allowed, outcome)
             if tool.final:  # the run's output is what the hooks let through
-                self._journal.live[call.id] = outcome.value, outcome.exception
+                self._journal.live[call.id] = outcome.kept, outcome.exception
         for_model = config.for_model and not (call.parent or tool.final)
         shown = outcome.failure or render(outcome.value, hints=for_model)
         wrote = not tool.only_reads

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from toolturn._util.concurrency import (
+    Returned,
     TimedOut,
     invoke,
     unwrap,
@@ -20,9 +21,11 @@ from toolturn.core.state import Call
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.config import CallView, RunConfig
 from toolturn.runtime.failures import classify, developer_advice
+from toolturn.runtime.loading import Loaded, is_bound_to_its_thread, load
 from toolturn.tools.arguments import restore
 from toolturn.tools.callbacks import Callback
 from toolturn.tools.context import Context, Paused, Suspended
+from toolturn.tools.serialization import is_lazy
 from toolturn.tools.tool import Tool
 
 _MAX_RETRY_WAIT = 10.0
@@ -75,6 +78,13 @@ class Outcome(Struct, frozen=True):
     """The other side may still be carrying the request out."""
     unconfirmed: bool = False
     """A write failed, and probably had no effect."""
+    original: Any = None
+    """The query or lazy frame that `value` was read from."""
+
+    @property
+    def kept(self) -> Any:
+        """What the application gets as `Call.value`."""
+        return self.value if self.original is None else self.original
 
 
 async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
@@ -85,19 +95,13 @@ async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
     for attempt in range(retries + 1):
         if attempt:  # the tool may have changed them
             python_args = allowed.fresh_arguments()
-        value, raised = await invoke(
-            tool.bind(python_args, allowed.context),
-            is_async=tool.is_async,
-            inline=tool.inline,
-            timeout=tool.timeout or config.tool_timeout,
-            must_finish=allowed.must_finish,
-            name=tool.name,
-        )
+        returned, raised = await _attempt(config, allowed, python_args)
+        value, original = returned if type(returned) is Loaded else (returned, None)
         if isinstance(raised, Suspended | Paused):
             return Outcome(None, raised)
         failure = classify(value, raised, effect)
         if failure is None:
-            return Outcome(value)
+            return Outcome(value, original=original)
         in_flight |= failure.in_flight
         record = allowed.context.record
         may_retry = attempt < retries and not (record and record.children)  # they had their own
@@ -113,6 +117,27 @@ async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
     if error and in_flight and failure.effect != "unknown":  # an earlier try may have worked
         error = OutcomeUnknown(error.details, kind=error.kind, hint=REPEATABLE_HINT)
     return Outcome(value, raised, error, in_flight, failure.effect == "probably_none")
+
+
+async def _attempt(config: RunConfig, allowed: Allow, python_args: dict[str, Any]) -> Returned:
+    """Run the tool once, and read what is lazy in its value."""
+    tool = allowed.tool
+    timeout = tool.timeout or config.tool_timeout
+    value, raised = await invoke(
+        tool.bind(python_args, allowed.context),
+        is_async=tool.is_async,
+        inline=tool.inline,
+        timeout=timeout,
+        must_finish=allowed.must_finish,
+        name=tool.name,
+        read=load,
+    )
+    if type(value) is Loaded or not is_lazy(value):
+        return value, raised
+    if is_bound_to_its_thread(value):
+        return await invoke(lambda: load(value), is_async=True)
+    # An async tool's query would block the loop, and Django refuses to run one there.
+    return await invoke(lambda: value, is_async=False, timeout=timeout, name=tool.name, read=load)
 
 
 def _retry_wait(
@@ -149,10 +174,10 @@ async def after_hooks(config: RunConfig, call: Call, allowed: Allow, outcome: Ou
             break
         shown = shown if new is None else new
     if failure is None:
-        return replace(outcome, value=shown)
+        return outcome if shown is outcome.value else replace(outcome, value=shown, original=None)
     same = OutcomeUnknown if isinstance(failure, OutcomeUnknown) else ToolError
     failure = same(shown, kind=failure.kind, hint=failure.hint, retry_after=failure.retry_after)
-    return replace(outcome, value=None, failure=failure)
+    return replace(outcome, value=None, failure=failure, original=None)
 
 
 async def call_back(
