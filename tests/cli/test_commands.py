@@ -1,5 +1,4 @@
 import json
-import os
 import subprocess
 import sys
 import time
@@ -13,50 +12,6 @@ from toolturn import Agent, tool
 from toolturn.testing import Scripted, calls
 
 pytestmark = pytest.mark.slow
-
-TOOLS = """
-import os
-from toolturn import tool
-
-print("loading")
-
-@tool(effect="read")
-def look_up(order: str):
-    print("noise")
-    os.system("echo more noise")
-    return "\\x1b[2J[bold]shipped"
-
-@tool(approval=True, preview=lambda cents: f"Pays {cents} cents.")
-def refund(cents: int):
-    with open("ledger", "a") as ledger:
-        ledger.write(f"{cents}\\n")
-    if cents == 13:
-        os._exit(9)
-    return "refunded"
-"""
-
-
-@pytest.fixture
-def toolturn(tmp_path, server):
-    # As Notepad saves it.
-    (tmp_path / "shop.py").write_bytes(TOOLS.replace("\n", "\r\n").encode("utf-8-sig"))
-
-    def run(*arguments, typed="", status=0, cwd=tmp_path):
-        if arguments[0] in ("run", "chat") and "--model" not in arguments:
-            arguments += ("--tools", "shop.py", "--model", "compatible:m", "--base-url", server.url)
-        home = {"XDG_DATA_HOME": str(tmp_path / "data"), "HOME": str(tmp_path), "GROQ_API_KEY": ""}
-        done = subprocess.run(
-            [sys.executable, "-m", "toolturn", *arguments],
-            input=typed,
-            capture_output=True,
-            text=True,
-            cwd=cwd,
-            env=os.environ | home,
-        )
-        assert (done.returncode, "Traceback" in done.stderr) == (status, False), done.stderr
-        return done
-
-    return run
 
 
 def test_run_shows_calls_results_and_text_as_text(toolturn, server):
@@ -179,7 +134,7 @@ def test_an_expired_request_is_not_reported_as_approved(toolturn, tmp_path):
         (["run", "hi", "--model", "gpt"], "service:model"),
         (["run", "hi", "--model", "groq:m", "--tools", "nothing.py"], "nothing.py"),
         (["run", "hi", "--model", "groq:m", "--tools", "no_such.module"], "no_such"),
-        (["run", "hi", "--model", "groq:m", "--tools", "json"], "@tool"),
+        (["run", "hi", "--model", "groq:m", "--tools", "errno"], "no public functions"),
         (["runs", "show", "x"], "no store"),
         (["runs", "--store", "~no-such-user/runs.db"], "no store"),
         (["resume", "x", "--agent", "shop.py:agent", "--max-rounds", "5"], "--max-rounds"),

@@ -1,6 +1,8 @@
 """Reading prompts and approvals from the person."""
 
 import contextlib
+import getpass
+import os
 import sys
 import threading
 from typing import TYPE_CHECKING, Any
@@ -14,7 +16,17 @@ from toolturn.runtime.run_methods import RunMethods
 if TYPE_CHECKING:
     from toolturn.mcp import Elicitation
 
+YES, NO = ("y", "yes"), ("n", "no")
+
 _asking = threading.Lock()
+
+
+def os_user() -> str:
+    """Who decides, for the journal."""
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container's user may have no name
+        return f"uid {os.getuid()}" if sys.platform != "win32" else "unknown"
 
 
 def at_terminal() -> bool:
@@ -57,14 +69,16 @@ def ask_until_done(
                 answer = _answer(result)
                 if answer is None:
                     answering = False
-                elif answer.lower() in ("y", "yes"):
+                elif answer.lower() in YES:
                     approve.append(pending.id)
                 else:
-                    deny[pending.id] = "" if answer.lower() in ("n", "no") else answer
+                    deny[pending.id] = "" if answer.lower() in NO else answer
         if not (approve or deny):
             break
-        stream = (chat or agent).stream_resume(result, approve=approve, deny=deny, **options)
-        result = show_run(stream, agent, result.id)
+        stream = (chat or agent).stream_resume(
+            result, approve=approve, deny=deny, by=os_user(), **options
+        )
+        result = show_run(stream, agent, result.id, result.calls)
     return result
 
 
@@ -80,7 +94,7 @@ def answer_server(question: "Elicitation") -> bool | None:
             screen.line("  Only a yes or a no can be given here, so this is cancelled.", "dim")
             return None
         answer = read_line("  Yes? [y/N] ", remember=False)
-    return None if answer is None else answer.lower() in ("y", "yes")
+    return None if answer is None else answer.lower() in YES
 
 
 def _not_text() -> UsageError:

@@ -6,11 +6,13 @@ from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
+from msgspec.structs import replace
 
 from toolturn import Pending
 from toolturn._util.concurrency import block
 from toolturn._util.masking import Masker
 from toolturn._util.text import parse_arguments
+from toolturn.cli.ask import os_user
 from toolturn.cli.options import AGENT_SPEC_KEY, RunArgument, StoreOption, existing_store, run_words
 from toolturn.cli.show import Screen, call_text
 from toolturn.cli.terminal import complain, safe
@@ -141,7 +143,8 @@ def _record(location: str | None, run_id: str, decide: Callable[[RunState], _Dec
         journal = await StoredJournals(store).acquire(run_id)
         try:
             decisions, lines = decide(journal.state)
-            for entry in decisions.entries(journal.state, Masker(), lambda name: None):
+            signed = replace(decisions, by=os_user())
+            for entry in signed.entries(journal.state, Masker(), lambda name: None):
                 journal.record(entry)
             return journal.state, lines
         finally:

@@ -16,7 +16,8 @@ from rich.text import Text
 from toolturn import Tool
 from toolturn._util.concurrency import block
 from toolturn._util.text import truncate
-from toolturn.cli.loading import load_tools, make_model
+from toolturn.cli.apis import ApiKeyOption, ApiUrlOption, OpenApiOption, load_apis
+from toolturn.cli.loading import load_tools, make_model, read_settings
 from toolturn.cli.options import (
     BaseUrlOption,
     InstructionsOption,
@@ -24,6 +25,7 @@ from toolturn.cli.options import (
     McpOption,
     ModelOption,
     QuirksOption,
+    SettingsOption,
     ToolsOption,
     existing_store,
 )
@@ -54,9 +56,13 @@ def main(
     ] = None,
     tools: ToolsOption = None,
     mcp: McpOption = None,
+    openapi: OpenApiOption = None,
+    api_url: ApiUrlOption = None,
+    api_key: ApiKeyOption = None,
     model: ModelOption = "",
     base_url: BaseUrlOption = None,
     quirks: QuirksOption = None,
+    settings: SettingsOption = None,
     instructions: InstructionsOption = "",
     repeats: Annotated[int, _option("Tries for each case.", min=1, metavar="N")] = 1,
     concurrency: Annotated[
@@ -92,11 +98,12 @@ def main(
     if no_worse and not baseline:
         raise UsageError("--no-worse needs a --baseline.")
     if output:
-        _check_output(output, [*cases, *(tools or ()), *(mcp or ())])
+        _check_output(output, [*cases, *(tools or ()), *(mcp or ()), *(openapi or ())])
     loaded = load_cases(cases, sample=sample, seed=seed)
-    sources = _tools(tools or (), mcp)
+    sources = _tools(tools or (), mcp) + load_apis(openapi, api_url, api_key)
+    chosen = make_model(model, base_url, quirks=quirks, **read_settings(settings))
     catalog = ToolRegistry(sources)
-    with stdout_to_stderr(), make_model(model, base_url, quirks=quirks) as asked, _bar() as bar:
+    with stdout_to_stderr(), chosen as asked, _bar() as bar:
         try:
             report = evaluate(
                 loaded,

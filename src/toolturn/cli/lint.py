@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from toolturn._util.concurrency import block
+from toolturn.cli.apis import ApiKeyOption, ApiUrlOption, OpenApiOption, load_apis
 from toolturn.cli.loading import load_tools
 from toolturn.cli.options import JsonOption, McpOption, ToolsOption
 from toolturn.cli.terminal import one_line, print_json, stdout_to_stderr
@@ -33,6 +34,9 @@ def main(
     ] = None,
     tools: ToolsOption = None,
     mcp: McpOption = None,
+    openapi: OpenApiOption = None,
+    api_url: ApiUrlOption = None,
+    api_key: ApiKeyOption = None,
     ignore: Annotated[
         list[str] | None, typer.Option(metavar="RULE[:TOOL]", help="Silence a rule.")
     ] = None,
@@ -49,11 +53,11 @@ def main(
 ) -> None:
     """Find what makes tools hard for a model to use. Fails on a warning or an error."""
     targets = [*(targets or ()), *(tools or ())]
-    if not (targets or mcp):
-        raise UsageError("Name what to lint: a Python file or module, a JSON file, or --mcp FILE.")
+    if not (targets or mcp or openapi):
+        raise UsageError("Name what to lint: a Python or JSON file, a module, --mcp or --openapi.")
     sources: list[Any] = []
     try:
-        sources = _sources(targets, mcp)
+        sources = _sources(targets, mcp) + load_apis(openapi, api_url, api_key)
         with stdout_to_stderr():
             findings = lint(sources, ignore=ignore or (), dialect=dialect)
     except ToolDefinitionError as error:

@@ -19,6 +19,13 @@ from toolturn.errors import ToolturnError, UsageError
 if TYPE_CHECKING:
     from toolturn import Agent, Model
 
+_NOT_SETTINGS = {
+    "api_key": "the service's environment variable, or TOOLTURN_API_KEY",
+    "base_url": "--base-url",
+    "quirks": "--quirks",
+    **dict.fromkeys(("spec", "model", "backend", "self"), "--model"),
+}
+
 
 def make_model(spec: str, base_url: str | None = None, **options: Any) -> "Model":
     """TOOLTURN_API_KEY is the key for a service that has no variable of its own."""
@@ -29,6 +36,24 @@ def make_model(spec: str, base_url: str | None = None, **options: Any) -> "Model
     if service and not service.key_variables and not service.prepare:
         options.setdefault("api_key", os.environ.get("TOOLTURN_API_KEY"))
     return Model(spec, base_url=base_url, **options)
+
+
+def read_settings(items: Sequence[str] | None) -> dict[str, Any]:
+    """The values of `--set`. Each is JSON, or else text."""
+    settings = {}
+    for item in items or ():
+        name, equals, text = item.partition("=")
+        if not (name and equals):  # not quoted, since it may be a key
+            raise UsageError("Write --set NAME=VALUE, such as --set temperature=0.")
+        if instead := _NOT_SETTINGS.get(name):
+            raise UsageError(f"--set does not take {name}. Use {instead}.")
+        try:
+            settings[name] = json.loads(text)
+        except (ValueError, RecursionError) as error:
+            if text.startswith(("{", "[")):
+                raise UsageError(f"--set {name} is not valid JSON: {error}.") from None
+            settings[name] = text
+    return settings
 
 
 def is_file(target: str) -> bool:
@@ -119,27 +144,38 @@ def load_deps(text: str) -> Any:
 def load_tools(
     targets: Sequence[str] | str | None, mcp: Sequence[str] | None = None, **mcp_options: Any
 ) -> list[Any]:
-    """The module-level tools, lists of tools, groups and toolsets of each target."""
-    from toolturn import Group, Tool, Toolset
-
+    """The tools of each file or module, and the servers of each `mcpServers` file."""
     found: dict[int, Any] = {}
     for target in [targets] if isinstance(targets, str) else targets or ():
-        values = list(vars(load_module(target)).values())
-        values += [item for value in values if isinstance(value, list | tuple) for item in value]
-        own = [
-            value
-            for value in values
-            if isinstance(value, Tool | Group)
-            # A Toolbox, which has a catalog, would bring the same tools again.
-            or (issubclass(type(value), Toolset) and not hasattr(value, "catalog"))
-        ]
-        own = own or [value for value in values if issubclass(type(value), Toolset)]
-        if not own:
-            raise UsageError(f"{target} has no tools. Put @tool on a module-level function.")
-        found.update((id(value), value) for value in own)
+        found.update((id(value), value) for value in _tools_in(target))
     tools = list(found.values())
     for path in mcp or ():
         from toolturn.mcp import load
 
         tools += load(path, **mcp_options)
     return tools
+
+
+def _tools_in(target: str) -> list[Any]:
+    """What is marked as a tool, so that helpers stay helpers. Failing that, the plain functions."""
+    from toolturn import Group, Tool, Toolset, tools_of
+    from toolturn.tools.adapters import is_langchain_tool
+
+    module = load_module(target)
+    values = list(vars(module).values())
+    values += [item for value in values if isinstance(value, list | tuple) for item in value]
+    toolsets = [value for value in values if issubclass(type(value), Toolset)]
+    marked = [
+        value
+        for value in values
+        if isinstance(value, Tool | Group)
+        or is_langchain_tool(value)
+        # A Toolbox, which has a catalog, would bring the same tools again.
+        or (issubclass(type(value), Toolset) and not hasattr(value, "catalog"))
+    ]
+    if marked or toolsets:
+        return marked or toolsets
+    functions = [made for made in tools_of(module) if made.name != "main"]
+    if not functions:
+        raise UsageError(f"{target} has no tools, and no public function but main.")
+    return functions

@@ -57,6 +57,26 @@ ScopesOption = Annotated[
 QuirksOption = Annotated[
     str | None, typer.Option("--quirks", metavar="FILE", help="A profile from `toolturn probe`.")
 ]
+SettingsOption = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set", metavar="NAME=VALUE", help="A model setting, such as temperature=0. Repeatable."
+    ),
+]
+AgentOption = Annotated[
+    str | None,
+    typer.Option(
+        "--agent", metavar="FILE_OR_MODULE:NAME", help="Your own Agent, with its model and tools."
+    ),
+]
+DepsOption = Annotated[
+    str | None,
+    typer.Option(
+        "--deps",
+        metavar="JSON|FILE_OR_MODULE:NAME",
+        help="The deps, or a function that makes them.",
+    ),
+]
 RunArgument = Annotated[str, typer.Argument(metavar="RUN", help="An id from `toolturn runs`.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print only JSON on standard output.")]
 

@@ -2,7 +2,8 @@
 
 import datetime
 import sys
-from typing import Annotated
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -10,11 +11,15 @@ from toolturn._util.text import truncate
 from toolturn.cli.options import JsonOption, RunArgument, StoreOption, existing_store
 from toolturn.cli.terminal import one_line, print_json, safe
 from toolturn.errors import UsageError
-from toolturn.store.base import STATUSES
+from toolturn.store.base import STATUSES, Store
+
+if TYPE_CHECKING:
+    from toolturn.events import Entry, Event
 
 app = typer.Typer(add_completion=False, help="List, show, delete and prune stored runs.")
 
 _LIMIT = 50
+_MAX_INNER_RUNS = 10_000
 
 StatusOption = Annotated[
     str | None, typer.Option("--status", metavar="NAME", help=f"One of {', '.join(STATUSES)}.")
@@ -98,7 +103,7 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """One run: its calls, decisions, results, text and what is pending."""
-    from toolturn import Result, events
+    from toolturn import Result
     from toolturn.cli.show import Screen
     from toolturn.messages import User
     from toolturn.runtime.journal import MemoryJournal
@@ -114,18 +119,31 @@ def show(
     screen.line(safe(f"{result.id}  {status}  {start.model}{chat}"), "bold")
     if start.messages and isinstance(prompt := start.messages[-1], User):
         screen.line(f"> {safe(prompt.text)}")
-    for entry in journal.entries:
-        if isinstance(entry, events.ModelReplied) and entry.reply.text:
-            screen.line(safe(entry.reply.text))
-        elif isinstance(entry, events.CallDecided):
-            screen.line(one_line(f"! {entry.verdict} {entry.id} {entry.text}"), "yellow")
-        screen.event(entry)
+    for event in _with_inner_runs(opened, run_id, journal.entries):
+        screen.entry(event)
     for pending in result.pending:
         screen.pending(pending)
     for call in result.unsettled:
         screen.line(safe(f"? The outcome of {call.name} is unknown. Its id: {call.id}"), "yellow")
     if end and end.error:
         screen.line(one_line(end.error), "red")
+
+
+def _with_inner_runs(store: Store, run_id: str, entries: Iterable["Entry"]) -> Iterator["Event"]:
+    """A run's entries, with those of each inner agent in the store after the call that ran it."""
+    from toolturn.events import CallStarted, InnerEvent, RunStarted
+
+    inner: dict[str | None, list[tuple[str, Sequence[Entry]]]] = {}
+    for run in reversed(store.runs(parent=run_id, limit=_MAX_INNER_RUNS)):
+        theirs = store.read(run.id)
+        if isinstance(start := theirs[0], RunStarted):
+            inner.setdefault(start.parent_call, []).append((run.id, theirs))
+    for entry in entries:
+        yield entry
+        if isinstance(entry, CallStarted):
+            for inner_id, inner_entries in inner.pop(entry.id, ()):
+                for event in _with_inner_runs(store, inner_id, inner_entries):
+                    yield InnerEvent(entry.id, inner_id, event)
 
 
 @app.command()

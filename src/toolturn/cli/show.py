@@ -4,7 +4,7 @@ import contextlib
 import json
 import os
 import signal
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
@@ -14,9 +14,10 @@ from toolturn._util.text import truncate
 from toolturn.cli.terminal import one_line, safe
 
 if TYPE_CHECKING:
-    from toolturn import Agent
+    from toolturn import Agent, Call
 
 MAX_LINE_CHARS = 300
+_INDENT = "    "
 
 
 def call_text(name: str, arguments: Mapping[str, Any]) -> str:
@@ -28,6 +29,8 @@ class Screen:
     def __init__(self) -> None:
         self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
         self._open_line: type | None = None
+        self._depths: dict[str, int] = {}
+        """By id, how deep each inner call is."""
 
     def line(self, text: str, style: str = "") -> None:
         self.end_line()
@@ -42,6 +45,7 @@ class Screen:
         """In full: what is approved must be what is seen."""
         why = {
             "approval": "needs approval",
+            "untrusted": "needs approval, because untrusted text may have steered it",
             "external": "needs its result from outside",
             "outcome_unknown": "may or may not have taken effect",
         }[pending.reason]
@@ -53,41 +57,80 @@ class Screen:
         self.line(f"  id {safe(pending.id)}", "dim")
 
     def event(self, event: events.Event) -> None:
-        match event:
-            case events.TextDelta() | events.ReasoningDelta():
-                if self._open_line is not type(event):
-                    self.end_line()
-                self._open_line = type(event)
-                if isinstance(event, events.ReasoningDelta):
-                    self._console.print(safe(event.text), style="dim", end="")
-                else:
-                    print(safe(event.text), end="", flush=True, file=self._console.file)
-            case events.CallStarted():
-                self.line(
-                    f"→ {truncate(call_text(event.name, event.arguments), MAX_LINE_CHARS)}", "cyan"
+        """Show an event of a run that is streaming."""
+        if not isinstance(event, events.TextDelta | events.ReasoningDelta):
+            return self._nested(event, 0)
+        if self._open_line is not type(event):
+            self.end_line()
+        self._open_line = type(event)
+        if isinstance(event, events.ReasoningDelta):
+            self._console.print(safe(event.text), style="dim", end="")
+        else:
+            print(safe(event.text), end="", flush=True, file=self._console.file)
+
+    def entry(self, event: events.Event, depth: int = 0) -> None:
+        """Show an event of a stored run, or of an inner one, whose replies come whole."""
+        if isinstance(event, events.ModelReplied):
+            for text in event.reply.text.splitlines():
+                # Marked, so that an inner agent's words cannot pass for the answer or a call.
+                self._indented(
+                    depth, f"{'| ' if depth else ''}{safe(text)}", "dim" if depth else ""
                 )
+        elif isinstance(event, events.CallDecided):
+            by = f" (by {event.by})" if event.by else ""
+            self._indented(
+                depth, one_line(f"! {event.verdict} {event.id} {event.text}{by}"), "yellow"
+            )
+        else:
+            self._nested(event, depth)
+
+    def _nested(self, event: events.Event, depth: int) -> None:
+        """`depth` is that of the event's run."""
+        match event:
+            case events.InnerEvent():
+                self.entry(event.event, self._depths.get(event.parent, depth) + 1)
+            case events.CallRequested() | events.CallStarted():
+                if event.parent:
+                    depth = self._depths.get(event.parent, depth) + 1
+                if depth:
+                    self._depths[event.id] = depth
+                if isinstance(event, events.CallStarted):
+                    shown = truncate(call_text(event.name, event.arguments), MAX_LINE_CHARS)
+                    self._indented(depth, f"→ {shown}", "cyan")
             case events.CallProgress():
                 count = f"{event.done:g}/{event.total:g} " if event.done and event.total else ""
-                self.line(f"  {one_line(event.name)}: {count}{one_line(event.message)}", "dim")
+                shown = f"  {one_line(event.name)}: {count}{one_line(event.message)}"
+                self._indented(self._depths.get(event.id, depth), shown, "dim")
             case events.CallFinished(result=result):
                 text = result.text[: 2 * MAX_LINE_CHARS] or " ".join(map(repr, result.media))
                 shown = truncate(one_line(f"{result.name}: {text}"), MAX_LINE_CHARS)
-                self.line(
-                    f"{'✗' if result.error else '←'} {shown}", "red" if result.error else "green"
-                )
+                mark, colour = ("✗", "red") if result.error else ("←", "green")
+                self._indented(self._depths.get(event.id, depth), f"{mark} {shown}", colour)
             case events.ReplyRestarted():
-                self.line(f"(that reply is void: {one_line(event.reason)})", "yellow")
+                self._indented(depth, f"(that reply is void: {one_line(event.reason)})", "yellow")
             case events.ReplyRejected():
-                self.line(f"(asking again: {one_line(event.note.text)})", "yellow")
+                self._indented(depth, f"(asking again: {one_line(event.note.text)})", "yellow")
             case events.Compacted():
-                self.line("(the history was compacted to fit the context)", "yellow")
+                self._indented(depth, "(the history was compacted to fit the context)", "yellow")
+
+    def _indented(self, depth: int, text: str, style: str) -> None:
+        self.line(_INDENT * depth + text, style)
+
+    def know_calls(self, calls: Iterable["Call"]) -> None:
+        """For a resumed run, whose inner calls may end without starting again."""
+        self._depths.update((call.id, call.depth) for call in calls if call.depth)
 
 
 def show_run(
-    stream: Generator[events.Event], agent: "Agent[Any] | None" = None, run_id: str = ""
+    stream: Generator[events.Event],
+    agent: "Agent[Any] | None" = None,
+    run_id: str = "",
+    calls: Iterable["Call"] = (),
 ) -> Result[Any]:
-    """`agent`, and `run_id` for a resumed run, let an interrupted run be read from the store."""
+    """`agent` lets an interrupted run be read from the store. The rest is for a resumed run."""
     screen = Screen()
+    screen.know_calls(calls)
+    answer_shown = False
     running: dict[str, events.CallStarted] = {}
     try:
         with _explaining_ctrl_c(running), contextlib.closing(stream):
@@ -98,6 +141,9 @@ def show_run(
                     running[event.id] = event
                 elif isinstance(event, events.CallFinished):
                     running.pop(event.id, None)
+                    answer_shown = False
+                elif isinstance(event, events.TextDelta):
+                    answer_shown = True
                 screen.event(event)
     except KeyboardInterrupt as interrupt:
         if not hasattr(interrupt, "result") and agent and agent.store and run_id:
@@ -111,7 +157,11 @@ def show_run(
     finally:
         screen.end_line()
     assert isinstance(event, events.Finished)
-    return event.result
+    result, end = event.result, event.result.journal.state.end
+    # An answer is not streamed as text if it came as a call, from a final tool, or before now.
+    if end and end.status == "completed" and not answer_shown and (end.answer or result.text):
+        screen.line(safe(end.answer or result.text))
+    return result
 
 
 @contextlib.contextmanager
