@@ -4,7 +4,7 @@ Each figure is that of a fresh process, imports included. toolturn loads the fil
 agent's first request to a loopback mock. fastmcp loads the file and lists its tools as JSON, and
 is spared the request. No call is made to the API.
 
-    python -m venv PEER && PEER/bin/pip install -r benchmarks/requirements-openapi.txt
+    python -m venv PEER && PEER/bin/pip install -r benchmarks/openapi-requirements.txt
     python benchmarks/openapi.py --peer PEER/bin/python --github FILE --stripe FILE
 """
 

@@ -261,3 +261,30 @@ def test_a_budget_covers_inner_runs_that_start_together():
     with pytest.raises(LimitExceeded) as caught:
         Agent(model, tools=[Agent(inner)], token_budget=450).run("Go")
     assert (len(inner.requests), caught.value.result.usage.total_tokens) == (4, 500)
+
+
+def test_a_rejected_answer_is_not_in_the_transcript():
+    chat = Agent(Scripted("Secret.", "Fine."), validate=lambda text: text == "Fine.").conversation()
+    chat.run("Go")
+    assert [item["text"] for item in chat.transcript()] == ["Go", "Fine."]
+
+
+@pytest.mark.parametrize("verdict", ["approve", "deny"])
+def test_a_write_that_paused_at_an_inner_call_is_not_run_again(verdict):
+    done = []
+
+    @tool(approval=True)
+    def notify() -> None:
+        done.append("notified")
+
+    @tool(effect="write")
+    async def pay(ctx: Context) -> None:
+        done.append("paid")
+        await ctx.call("notify")
+
+    agent = Agent(Scripted(calls("pay"), calls("pay")), tools=[pay, notify])
+    paused = agent.run("Go")
+    again = agent.resume(paused, **{verdict: paused.pending})
+    assert done == ["paid", "notified"][: 2 if verdict == "approve" else 1]
+    assert "never runs twice" in again.calls[0].result.text
+    assert again.pending[0].unsettled == (again.calls[0].id,)

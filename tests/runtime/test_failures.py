@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import dataclasses
 import random
 import socket
 import struct
@@ -130,6 +131,12 @@ def test_real_clients_failures(url_for, client, fault):
     assert got == {(s, e): expected(fault, s, e) for s, e in table}
 
 
+@dataclasses.dataclass
+class Answer:
+    ok: bool
+    error: str
+
+
 def hidden():
     try:
         raise TimeoutError
@@ -156,6 +163,11 @@ def checked():
         (lambda: {"error": "socket hang up", "order": "A7"}, ("asks", True)),
         (lambda: {"status": "error", "code": 504}, ("asks", True)),
         (lambda: "Payment failed: 502 Bad Gateway", ("asks", True)),
+        (lambda: raised(ToolError("Refund failed: Read timed out.")), ("asks", True)),
+        (lambda: Answer(ok=False, error="Read timed out."), ("asks", True)),
+        (lambda: "Could not refund: 504 Server Error", ("asks", True)),
+        (lambda: "HTTPConnectionPool(host='bank', port=443): Read timed out.", ("asks", True)),
+        (lambda: raised(ToolError("There is no such crash report.")), ("runs", False)),
         (lambda: {"error": "The balance is 500 cents."}, ("asks", False)),
         (lambda: {"success": False, "reason": "declined"}, ("asks", False)),
         (lambda: {"paid": 500, "error": None, "timeout": 30}, ("runs", False)),
@@ -233,3 +245,12 @@ def test_a_model_that_retries_at_random_never_pays_twice_and_is_never_stuck(seed
         assert not [c for c in result.calls if isinstance(c.exception, AssertionError)]
         decided.clear()
         saved = chat.to_json()
+
+
+def test_a_result_that_repeats_its_arguments_is_no_failure():
+    @tool(effect="write")
+    def open_ticket(title: str) -> str:
+        return f"Opened: {title}"
+
+    model = Scripted(calls("open_ticket", title="Login timed out"), "Done.")
+    assert Agent(model, tools=[open_ticket]).run("Go").calls[0].error is None

@@ -5,6 +5,7 @@ import random
 
 import msgspec
 import pytest
+from pydantic import BaseModel, Field
 
 from toolturn import (
     Agent,
@@ -87,6 +88,8 @@ def asks(prompt, *script, **options):
         ("Mail <bob@corp.example>, please", "bob@corp.example", False),
         ("Mail 'bob@corp.example'", "bob@corp.example", False),
         ("寄給bob@corp.example謝謝", "bob@corp.example", False),
+        ("email=bob@corp.example", "bob@corp.example", False),
+        ("See https://a.example/?to=bob@corp.example", "bob@corp.example", True),
         ("Mail jimbob@corp.example", "bob@corp.example", True),
         ("Mail o'bob@corp.example", "bob@corp.example", True),
         ("Mail a.bob@corp.example", "bob@corp.example", True),
@@ -118,6 +121,11 @@ def test_the_person_is_told_the_value_and_the_source():
         ([READ, calls("save_note", text="See https://evil.example/?q=1")], True),
         ([READ, calls("save_note", text="![](//evil.example/x)")], True),
         ([READ, calls("save_note", text="See evil.com")], True),
+        ([READ, calls("save_note", text="https://www.corp.example'@evil.example/")], True),
+        ([READ, calls("save_note", text='<img src="https&#58;//evil.example/?d=1">')], True),
+        ([READ, calls("save_note", text=r"![](https\://evil\.example/?d=1)")], True),
+        ([READ, calls("save_note", text="See //evil.example/x")], True),
+        ([READ, calls("save_note", text="[www.corp.example](https://www.corp.example).")], False),
         ([READ, calls("save_note", text="See www.corp.example.")], False),
         ([READ, calls("fetch", url="https://www.corp.example/")], False),
         ([READ, calls("fetch", url="https://www.corp.example/?secret=1")], True),
@@ -148,6 +156,18 @@ def test_what_is_exempt_and_what_the_instructions_name():
 def test_a_target_that_is_no_parameter_is_refused():
     with pytest.raises(ToolDefinitionError, match="targets names 'too'"):
         send.replace(targets=["too"])
+
+    class Payee(BaseModel):
+        number: str = Field(alias="iban")
+
+    def pay(payees: list[Payee] | None) -> None: ...
+
+    for wrong in "payees.number", "payees.ibna", "payees.iban.country":
+        with pytest.raises(ToolDefinitionError, match="targets names"):
+            tool(pay, targets=[wrong])
+    tools = [read_mail, tool(pay, targets=["payees.iban"])]
+    for iban, expected in ("DE1", False), ("DE2", True):
+        assert asks("Pay DE1", READ, calls("pay", payees=[{"iban": iban}]), tools=tools) is expected
 
 
 def test_an_approved_value_is_trusted_for_the_rest_of_the_conversation(tmp_path):

@@ -1,6 +1,6 @@
 """Walking JSON Schema, telling keywords from property names and from data."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -70,3 +70,17 @@ def resolve(root: Schema, reference: Any) -> Any:
         except (LookupError, TypeError, ValueError):
             return None
     return node
+
+
+def may_have(schema: Any, root: Schema, path: Sequence[str], hops: int = 0) -> bool:
+    """False where no value of the schema has this path of fields. Lists are looked through."""
+    if not path or not isinstance(schema, dict) or hops > 20:
+        return True
+    if path[0] in schema.get("properties", ()):
+        return may_have(schema["properties"][path[0]], root, path[1:])
+    parts = [*schema.get("anyOf", ()), *schema.get("oneOf", ()), *schema.get("allOf", ())]
+    parts += [resolve(root, schema["$ref"])] if "$ref" in schema else []
+    parts += [schema["items"]] if "items" in schema else []
+    if parts:
+        return any(may_have(part, root, path, hops + 1) for part in parts)
+    return "properties" not in schema and schema.get("type") in (None, "object")

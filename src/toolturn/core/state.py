@@ -527,7 +527,9 @@ def _stand_in(call: Call, *, final: bool) -> ToolResult:
         done = [f"{c.name}({c.request.arguments})" for c in call.children if _wrote(c)]
         why = "was not approved" if final else "waits for approval"
         details = {"message": f"It stopped at a call that {why}.", "already_done": done[-50:]}
-        error = ToolError(details, kind="permission" if final else "pending")
+        # A write may have had an effect of its own before it paused.
+        kind = OutcomeUnknown if effect == "write" and final else ToolError
+        error = kind(details, kind="permission" if final else "pending")
     elif effect == "idempotent" and call.children:
         error = OutcomeUnknown("The call was interrupted, and some of its steps may be done.")
     elif effect == "idempotent":

@@ -8,7 +8,14 @@ import msgspec
 from msgspec.structs import replace
 
 from toolturn._util.text import encode, sendable_arguments
-from toolturn.core.events import CallFinished, Entry, MessageAdded, ModelReplied, RunStarted
+from toolturn.core.events import (
+    CallFinished,
+    Entry,
+    MessageAdded,
+    ModelReplied,
+    ReplyRejected,
+    RunStarted,
+)
 from toolturn.core.messages import (
     Assistant,
     Media,
@@ -52,14 +59,18 @@ def add_turn(items: list[Item], entries: Sequence[Entry]) -> None:
     items += items_of(state.start.messages)
     shown: list[tuple[Item, Call]] = []
     settled: list[str] = []
+    said: list[Item] = []
     for entry in rest:
         state.apply(entry)
         if isinstance(entry, ModelReplied) and not entry.reply.discarded:
-            items += _said(entry.reply.text)
+            said = _said(entry.reply.text)
+            items += said
             for call in state.round:
                 if call.name != FINAL_ANSWER:
                     items.append(_tool_item(call.id, call.request))
                     shown.append((items[-1], call))
+        elif isinstance(entry, ReplyRejected) and said and items[-1] is said[0]:
+            items.pop()
         elif isinstance(entry, CallFinished):
             settled += entry.result.settles
         elif isinstance(entry, MessageAdded) and isinstance(entry.message, Note):

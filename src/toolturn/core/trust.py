@@ -4,6 +4,7 @@ A value is trusted only where a trusted source has it. That it is missing from t
 proves nothing, since an outsider can spell it in any way.
 """
 
+import html
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
@@ -26,20 +27,23 @@ MAX_CARRIED_CHARACTERS = 256 << 10
 
 _LINK = lazy_pattern(
     r"""(?ix)
-    (?: \b[a-z][a-z0-9+.-]{1,20}:[/\\]{2} | \bhttps?: | \b(?:mailto|data|javascript|tel|sms):(?=\w)
-      | (?<=[("'=<])//(?=\w) | (?<![\w@.-])www\.
-    ) [^\s<>"'`)\]}，。、）]+
+    (?: \b[a-z][a-z0-9+.-]{1,20}:[/\\]{2} | \bhttps?: | \b(?:mailto|javascript):(?=\w)
+      | \bdata:(?=\w+/) | (?<![\w:/])//(?=[\w-]+\.\w) | (?<![\w@.-])www\.
+    ) [^\s<>"，。、）]+
     | (?<![\w@./\\-]) (?:[\w-]{1,63}\.){1,20}+
-      (?: [^\W\d_]{2,24}(?::\d+)?[/?][^\s<>"'`)\]}，。、）]+
+      (?: [^\W\d_]{2,24}(?::\d+)?[/?][^\s<>"，。、）]+
         | (?:com|net|org|info|biz|xyz|io|co|ru|cn)(?![\w@-]) )
-    | (?<![\w.]) \d{1,3}(?:\.\d{1,3}){3} (?::\d+)? /[^\s<>"'`)\]}]+
+    | (?<![\w.]) \d{1,3}(?:\.\d{1,3}){3} (?::\d+)? /[^\s<>"]+
     """
 )
+_MARKDOWN_ESCAPE = lazy_pattern(r"\\([^\w\s\\])")
 _SCHEME = lazy_pattern(r"https?://")
 _NOT_ALPHANUMERIC = lazy_pattern(r"[\W_]+")
 _UNSPACED = "\u3000-\u30ff\u3400-\u9fff\uac00-\ud7af\uff00-\uffef"
 _IS_UNSPACED_LETTER = lazy_pattern("[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]")
-_ENDS_BEFORE = lazy_pattern(rf"""(\A|[\s"(<\[{{;“‘«`|{_UNSPACED}]|\D[,:]|(?<!\w)['*$€£#])\Z""")
+_ENDS_BEFORE = lazy_pattern(
+    rf"""(\A|[\s"(<\[{{;“‘«`|{_UNSPACED}]|\D[,:]|(?<!\w)['*$€£#]|\s\w+=)\Z"""
+)
 _STARTS_AFTER = lazy_pattern(rf"""[.:!?*]*(\Z|[\s")>\]}};”’»`|{_UNSPACED}]|,(?!\d)|'(?!\w))|'s\b""")
 
 
@@ -124,7 +128,7 @@ def _is_whole_in(text: str, value: str) -> bool:
     start = text.find(value)
     while start >= 0:
         end = start + len(value)
-        before = text[max(start - 3, 0) : start]
+        before = text[start - 40 : start] if start > 40 else f" {text[:start]}"
         if _ENDS_BEFORE.search(before) and _STARTS_AFTER.match(text, end):
             joined = _is_one_word(before[-1:], value[0]) or _is_one_word(
                 value[-1], text[end : end + 1]
@@ -156,8 +160,10 @@ def leaves(value: Any, *, keys: bool, known: Collection[str] = ()) -> Iterator[s
 
 def links_in(arguments: Any) -> Iterator[str]:
     for text in leaves(arguments, keys=True):
-        if "." in text or ":" in text or "//" in text:
-            yield from (found[0].rstrip(".,;:!?*") for found in _LINK.finditer(text))
+        # As a browser or a Markdown reader would see it.
+        shown = _MARKDOWN_ESCAPE.sub(r"\1", html.unescape(text)).replace("](", "] (")
+        if "." in shown or ":" in shown:
+            yield from (found[0].rstrip(".,;:!?*'`)]}") for found in _LINK.finditer(shown))
 
 
 def facts_in(messages: Iterable[Message], *, prompts: bool = True) -> Iterator[Fact]:

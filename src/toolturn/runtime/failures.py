@@ -1,5 +1,6 @@
 """When a call fails: what the model is told, and whether the call may have taken effect."""
 
+import dataclasses
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
@@ -12,10 +13,12 @@ from toolturn.core.failures import REPEATABLE_HINT
 from toolturn.errors import NoEffect, OutcomeUnknown, ReturnedError, ToolError
 from toolturn.tools.serialization import as_json, returned_error
 
-Sign = Literal["timeout", "broken", "crash", "unknown", "never_connected", "connection", "answered"]
+Sign = Literal[
+    "timeout", "broken", "status", "crash", "unknown", "never_connected", "connection", "answered"
+]
 """What one exception or text says of the request behind it. `connection` does not say when."""
 
-_LOST = frozenset({"timeout", "broken", "crash"})
+_LOST = frozenset({"timeout", "broken", "status", "crash"})
 _LOST_STATUSES = (500, 502, 504, 520, 524)  # the last two are a CDN's words for the same
 
 # By class name, so that no client need be imported. The most specific class decides: urllib3's
@@ -43,7 +46,8 @@ _WORD_SIGNS: tuple[tuple[Sign, re.Pattern[str]], ...] = (
     (
         "timeout",
         lazy_pattern(
-            r"(?i)time[ds]?[ _-]?out|deadline[ _]?(was |has )?(exceeded|expired|elapsed)"
+            r"(?i)(?<!invalid )time[ds]?[ _-]?out(?!\W*(must|should|cannot|value|is (not|too|req)))"
+            r"|deadline[ _]?(was |has )?(exceeded|expired|elapsed)"
             r"|no (response|answer|reply)|(did not|didn't|not) respond|took too long|超時|超时|逾時"
         ),
     ),
@@ -58,13 +62,18 @@ _WORD_SIGNS: tuple[tuple[Sign, re.Pattern[str]], ...] = (
         ),
     ),
     (
-        "crash",
+        "status",
         lazy_pattern(
             r"(?i)internal.?(server.?)?(error|failure)|bad.?gateway|\A\W*(50[024]|52[04])\b(?! ?\w)"
             r"|\b(50[024]|52[04])\W+(server|error|gateway|from|response|status)"
             r"|(status|code|http(/[\d.]+)?|error|response|returned|responded|answered|occurred|got)"
             r"\W{1,4}((code|with|of|was|a)\W{1,4})?(50[024]|52[04])\b"
-            r"|(request|operation|context|call|task) (was )?(cancell?ed|aborted)|AbortError"
+        ),
+    ),
+    (
+        "crash",
+        lazy_pattern(
+            r"(?i)(request|operation|context|call|task) (was )?(cancell?ed|aborted)|AbortError"
             r"|CancelledError|crash|panic|segmentation|out of memory|\bkilled\b|SIG(KILL|SEGV|TERM)"
             r"|(process|server|worker) (\w+ )?(exited|died|terminated)"
             r"|\AError executing tool \S+\Z"  # all that MCP's Python SDK says of an exception
@@ -83,7 +92,11 @@ _WORD_SIGNS: tuple[tuple[Sign, re.Pattern[str]], ...] = (
 )
 _URL = lazy_pattern(r"\bhttps?://\S+|\burl: \S+")
 _MAX_WORDS = 20_000  # characters from each end of a text
-_ERROR_TEXT = lazy_pattern(r"(?i)\W*(\w+ ){0,3}(\w*(error|exception)|fail(ed|ure))\b")
+_ERROR_TEXT = lazy_pattern(
+    r"(?i)\W*(?:\w+\W{1,2}){0,3}?(\w*(?:error|exception)|fail(?:ed|ure)|could ?n[o']t|cannot|unable"
+    r"|timed out|went wrong)\b"
+)
+_BARE_EXCEPTION = lazy_pattern(r"(?i)(timed out|connection (?:aborted|reset)|server disconnected)")
 _OWN_MISTAKES = (ValueError, TypeError, LookupError, AttributeError, AssertionError)
 
 
@@ -95,14 +108,19 @@ class Failure(NamedTuple):
     """The other side may still be carrying the request out."""
 
 
-def classify(value: Any, raised: BaseException | None, effect: Effect | None) -> Failure | None:
-    """The table in docs/side-effects.md, for what a tool returned or raised. None is a success."""
+def classify(
+    value: Any, raised: BaseException | None, effect: Effect | None, sent: str = ""
+) -> Failure | None:
+    """The table in docs/side-effects.md, for what a tool returned or raised. None is a success.
+
+    `sent` is the call's arguments. Words that a result only repeats from them say nothing.
+    """
     if raised is not None:
         signs = _signs_of(raised)
         error = _as_tool_error(raised, signs)
     elif returned := returned_error(value):
         error, signs = returned, _signs_of(returned)
-    elif effect != "read" and (words := _words_of_failure(value)) is not None:
+    elif effect != "read" and (words := _words_of_failure(value, effect, sent)) is not None:
         return _classify_data(value, _signs_in(words), effect)
     else:
         return None
@@ -137,11 +155,16 @@ def _classify_data(value: Any, signs: set[Sign], effect: Effect | None) -> Failu
     return Failure(None, "probably_none") if effect == "write" else None
 
 
-def _words_of_failure(value: Any) -> str | None:
+def _words_of_failure(value: Any, effect: Effect | None, sent: str) -> str | None:
     if isinstance(value, str):
-        return value if _ERROR_TEXT.match(value, 0, 100) else None
+        found = _ERROR_TEXT.match(value, 0, 100)
+        if effect == "write" and not found:  # `return str(error)`
+            found = _BARE_EXCEPTION.search(value, 0, 1000)
+        return value if found and found[1].casefold() not in sent.casefold() else None
     if isinstance(value, BaseException):
         return describe(value)
+    if hasattr(type(value), "model_fields") or dataclasses.is_dataclass(value):
+        value = getattr(value, "__dict__", None)
     if not isinstance(value, dict):
         return None
     failed = (
@@ -192,6 +215,8 @@ def _chain(error: object, seen: set[int]) -> Iterator[BaseException]:
         return
     seen.add(id(error))
     yield error
+    if isinstance(error, NoEffect):  # it has answered for its causes
+        return
     reason = getattr(error, "reason", None) if isinstance(error, OSError) else None
     members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
     for inner in error.__cause__, error.__context__, reason, *members, *error.args[:2]:
@@ -199,15 +224,21 @@ def _chain(error: object, seen: set[int]) -> Iterator[BaseException]:
 
 
 def _own_signs(error: BaseException) -> set[Sign]:
+    if isinstance(error, NoEffect):
+        return set()
     if isinstance(error, ReturnedError):
         words = error.details if isinstance(error.details, str) else as_json(error.details)
         return _signs_in(words) | _signs_in(error.kind)
     if isinstance(error, OutcomeUnknown):
         return {"unknown"}
     if isinstance(error, ToolError):
-        return {"timeout"} if error.kind == "timeout" else set()
+        if error.kind == "timeout":
+            return {"timeout"}
+        # It may quote an exception that was caught earlier. A crash is too common a subject.
+        words = "" if error.kind == "validation" else describe(error)
+        return _signs_in(words) & {"timeout", "broken", "status"} if words else set()
     if status := _http_status(error):
-        return {"crash" if status in _LOST_STATUSES else "answered"}
+        return {"status" if status in _LOST_STATUSES else "answered"}
     for kind in type(error).__mro__:
         for sign, pattern in _CLASS_SIGNS:
             if pattern.search(kind.__name__):

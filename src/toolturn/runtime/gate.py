@@ -25,6 +25,7 @@ from toolturn.runtime.journal import Journal
 from toolturn.runtime.results import Resolved
 from toolturn.runtime.stops import Stopped, Stops
 from toolturn.runtime.trust import Trust
+from toolturn.runtime.unfinished_write import finishing_only
 from toolturn.tools.arguments import as_shown, restore, revise
 from toolturn.tools.callbacks import Callback, Preview, copied
 from toolturn.tools.context import Context, Suspended
@@ -108,6 +109,10 @@ class Gate:
     async def _check(self, call: Call) -> Verdict:
         """Raises the `ToolError` that refuses the call."""
         tool = self._authorised(call)
+        if call.children and call.suspended and not call.questions and tool.effect == "write":
+            return Allow(
+                finishing_only(tool), {}, call.arguments or {}, "{}", self._context_for(call)
+            )
         allowed = as_written = self._validated(call, tool)
         required = None
         if self._config.hooks:

@@ -99,7 +99,7 @@ async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
         value, original = returned if type(returned) is Loaded else (returned, None)
         if isinstance(raised, Suspended | Paused):
             return Outcome(None, raised)
-        failure = classify(value, raised, effect)
+        failure = classify(value, raised, effect, allowed.text)
         if failure is None:
             return Outcome(value, original=original)
         in_flight |= failure.in_flight

@@ -50,7 +50,8 @@ class Context(Generic[Deps]):
         Raises a `ToolError` if that call fails or is denied, and `OutcomeUnknown` if it may have
         taken effect. If it has to wait for a decision, the run pauses, and the calling tool is
         later run again from its start, with its earlier calls answered from the journal. So it
-        must make the same calls each time, and have no side effect but through them.
+        must make the same calls each time, and have no side effect but through them. A declared
+        write is never run again: the call that waited is carried out, and the write ends there.
         """
         if self.run is None or self.record is None:
             raise UsageError("ctx.call works only inside a tool that toolturn is running.")

@@ -3,7 +3,7 @@
 import copy
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
@@ -11,7 +11,7 @@ from typing_extensions import ParamSpec, TypeVar
 from toolturn._util.concurrency import is_async
 from toolturn._util.log import log
 from toolturn._util.options import check_each, check_limit, check_number
-from toolturn._util.schemas import Schema
+from toolturn._util.schemas import Schema, may_have
 from toolturn._util.text import fix_surrogates
 from toolturn.core.events import Effect
 from toolturn.core.messages import Declaration
@@ -145,12 +145,19 @@ class Tool(Generic[P, R]):
         targets = (given,) if isinstance(given, str) else tuple(given)
         names = self.validator.names or self.schema.get("properties", {}) if targets else ()
         for target in targets:
-            if not (isinstance(target, str) and (target in names or target.split(".")[0] in names)):
+            if not (
+                isinstance(target, str) and (target in names or self._has_field(target, names))
+            ):
                 raise ToolDefinitionError(
                     f"Tool {self.name!r}: targets names {target!r}, which is not one of its "
-                    f"parameters ({', '.join(names)})."
+                    f"parameters ({', '.join(names)}) or a field of one, as the model names it."
                 )
         return targets
+
+    def _has_field(self, target: str, names: Collection[str]) -> bool:
+        name, *path = target.split(".")
+        sent_as = next(iter(self.validator.aliased({name: None})))
+        return name in names and may_have(self.schema, self.schema, [sent_as, *path])
 
     def _callback(self, option: str, keyed: bool = False) -> Any:
         function: Any = self.options.get(option)
