@@ -14,7 +14,7 @@ from toolturn.code.sandbox import Finished, Request, Sandbox, Step
 from toolturn.core.state import Call
 from toolturn.errors import NoEffect, ToolError
 from toolturn.runtime.failures import classify
-from toolturn.runtime.inner_calls import is_same_call, value_of
+from toolturn.runtime.inner_calls import arguments_that_ran, is_same_call, took_effect, value_of
 from toolturn.tools.context import Context, Paused
 from toolturn.tools.serialization import as_json
 
@@ -153,7 +153,7 @@ class Program:
 
     def _error(self, failure: Failed) -> NoEffect:
         """`NoEffect`, since each effect belongs to an inner call, which has its own record."""
-        done = [c for c in self._calls if c.result and c.result.wrote and not c.error]
+        done = [call for call in self._calls if took_effect(call)]
         unknown = self._unknown()
         extras = {
             "outcome_unknown": [_as_written(call) for call in unknown],
@@ -180,5 +180,6 @@ class Program:
 
 
 def _as_written(call: Call) -> str:
-    arguments = call.request.arguments if call.arguments is None else as_json(call.arguments)
+    ran = arguments_that_ran(call)
+    arguments = call.request.arguments if ran is None else as_json(ran)
     return f"{call.name}({truncate(arguments, 300)})"

@@ -96,11 +96,14 @@ class Sandbox:
         with self._busy:
             self._resources.close()
 
+    def _check_open(self) -> None:
+        if self._closed:
+            raise Failed("The program was cancelled.")
+
     async def _step(self, advance: Callable[[], monty.SyncSnapshot]) -> Step:
         def step() -> Step:
             with self._busy:
-                if self._closed:
-                    raise Failed("The program was cancelled.")
+                self._check_open()
                 try:
                     return self._until_waiting(advance())
                 except monty.MontyError as error:
@@ -158,6 +161,7 @@ class Sandbox:
         )
         session = self._resources.enter_context(checkout)
         self._pid = session.worker_pid
+        self._check_open()  # until now there was no process for `close` to end
         return session
 
     def _resume(self, request: Request, result: monty.ExternalSettledResult) -> monty.SyncSnapshot:

@@ -166,7 +166,7 @@ class Stubs:
 
 def _result_schema(tool: Tool) -> tuple[Schema, Any]:
     """The schema that references point into, and the part of it that describes the value."""
-    if schema := getattr(tool, "output_schema", None):
+    if schema := getattr(tool.function, "output_schema", None):
         return schema, schema
     if output := output_of(tool):
         whole = output.schema

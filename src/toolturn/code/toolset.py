@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from toolturn._util.options import check_number
@@ -111,7 +111,7 @@ class _Catalogue:
             untrusted=None,
             pinned=True,
             timeout=_TIMEOUT,
-            inner_tools=list(self._functions.values()),
+            inner_tools=list(_with_inner_tools(self._functions.values())),
         )
 
     async def _run_code(self, ctx: Context, code: str) -> Any:
@@ -137,6 +137,12 @@ class _Catalogue:
         names = {tool.name: name for name, tool in self._functions.items()}
         found = {names[t.name]: t for t in self._granted(scopes).search(query, _MATCHES)}
         return Stubs(found, documented=True).text or "No function matches. Try other words."
+
+
+def _with_inner_tools(tools: Iterable[Tool]) -> Iterator[Tool]:
+    for tool in tools:
+        yield from _with_inner_tools(tool.inner_tools)
+        yield tool
 
 
 def _one_string(name: str, description: str) -> dict[str, Any]:

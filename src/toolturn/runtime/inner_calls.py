@@ -5,6 +5,7 @@ then answered from the journal, so none of them runs twice.
 """
 
 import asyncio
+import contextlib
 import json
 import time
 from collections import defaultdict, deque
@@ -19,6 +20,7 @@ from toolturn.core.messages import ToolCall, ToolResult
 from toolturn.core.state import Call, RunState
 from toolturn.errors import NoEffect, OutcomeUnknown, ToolError
 from toolturn.runtime.journal import Journal
+from toolturn.tools.arguments import as_shown
 from toolturn.tools.context import Paused
 from toolturn.tools.registry import DeclaredTools
 from toolturn.tools.serialization import to_jsonable
@@ -52,7 +54,7 @@ class InnerCalls:
         self._places = asyncio.Semaphore(concurrency)
         self._recorded = _by_key(parent.children)
         """What earlier attempts called, and this one has not yet."""
-        self._reusable = _by_key(_writes_of_failed(parent, journal.state))
+        self._reusable = _EarlierWrites(parent, journal.state)
         self._tasks: set[asyncio.Task[None]] = set()
         self._barrier: list[asyncio.Task[None]] = []
         """The latest call that runs alone."""
@@ -68,7 +70,8 @@ class InnerCalls:
             await self._check_new(name, tool)
         if self._closed:
             raise NoEffect(f"{name} was not run: the call that made it has ended.")
-        call = self._recorded[key].popleft() if self._recorded.get(key) else self._new(key, text)
+        recorded = self._recorded.get(key)
+        call = recorded.popleft() if recorded else self._new(key, text, tool)
         if call.result is None:
             await asyncio.shield(self._start(call, tool))
         if call.result is None:
@@ -105,10 +108,10 @@ class InnerCalls:
             len(self._recorded[k]) for k, tool in tools.items() if tool and not tool.only_reads
         )
 
-    def _new(self, key: Key, text: str) -> Call:
+    def _new(self, key: Key, text: str, tool: Tool | None) -> Call:
         parent = self._parent
         call_id = f"{parent.id}-{len(parent.children) + 1}"
-        reuses = self._reusable[key].popleft().id if self._reusable.get(key) else None
+        reuses = self._reusable.take(key, text, tool)
         request = ToolCall(call_id, key[0], text)
         self._journal.record(CallRequested(time.time(), call_id, parent.id, request, reuses))
         return parent.children[-1]
@@ -156,15 +159,43 @@ def _by_key(calls: list[Call]) -> dict[Key, deque[Call]]:
     return found
 
 
-def _writes_of_failed(parent: Call, state: RunState) -> list[Call]:
+class _EarlierWrites:
     """What this tool's earlier calls did before they failed. A corrected call must not redo it."""
-    failed = [call for call in state.parents if call.name == parent.name and call.error]
-    return [
-        child
-        for call in failed
-        for child in call.children
-        if child.result and child.result.wrote and not child.error and child.id not in state.reused
-    ]
+
+    def __init__(self, parent: Call, state: RunState) -> None:
+        self._reused = state.reused
+        self._writes: dict[Key, deque[Call]] = defaultdict(deque)
+        """Each by its arguments as they were written, and as it ran with them."""
+        failed = [call for call in state.parents if call.name == parent.name and call.error]
+        for write in (child for call in failed for child in call.children if took_effect(child)):
+            self._writes[_key(write.name, write.request.arguments)].append(write)
+            if (arguments := arguments_that_ran(write)) is not None:
+                self._writes[_key(write.name, exact_json(arguments))].append(write)
+        self._names = {name for name, _ in self._writes}
+
+    def take(self, key: Key, text: str, tool: Tool | None) -> str | None:
+        """The id of the same write, if no other call has taken its result."""
+        if tool is None or tool.name not in self._names:
+            return None
+        keys = [key]
+        with contextlib.suppress(ToolError):  # a default spelt out, or 5.0 for 5, is the same
+            keys.append(_key(tool.name, exact_json(as_shown(tool.validator.validate(text)))))
+        for writes in (self._writes.get(key) for key in keys):
+            while writes:
+                if (write := writes.popleft()).id not in self._reused:
+                    return write.id
+        return None
+
+
+def took_effect(call: Call) -> bool:
+    """It succeeded, and is not a read."""
+    return call.result is not None and call.result.wrote and not call.error
+
+
+def arguments_that_ran(call: Call) -> dict[str, Any] | None:
+    while call.reuses:
+        call = call.reuses
+    return call.arguments
 
 
 def value_of(result: ToolResult) -> Any:

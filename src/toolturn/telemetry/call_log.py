@@ -43,7 +43,7 @@ class CallLog:
 
     def __call__(self, state: RunState, entry: Entry, masker: Masker = _PATTERNS_ONLY) -> None:
         if isinstance(entry, CallFinished):
-            calls = [call_with(state, entry.id)]
+            calls = [finished_call(state, entry.id)]
         elif isinstance(entry, RunEnded) and entry.status in ("cancelled", "failed"):
             calls = [call for call in state.open_calls if call.attempt and not call.result]
         else:
@@ -59,6 +59,7 @@ class CallLog:
             "run": state.start.id,
             "conversation": state.start.conversation,
             "call": call.id,
+            "parent": call.parent,
             "tool": masker.error(call.name),
             "effect": attempt and attempt.effect,
             "ran": attempt is not None,
@@ -93,8 +94,8 @@ def _private(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
-def call_with(state: RunState, call_id: str) -> Call:
-    return next(call for call in reversed(state.calls) if call.id == call_id)
+def finished_call(state: RunState, call_id: str) -> Call:
+    return next(call for call in reversed(state.finished) if call.id == call_id)
 
 
 def arguments_of(call: Call) -> str:

@@ -22,7 +22,7 @@ from toolturn.core.messages import (
     User,
 )
 from toolturn.core.state import RunState
-from toolturn.telemetry.call_log import arguments_of, call_with
+from toolturn.telemetry.call_log import arguments_of, finished_call
 
 Attributes = dict[str, Any]
 
@@ -58,7 +58,8 @@ class RunSpans:
                 self._replied(state, entry)
             case CallStarted():
                 self._end_call(entry.id, entry.time, "interrupted")  # an early start, discarded
-                self.call_spans[entry.id] = self._start_call(entry.name, entry.time, entry.effect)
+                span = self._start_call(entry.name, entry.time, entry.parent, entry.effect)
+                self.call_spans[entry.id] = span
             case CallFinished():
                 self._finished(state, entry)
             case CallHeld():
@@ -67,11 +68,18 @@ class RunSpans:
                 self._ended(state, entry)
         self._latest = entry.time
 
-    def _start(self, operation: str, subject: str, time: float, attributes: Attributes) -> Span:
+    def _start(
+        self,
+        operation: str,
+        subject: str,
+        time: float,
+        attributes: Attributes,
+        parent: Span | None = None,
+    ) -> Span:
         given = {key: value for key, value in attributes.items() if value is not None}
         return self._tracer.start_span(
             f"{operation} {subject}".rstrip(),
-            self._parent,
+            trace.set_span_in_context(parent, self._parent) if parent else self._parent,
             SpanKind.CLIENT if operation == "chat" else SpanKind.INTERNAL,
             {"gen_ai.operation.name": operation, **given},
             start_time=int(time * 1e9),
@@ -128,15 +136,20 @@ class RunSpans:
             if value:
                 span.set_attribute(f"gen_ai.{name}", self._masker.error(encode(value).decode()))
 
-    def _start_call(self, name: str, time: float, effect: str | None = None) -> Span:
+    def _start_call(
+        self, name: str, time: float, parent_id: str | None, effect: str | None = None
+    ) -> Span:
         name = self._masker.error(name)
         attributes = {"gen_ai.tool.name": name, "gen_ai.tool.type": "function"}
-        return self._start("execute_tool", name, time, {**attributes, "toolturn.effect": effect})
+        parent = self.call_spans.get(parent_id) if parent_id else None
+        return self._start(
+            "execute_tool", name, time, {**attributes, "toolturn.effect": effect}, parent
+        )
 
     def _finished(self, state: RunState, entry: CallFinished) -> None:
-        call = call_with(state, entry.id)
+        call = finished_call(state, entry.id)
         if entry.id not in self.call_spans:  # refused, denied, or answered by the application
-            self.call_spans[entry.id] = self._start_call(call.name, entry.time)
+            self.call_spans[entry.id] = self._start_call(call.name, entry.time, call.parent)
         span = self.call_spans[entry.id]
         span.set_attributes({"gen_ai.tool.call.id": call.request.id, "toolturn.call.id": call.id})
         if self._contents:

@@ -1,0 +1,3 @@
+from support import need_module
+
+need_module("pydantic_monty")
