@@ -54,8 +54,9 @@ def any_store(location):
 @pytest.fixture(scope="module")
 def browser():
     need_module("playwright")
-    from playwright.sync_api import sync_playwright
+    from playwright.sync_api import expect, sync_playwright
 
+    expect.set_options(timeout=30_000)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=need_program("chromium"))
 

@@ -18,7 +18,6 @@ need_module("playwright")
 from playwright.sync_api import expect  # noqa: E402
 
 pytestmark = pytest.mark.slow
-expect.set_options(timeout=15_000)
 
 MARKUP = "</script><!--<img src=x onerror=alert(1)><b id=made>$data"
 

@@ -13,6 +13,7 @@ COMMANDS = {
     "demo": ("demo:app", "Have the embedded model answer a question with sample tools."),
     "run": ("run:app", "Answer one prompt with your tools."),
     "chat": ("chat:app", "Chat with a model that has your tools."),
+    "serve": ("serve:app", "Chat with an agent and decide its calls in a browser."),
     "runs": ("runs:app", "List, show, delete and prune stored runs."),
     "approve": ("decide:approve_app", "Approve a paused run's calls."),
     "deny": ("decide:deny_app", "Deny a paused run's calls."),

@@ -24,7 +24,7 @@ class Suggestions:
         if not start.model:  # a Toolbox's calls are decided by its own program
             return {}
         in_temporal = TEMPORAL_ROUTE in (start.metadata or {})  # a decision wakes its worker
-        if question is None:
+        if question is None or question.reason == "interrupted":
             return {} if in_temporal else {"Resume": self._resume(start)}
         result = self._resume(start, f"--result={question.id}=TEXT")
         if question.reason == "unsettled":

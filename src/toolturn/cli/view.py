@@ -17,6 +17,11 @@ from toolturn.errors import UsageError
 
 app = typer.Typer(add_completion=False)
 
+PortOption = Annotated[
+    int, typer.Option(min=0, max=65535, metavar="N", help="By default, a free one.")
+]
+BrowseOption = Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")]
+
 
 @app.command()
 def view(
@@ -34,10 +39,8 @@ def view(
         Path | None, typer.Option(metavar="FILE", help="Write one HTML file, and serve nothing.")
     ] = None,
     limit: Annotated[int, typer.Option(min=1, metavar="N", help="Runs in a page or export.")] = 200,
-    port: Annotated[
-        int, typer.Option(min=0, max=65535, metavar="N", help="By default, a free one.")
-    ] = 0,
-    browse: Annotated[bool, typer.Option("--open/--no-open", help="Open a browser.")] = True,
+    port: PortOption = 0,
+    browse: BrowseOption = True,
 ) -> None:
     """Step through stored runs in a browser. Nothing can be changed from there."""
     from toolturn.cli.suggestions import Suggestions
@@ -58,11 +61,14 @@ def view(
     source.index(run_id)  # a wrong store or id is told here, not on the page
     price_library()  # imported now, so that the first run opens at once
     with Viewer(source, port) as server, contextlib.suppress(KeyboardInterrupt):
-        url = server.url + (f"#{urlencode({'run': run_id})}" if run_id else "")
-        print(f"{url}\nPress Ctrl-C to stop.", flush=True)
-        if browse:
-            threading.Thread(target=_open_browser, args=(url,), daemon=True).start()
+        announce(server.url + (f"#{urlencode({'run': run_id})}" if run_id else ""), browse)
         server.serve_forever()
+
+
+def announce(url: str, browse: bool) -> None:
+    print(f"{url}\nPress Ctrl-C to stop.", flush=True)
+    if browse:
+        threading.Thread(target=_open_browser, args=(url,), daemon=True).start()
 
 
 def _has_default_store() -> bool:

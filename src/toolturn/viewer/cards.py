@@ -5,10 +5,11 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from toolturn import Pending
+from toolturn import Call, Pending
 from toolturn._util.text import encode
 from toolturn.events import CallDecided, RunState
 from toolturn.messages import ToolResult, Unsettled
+from toolturn.web.ids import interrupted_question
 
 
 class Decision(Struct, frozen=True):
@@ -47,6 +48,12 @@ class Question(Struct):
     def to_settle(cls, call: Unsettled) -> "Question":
         """For a call that has ended with an unknown outcome."""
         return cls(call.id, call.name, call.arguments, "unsettled")
+
+    @classmethod
+    def cut_off(cls, call: Call) -> "Question":
+        """For a write that a crash interrupted. It has the id that resuming will give it."""
+        key = interrupted_question(call.id, call.attempts)
+        return cls(key, call.name, encode(call.arguments).decode(), "interrupted")
 
     @property
     def expired(self) -> bool:
@@ -90,9 +97,11 @@ def status_of(result: ToolResult) -> str:
     return "denied" if result.error == "permission" else "failed"
 
 
-def open_questions(state: RunState) -> list[Question]:
+def open_questions(state: RunState, *, at_work: bool) -> list[Question]:
     """What waits for a decision, then the unknown outcomes that can be settled."""
     pending = [] if state.final else state.pending
     asked = {call.id: Question.of(call, state.stops) for call in pending}
     unknown = [Question.to_settle(call) for call in state.unsettled.values()]
+    if not (at_work or state.final):
+        unknown += [Question.cut_off(c) for c in state.calls if c.outcome_unknown and not c.pause]
     return [*asked.values(), *(call for call in unknown if call.id not in asked)]

@@ -40,10 +40,19 @@ class Access:
     def url(self, port: int) -> str:
         return f"http://127.0.0.1:{port}/?token={self._token}"
 
-    def refusal(self, host: str, token: str) -> Answer | None:
+    def refusal(
+        self, path: str, query: Mapping[str, str], headers: Mapping[str, str]
+    ) -> Answer | None:
+        """The names of the headers are in lower case."""
+        host = headers.get("host", "")
         if not _OWN_HOST.fullmatch(host):
             return Answer(HTTPStatus.FORBIDDEN, b"Use the address 127.0.0.1 or localhost.")
-        if not hmac.compare_digest(token.encode(), self._token.encode()):
+        own_origin = headers.get("origin", f"http://{host}") == f"http://{host}"
+        own_site = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
+        followed_link = path == "/" and headers.get("sec-fetch-dest") == "document"
+        if not (own_origin and (own_site or followed_link)):
+            return Answer(HTTPStatus.FORBIDDEN, b"Requests from other sites are refused.")
+        if not hmac.compare_digest(query.get("token", "").encode(), self._token.encode()):
             told = b"Open the whole address that toolturn printed, with its token."
             return Answer(HTTPStatus.FORBIDDEN, told)
         return None

@@ -40,7 +40,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         path, _, query = self.path.partition("?")
         given = dict(parse_qsl(query))
-        refusal = self.server.access.refusal(self.headers.get("Host", ""), given.get("token", ""))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        refusal = self.server.access.refusal(path, given, headers)
         status, body, kind = refusal or self.server.routes.get(path, given)
         self.send_response(status)
         self.send_header("Content-Type", f"{kind}; charset=utf-8")

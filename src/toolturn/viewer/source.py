@@ -169,7 +169,8 @@ class Source:
     def _read_standing(self, run: RunSummary) -> _Standing:
         with _reading(run):
             state = RunState.replay(self._store.read(run.id))
-        return _Standing(replace(state.start, messages=(), tools=()), open_questions(state))
+        questions = open_questions(state, at_work=run.status == "running")
+        return _Standing(replace(state.start, messages=(), tools=()), questions)
 
     def _outermost(self, run: RunSummary) -> RunSummary:
         with contextlib.suppress(UsageError):  # its caller is in another store, or in none

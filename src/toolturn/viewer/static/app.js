@@ -8,7 +8,7 @@ let view = null;
 let visits = 0;
 
 // By the word that the address begins with. `open` gives a view, which has a `node`.
-const PLACES = {
+let places = {
   run: {
     label: "Runs",
     list: runList,
@@ -36,11 +36,11 @@ const PLACES = {
 let home = () => (index.runs.length || !index.reports.length ? "run" : "report");
 
 const emptyView = (title, text) => ({ node: empty(title, text), isEmpty: true });
-const tabOf = ({ kind }) => PLACES[kind].under ?? kind;
+const tabOf = ({ kind }) => places[kind].under ?? kind;
 
 function route() {
   const given = new URLSearchParams(location.hash.slice(1));
-  const kind = Object.keys(PLACES).find((name) => given.has(name)) ?? home();
+  const kind = Object.keys(places).find((name) => given.has(name)) ?? home();
   const place = { kind, name: given.get(kind), step: given.get("step"), mode: given.get("mode") };
   if (place.name) return place;
   if (kind === "report") return { ...place, name: index.reports[0]?.name };
@@ -51,7 +51,7 @@ function route() {
 
 function drawSide() {
   const tab = tabOf(route());
-  fill(byId("tabs"), Object.entries(PLACES).filter(([, place]) => place.label).map(([kind, place]) =>
+  fill(byId("tabs"), Object.entries(places).filter(([, place]) => place.label).map(([kind, place]) =>
     el("a", { href: `#${kind}`, "data-key": kind, "aria-current": kind === tab }, place.label, place.count && el("small", count(place.count())))));
   byId("status").hidden = tab !== "run";
   drawList();
@@ -61,7 +61,7 @@ function drawSide() {
 function drawList() {
   const place = route();
   const list = byId("list");
-  fill(list, PLACES[tabOf(place)].list(place));
+  fill(list, places[tabOf(place)].list(place));
   (list.querySelector("[aria-current]") ?? list.querySelector("a"))?.setAttribute("tabindex", 0);
 }
 
@@ -81,13 +81,13 @@ async function visit() {
   const thisVisit = ++visits;
   drawSide();
   if (!(place.kind === "run" && view instanceof RunView && view.name === place.name)) {
-    const opened = await PLACES[place.kind].open(place.name).catch((error) => emptyView("This cannot be shown", error.message));
+    const opened = await places[place.kind].open(place.name).catch((error) => emptyView("This cannot be shown", error.message));
     if (thisVisit !== visits) return;
     view = opened;
     fill(main, view.node);
     main.scrollTop = 0;
   }
-  if (view instanceof ThreadView) history.replaceState(null, "", link({ [place.kind]: view.name }));
+  if (view.address) history.replaceState(null, "", view.address);
   view.open?.(place);
 }
 

@@ -4,6 +4,7 @@ const REASONS = {
   approval: "It needs approval.",
   untrusted: "It needs approval, because the model has read text that an outsider may have written.",
   external: "It needs its result from outside.",
+  interrupted: "Its process stopped while it ran, so it may or may not have taken effect.",
   outcome_unknown: "It was interrupted, and may or may not have taken effect.",
   unsettled: "It may or may not have taken effect. Find out, and record what happened.",
 };
@@ -50,7 +51,7 @@ function questionCard(question, { linked = false } = {}) {
     el("h3", name, chip(reason), expired && chip("expired"),
       isOpen(question) && expires != null && el("small", `${expired ? "expired" : "expires"} ${when(expires)}`)),
     linked && el("p.muted", el("a", { href: link({ run: question.run, step: "last" }) }, question.prompt || question.run),
-      question.conversation && [" in ", el("a", { href: link({ thread: question.conversation }) }, question.conversation)]),
+      question.conversation && [" in ", el("a", { href: link({ thread: question.conversation }) }, question.conversation), " ", threadLinks(question.conversation)]),
     decision && decisionView(decision),
     el("p.muted", decision ? `Asked because: ${REASONS[reason]}` : REASONS[reason], expired && " The request has expired, so it can only be denied."),
     question.may_repeat.length > 0 && repeatWarning(question.may_repeat),

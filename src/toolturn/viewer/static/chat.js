@@ -52,11 +52,15 @@ function turnView(turn) {
       el("a", { href: stepLink(turn, 0) }, "Steps"), el("a", { href: stepLink(turn, 1) }, "Raw request"))));
 }
 
+// A page that can chat puts its link here.
+let threadLinks = () => null;
+
 class ThreadView {
   limit = TURNS_AT_ONCE;
 
   constructor(name) {
     this.name = name;
+    this.address = link({ thread: name });
     this.head = el("header.head");
     this.earlier = el("button.quiet.more", { onclick: () => this.showEarlier() }, "Show earlier turns");
     this.turns = new Keyed(el("div.chat"), turnView);
@@ -84,6 +88,6 @@ class ThreadView {
 
   drawHead(runs, more) {
     const shown = more ? `The latest ${plural(runs.length, "turn")}` : plural(runs.length, "turn");
-    fill(this.head, el("div.title", el("h1", this.name), el("p", shown, runs.length > 0 && figures(totals(runs)))));
+    fill(this.head, el("div.title", el("h1", this.name), el("p", shown, runs.length > 0 && figures(totals(runs)), threadLinks(this.name))));
   }
 }

@@ -1,7 +1,7 @@
 // The whole run on a time axis, and what each round used.
 
 const ROWS_AT_ONCE = 500;
-const LANES_HEIGHT = 112;
+const LANES_HEIGHT = 128;
 
 function barsOf(run) {
   const now = run.summary.status === "running" && source.live ? Date.now() / 1000 : run.summary.updated;
@@ -64,7 +64,7 @@ function overview(run, go) {
   const tools = lanesOf(bars.filter((bar) => bar.actor === "tool"));
   const height = Math.min(LANES_HEIGHT / tools.length, 24);
   const drawn = (bar) => {
-    const title = `${bar.label} ${duration(bar.seconds)}${bar.retry ? `, retry ${bar.retry}` : ""}`;
+    const title = `${bar.label} · ${duration(bar.seconds)}${bar.retry ? `, retry ${bar.retry}` : ""}`;
     return el(`button.bar.${bar.actor}`,
       { title, tabindex: -1, style: scale.place(bar.time, bar.end), onclick: () => go(bar.number) },
       { "data-step": bar.number, "data-error": bar.error, "data-retry": bar.retry }, el("span", title));
@@ -74,7 +74,7 @@ function overview(run, go) {
     el("h2", `${plural(run.rounds.length, "round")} in ${duration(scale.seconds)}`,
       slowest && el("button.quiet", { onclick: () => go(slowest.number) }, `Slowest call: ${slowest.label}, ${duration(slowest.seconds)}`)),
     el("div.lane", el("span", "Model"), el("div", el("div.track", bars.filter((bar) => bar.actor === "model").map(drawn), waits(scale)))),
-    tools.length > 0 && el("div.lane", el("span", "Tools"), el(height < 13 ? "div.thin" : "div",
+    tools.length > 0 && el("div.lane", el("span", "Tools"), el(height < 15 ? "div.thin" : "div",
       tools.map((own) => el("div.track", { style: { height: `${height}px` } }, own.map(drawn))))),
     el("div.lane", el("span"), axis(scale)),
   ];
