@@ -1,4 +1,4 @@
-"""Benchmark tool-calling loops against a local mock. docs/performance.md has the method."""
+"""Benchmark tool-calling loops against a local mock. See docs/reference/performance.md."""
 
 import argparse
 import json

@@ -7,7 +7,7 @@ from support import ROOT, missing
 
 import toolturn
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 RELEASE = "6be2135"
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
@@ -64,18 +64,20 @@ def test_links_lead_somewhere_and_other_blocks_compile(page):
 
 def test_the_readme_lists_every_page():
     readme = PAGES[0].read_text(encoding="utf-8")
-    assert [page.name for page in PAGES[1:] if f"docs/{page.name}" not in readme] == []
+    assert [
+        page.name for page in PAGES[1:] if page.relative_to(ROOT).as_posix() not in readme
+    ] == []
 
 
 def test_every_public_name_imports_and_is_in_the_reference():
-    reference = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
+    reference = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
     for name in toolturn.__all__:
         assert getattr(toolturn, name) is not None
         assert re.search(rf"`{name}\b", reference), name
 
 
 def test_every_field_of_every_event_is_documented():
-    page = (ROOT / "docs" / "events.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs/reference/events.md").read_text(encoding="utf-8")
     kinds = [getattr(toolturn.events, name) for name in toolturn.events.__all__]
     for kind in kinds:
         if hasattr(kind, "__struct_fields__"):

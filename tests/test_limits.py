@@ -62,7 +62,7 @@ def event(data):
 
 
 def test_the_page_states_every_limit_of_the_core():
-    page = Path(ROOT, "docs/limits.md").read_text("utf-8")
+    page = Path(ROOT, "docs/reference/limits.md").read_text("utf-8")
     for name, value in vars(limits).items():
         if name.startswith("MAX_"):
             assert (f"{value >> 20} MB" if "BYTES" in name else f"| {value:,} ") in page, name

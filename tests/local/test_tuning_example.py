@@ -1,4 +1,4 @@
-"""The files that docs/tuning-descriptions.md works through."""
+"""The files that docs/guides/tuning-descriptions.md works through."""
 
 from support import ROOT
 

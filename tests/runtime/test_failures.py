@@ -1,4 +1,4 @@
-"""The table in docs/side-effects.md, with real clients against a server that misbehaves."""
+"""The table in docs/guides/side-effects.md, with real clients against a server that misbehaves."""
 
 import asyncio
 import contextlib

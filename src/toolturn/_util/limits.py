@@ -1,4 +1,4 @@
-"""Fixed bounds on input, set well above real use. docs/limits.md lists them."""
+"""Fixed bounds on input, set well above real use. docs/reference/limits.md lists them."""
 
 MAX_REPLY_BYTES = 128 << 20
 MAX_REPLY_EVENTS = 2_000_000

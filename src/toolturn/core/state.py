@@ -54,7 +54,7 @@ _MALFORMED = ("validation", "unknown_tool")
 
 
 CallStatus = Literal["new", "pending", "decided", "running", "interrupted", "finished"]
-"""Where a call is in its life. docs/architecture.md has the transitions."""
+"""Where a call is in its life. docs/design/architecture.md has the transitions."""
 
 
 class Approval(Struct, frozen=True):

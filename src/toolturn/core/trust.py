@@ -1,4 +1,6 @@
-"""The rule that keeps an outsider's text from steering a call. docs/untrusted-text.md explains it.
+"""The rule that keeps an outsider's text from steering a call.
+
+docs/guides/untrusted-text.md explains it.
 
 A value is trusted only where a trusted source has it. That it is missing from the untrusted text
 proves nothing, since an outsider can spell it in any way.

@@ -111,7 +111,7 @@ class Failure(NamedTuple):
 def classify(
     value: Any, raised: BaseException | None, effect: Effect | None, sent: str = ""
 ) -> Failure | None:
-    """The table in docs/side-effects.md, for what a tool returned or raised. None is a success.
+    """Apply the table in docs/guides/side-effects.md to what a tool did. None is a success.
 
     `sent` is the call's arguments. Words that a result only repeats from them say nothing.
     """

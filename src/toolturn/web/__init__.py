@@ -1,4 +1,4 @@
-"""Serves an agent to chat front ends, with an inbox for approvals. See docs/web.md."""
+"""Serves an agent to chat front ends, with an inbox for approvals. See docs/guides/web.md."""
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any

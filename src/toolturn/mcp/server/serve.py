@@ -44,7 +44,7 @@ async def aserve(
     origins: Iterable[str] = (),
     **options: Any,
 ) -> None:
-    """Serve over stdio, or with `http` over Streamable HTTP. See docs/mcp-server.md.
+    """Serve over stdio, or with `http` over Streamable HTTP. See docs/guides/mcp-server.md.
 
     `options` are `name`, `instructions`, `deps`, `search`, `server_id`, `approval_ttl`,
     `pause_ttl`, `unknown_ttl`, and those of `Toolbox`, such as `scopes` and `store`.
