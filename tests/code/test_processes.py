@@ -48,11 +48,13 @@ def test_a_kill_at_every_write_of_the_journal_pays_nothing_twice(location, tmp_p
         while result.pending:
             first = result.pending[0]
             item = first.arguments["item"]
-            unknown += first.reason == "outcome_unknown"
-            if first.reason == "outcome_unknown" and item in paid(ledger):
-                result = agent.resume(run_id, results={first.id: item})
+            if first.is_approval:
+                decision = {"approve": [first]}
             else:
-                result = agent.resume(run_id, approve=[first])
+                unknown += 1
+                was_paid = item in paid(ledger)
+                decision = {"results": {first.id: item}} if was_paid else {"rerun": [first]}
+            result = agent.resume(run_id, **decision)
         assert (result.text, sorted(paid(ledger))) == ("Done.", ITEMS), point
         assert result.calls[0].result.text == '["a","bb","ccc","dddd"]', point
     store.close()

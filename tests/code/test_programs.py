@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import io
 import json
+import os
 from typing import Any, Literal
 
 import psutil
@@ -269,6 +270,18 @@ async def test_a_cancel_ends_the_sandbox():
         while worker.status() != psutil.STATUS_ZOMBIE:
             await asyncio.sleep(0.01)
     assert running.cancelled()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="no fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_process_forked_after_a_program_gets_an_error_and_does_not_hang():
+    assert Bank().run("1").value == 1
+    if (child := os.fork()) == 0:
+        try:
+            os._exit(0 if "forked" in Bank().run("1").result.text else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
 
 
 async def test_a_toolbox_runs_programs():

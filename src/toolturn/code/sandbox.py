@@ -5,6 +5,7 @@ Only Monty's blocking API is used, on worker threads: its async one can abort th
 
 import contextlib
 import datetime
+import functools
 import os
 import re
 import signal
@@ -29,6 +30,7 @@ _STUB_PRELUDE = (
     "import asyncio as asyncio\nimport json as json\n"
     "from typing import Any as Any, Literal, NotRequired, TypedDict\nToolError = RuntimeError\n"
 )
+_first_process = functools.cache(os.getpid)
 
 
 class Request(NamedTuple):
@@ -137,6 +139,11 @@ class Sandbox:
         return session.feed_start(self._code, print_callback=self._printed, skip_type_check=True)
 
     def _open(self, stubs: Stubs, now: float, seed: str) -> monty.MontySession:
+        if _first_process() != os.getpid():  # Monty's threads are gone, and it would wait for ever
+            raise Failed(
+                "No program can run in this process: it was forked from one that had run a "
+                "program. The application must start its workers earlier, or with 'spawn'."
+            )
         limits = self._limits
         pool = monty.Monty(
             min_processes=0,
