@@ -8,8 +8,10 @@ from support import need_module
 from support.dialects import SPECS, Use, answer
 from support.server import chunk, sse
 
+from toolturn import Model
 from toolturn.core.events import ArgumentsDelta, ReplyRestarted, TextDelta
-from toolturn.core.messages import Declaration, Request, Text, User
+from toolturn.core.messages import Assistant, Declaration, Reply, Request, Text, ToolCall, User
+from toolturn.providers import Backend
 from toolturn.testing import Scripted, calls
 
 need_module("botocore")
@@ -96,3 +98,14 @@ def test_arguments_that_a_server_restates_are_shown_once(server, fragments, revi
     assert joined(items) == {(0, "tide.table"): {"port": "Rye"}}
     assert any(isinstance(item, ReplyRestarted) for item in items) == revised
     assert items.count(TextDelta("Looking.")) == 1 + revised
+
+
+def test_a_back_ends_own_restart_forgets_what_was_shown():
+    class Restarting(Backend):
+        async def respond(self, request):
+            yield [ArgumentsDelta(0, "tide.table", '{"port": "Co')]
+            yield [ReplyRestarted("Another server took over.")]
+            yield [Reply(Assistant((ToolCall("c", "tide.table", '{"port": "Cork"}'),)))]
+
+    items = items_from(Model("own:model", backend=Restarting()))
+    assert joined(items) == {(0, "tide.table"): PORTS[1]}

@@ -42,6 +42,9 @@ Delta = TextDelta | ReasoningDelta | ArgumentsDelta | CallReady
 V = TypeVar("V", Reply, ToolCall)
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, RecursionError, OverflowError)
 _EVENT_STREAM = re.compile(rb"\s*+(data|event|id|retry)?:")
+_KEEP_ALIVE = re.compile(rb"\s*+(:.*+|null|ping|keep-?alive)?\s*+", re.IGNORECASE)
+"""What some gateways send as an event's data, in place of a comment."""
+_OPENING_BRACE = ord("{")
 _SMALL_REPLY = 1 << 20  # bytes, in which marks are not worth counting
 _ALLOW_ARGUMENTS = (
     "properties",
@@ -139,7 +142,10 @@ class Decoder(ABC):
                 if data and not self.closed:
                     if type(data) is ErrorEvent:
                         raise provider_error(bytes(data))
-                    self.read_event(data)
+                    if data[0] != _OPENING_BRACE and _KEEP_ALIVE.fullmatch(data):
+                        self.events -= 1  # it does not put off the timeout
+                    else:
+                        self.read_event(data)
         except _UNREADABLE as error:
             if not maybe_truncated:
                 raise _unreadable(error, data) from None

@@ -1,7 +1,6 @@
 """The back end that sends a codec's requests over HTTP."""
 
 import asyncio
-import io
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from time import monotonic
 from typing import Any
@@ -24,7 +23,6 @@ from toolturn.providers.text.calls import warn_of_text_call
 
 _DEFAULT_HEADERS = {"Content-Type": "application/json", "User-Agent": "toolturn"}
 MAX_ERROR_BYTES = 1 << 16
-_LARGE_BODY = 1 << 20  # aiohttp warns about larger bytes objects
 _AFTER_FINISH = 5.0  # seconds to wait for usage
 _LINGER = 0.25  # seconds to wait for the body's end
 _SUSPECT_CHARACTERS_PER_TOKEN = 14
@@ -50,6 +48,7 @@ class HttpBackend(Backend):
         self._base = URL(base_url)
         self._urls: dict[str, tuple[URL, str]] = {}
         self._proxy = transport.proxy_for(self._base)
+        self._tls = transport.tls_for(self._base)
         self._warned_of_truncation = False
 
     def supports_tool_choice(self, choice: ToolChoice) -> bool:
@@ -74,7 +73,7 @@ class HttpBackend(Backend):
     def _url(self, path: str) -> tuple[URL, str]:
         if path not in self._urls:
             base = str(self._base.with_query(None)).rstrip("/")
-            url = URL(base + path, encoded=True).extend_query(self._base.query)
+            url = URL(_joined(base, path), encoded=True).extend_query(self._base.query)
             self._urls[path] = url, str(url)
         return self._urls[path]
 
@@ -112,7 +111,7 @@ class HttpBackend(Backend):
         except ProviderError as error:
             raise as_minute_quota(error) if self.quirks.minute_quota else error from None
         except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
-            raise _connection_failure(self._base, error) from None
+            raise _connection_failure(self._base, self._proxy, error) from None
         finally:
             idle.timer.cancel()
             pool.in_flight -= 1
@@ -134,9 +133,10 @@ class HttpBackend(Backend):
             credentials = await self.auth.headers(text, body)
             response = await session.post(
                 url,
-                data=io.BytesIO(body) if len(body) > _LARGE_BODY else body,
+                data=transport.payload(body),
                 headers={**_DEFAULT_HEADERS, **extra, **credentials, **self.headers},
                 proxy=self._proxy,
+                ssl=self._tls,
                 allow_redirects=False,
             )
             idle.since = monotonic()
@@ -163,6 +163,16 @@ class HttpBackend(Backend):
 
     async def aclose(self) -> None:
         await transport.release()
+
+
+def _joined(base: str, path: str) -> str:
+    """A base that ends with the path's first segments, such as `/v1`, does not get them twice."""
+    segments = path.split("/")
+    for count in range(len(segments), 1, -1):
+        shared = "/".join(segments[:count])
+        if URL(base).raw_path.endswith(shared):
+            return base.removesuffix(shared) + path
+    return base + path
 
 
 class _IdleTimeout:
@@ -209,12 +219,16 @@ async def _failure(response: aiohttp.ClientResponse) -> ProviderError:
     return provider_error(body, response.status, response.headers)
 
 
-def _connection_failure(url: URL, error: Exception) -> ProviderError:
+def _connection_failure(url: URL, proxy: str | None, error: Exception) -> ProviderError:
     # Not str(error) for these: it shows the URL, and a proxy's may hold a password.
     why = error.message if isinstance(error, aiohttp.ClientResponseError) else str(error)
-    message = f"The connection to {url.host}:{url.port} failed: {why or type(error).__name__}"
+    lasting = isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
+    if proxy and proxy.lower().startswith("socks"):
+        why, lasting = f"SOCKS is not supported. Set {url.scheme}_proxy to an HTTP proxy.", True
+    route = f"{url.host}:{url.port}" + (" through the environment's proxy" if proxy else "")
+    message = f"The connection to {route} failed: {why or type(error).__name__}"
     failure = ProviderError(message, kind="connection")
-    failure.retryable = not isinstance(error, aiohttp.ClientSSLError | aiohttp.InvalidURL)
+    failure.retryable = not lasting
     return failure
 
 

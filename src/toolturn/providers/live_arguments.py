@@ -55,7 +55,9 @@ class LiveArguments:
     def __init__(self) -> None:
         self._shown: dict[int, _Shown] = {}
 
-    def follow(self, batch: Sequence[Delta | Reply]) -> list[Delta | ReplyRestarted | Reply]:
+    def follow(
+        self, batch: Sequence[Delta | ReplyRestarted | Reply]
+    ) -> list[Delta | ReplyRestarted | Reply]:
         """The batch to pass on, which may be empty."""
         items: list[Delta | ReplyRestarted | Reply] = []
         for item in batch:
@@ -64,6 +66,8 @@ class LiveArguments:
                     self._shown[item.index] = _Shown(item.name)
                 if not self._shown[item.index].accepts(item.text):
                     continue
+            elif isinstance(item, ReplyRestarted):
+                self._shown.clear()
             elif isinstance(item, Reply) and not item.discarded:
                 items += self._rest(item)
             items.append(item)

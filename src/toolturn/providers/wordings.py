@@ -16,6 +16,7 @@ Meaning = Literal[
     "lasting quota",
     "about attachments",
     "roles must alternate",
+    "stream options",
     "streamed tools",
     "stale thinking",
     "binding controls",
@@ -63,6 +64,7 @@ _NOT_ACCEPTED = (
     r"invalid|incorrect|wrong|not valid|expired|revoked|disabled|missing|not (found|provided)"
     r"|\bfail|无效|过期|错误|失败|不正确"
 )
+_UNKNOWN = r"extra|unknown|unrecogni|unexpected|unsupported|additional|not (support|allow|permit)"
 _SHORT_PERIOD = r"minute|per.?(min|sec)|concurren|temporar|shortly"
 _LONG_PERIOD = r"(per.?|/ ?)(day|week|month)|daily|weekly|monthly"
 
@@ -99,6 +101,8 @@ WORDINGS = (
     Wording("about attachments", (r"\bcontent\b", r"string|array|\blist\b|\bparts?\b")),
     Wording("roles must alternate", (r"role|user|assistant", r"alternat|successive|consecutive")),
     Wording("roles must alternate", (r"(unexpected|expected last) role",)),
+    # With its value after it, the name is only part of an echo of the request.
+    Wording("stream options", (r"(stream_options|include_usage)(?!\W{1,2}: ?(\{|true))", _UNKNOWN)),
     # What a request to Claude or Bedrock can do without.
     Wording("streamed tools", (r"\btool", r"\bstream", r"support")),
     Wording("stale thinking", (r"bound to a different conversation",)),

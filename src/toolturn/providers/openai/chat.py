@@ -108,8 +108,20 @@ class ChatCodec(OpenAICodec[ChatQuirks]):
         return {**item, "content": [part for parts in listed for part in parts]}
 
     def recover(self, error: ProviderError, request: Request) -> bool:
-        if not means(str(error), "roles must alternate"):
+        if means(str(error), "roles must alternate"):
+            return self._start_alternating(request)
+        if error.status in (400, 422) and means(str(error), "stream options"):
+            return self._stop_asking_for_usage(request)
+        return False
+
+    def _stop_asking_for_usage(self, request: Request) -> bool:
+        if "stream_options" in self.settings or not self.first_try("no usage", request):
             return False
+        self.quirks = replace(self.quirks, stream_usage=False)
+        log.warning("%s refuses stream_options, so its usage may go uncounted.", self.model)
+        return True
+
+    def _start_alternating(self, request: Request) -> bool:
         sent_alternating = request.encode_cache[self].notes.get("alternates")
         if sent_alternating or not self.first_try("alternate", request):
             return False

@@ -135,8 +135,8 @@ class ChatDecoder(Decoder):
 
     def _content_parts(self, parts: list[Any]) -> None:
         for part in parts:
-            if part.get("type") == "thinking":  # Mistral
-                thought = part["thinking"]
+            if (kind := part.get("type")) in ("thinking", "reasoning"):  # Mistral, Databricks
+                thought = part.get(kind) or part.get("summary") or part.get("text") or ""
                 if not isinstance(thought, str):
                     thought = "".join(piece.get("text", "") for piece in thought)
                 self._reason("thinking", thought)
