@@ -43,6 +43,11 @@ def validating_tables(_: Any, node: Any) -> Any:
     return core_schema.no_info_after_validator_function(_mapped, fields_only, ref=reference)
 
 
+def listing_iterables(_: Any, node: Any) -> Any:
+    """pydantic checks an `Iterable` only as it is read, and the first reader uses it up."""
+    return {**node, "type": "list"} if node["type"] == "generator" else node
+
+
 def _mapped(validated: Any) -> Any:
     """The same object, made so that SQLAlchemy knows of it."""
     kind = type(validated)

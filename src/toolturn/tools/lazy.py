@@ -1,12 +1,14 @@
 """Reading what is lazy in a value, which often works only on the thread that made it."""
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
 from operator import is_, methodcaller
 from typing import Any
 
 import msgspec
 
+from toolturn._util.concurrency import drained
 from toolturn.tools import orm
 from toolturn.tools.structure import (
     MAX_DEPTH,
@@ -21,12 +23,34 @@ from toolturn.tools.structure import (
 Reader = Callable[[Any], Any]
 
 
+@dataclass(frozen=True)
+class Generated:
+    """The value of a generator that both yielded items and returned something."""
+
+    yielded: list[Any]
+    returned: Any
+
+
+def _generated(generator: Generator[Any, None, Any]) -> Any:
+    returned = None
+
+    def items() -> Iterator[Any]:
+        nonlocal returned
+        returned = yield from generator
+
+    yielded = drained(items())
+    if returned is None:
+        return yielded
+    return Generated(yielded, returned) if yielded else returned
+
+
 def _django_wrapped(proxy: Any) -> Any:
     proxy.__class__  # noqa: B018 (any use sets it up)
     return proxy._wrapped
 
 
 _READERS: dict[str, Reader] = {
+    "builtins.generator": _generated,
     "django.QuerySet": orm.queryset_rows,
     "django.RawQuerySet": list,
     "django.BaseManager": methodcaller("all"),

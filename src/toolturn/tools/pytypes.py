@@ -34,6 +34,12 @@ class UnclearUnion(ValueError):
 class _Generator(core_schemas.UnionFinder):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
+    has_iterables = False
+
+    def generator_schema(self, schema: Any) -> Schema:
+        self.has_iterables = True
+        return super().generator_schema(schema)
+
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
@@ -87,6 +93,8 @@ class TypeValidator(Validator):
         self.has_tags = core is not adapter.core_schema
         if self.has_tags:
             generated = _Generator().generate(core)
+        if generator.has_iterables:
+            core = core_schemas.rewritten(core, core_schemas.listing_iterables)
         if "sqlmodel" in sys.modules:
             core = core_schemas.rewritten(core, core_schemas.validating_tables)
         validator = adapter.validator

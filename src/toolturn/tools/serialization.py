@@ -15,9 +15,9 @@ from toolturn._util.text import describe, encode, fix_surrogates
 from toolturn.core.messages import Media
 from toolturn.errors import ReturnedError, ToolError
 from toolturn.tools import orm, structure, tables
+from toolturn.tools.lazy import Generated, reader_for
 from toolturn.tools.lazy import is_lazy as is_lazy
 from toolturn.tools.lazy import loaded as loaded
-from toolturn.tools.lazy import reader_for
 
 _ERROR_KEYS = frozenset({"error", "details", "hint", "retry_after"})
 _NOTHING_FOUND = encode(
@@ -59,6 +59,8 @@ class Rendered(msgspec.Struct, frozen=True):
 
 def returned_error(value: Any) -> ToolError | None:
     """The error that a returned dict stands for, if it has the shape of one."""
+    if type(value) is Generated:
+        value = value.returned
     if not isinstance(value, dict) or not value.keys() <= _ERROR_KEYS:
         return None
     kind, delay = value.get("error"), value.get("retry_after")
@@ -268,6 +270,8 @@ def _simplifier(kind: type) -> Callable[[Any], Any]:
         return lambda value: value.value
     if hasattr(kind, "model_dump"):
         return lambda value: value.model_dump(by_alias=True)
+    if hasattr(kind, "__fields_set__"):  # pydantic 1
+        return _pydantic_1_data
     if names := structure.field_names(kind):
         keys = getattr(kind, "__struct_encode_fields__", names)
         return lambda value: dict(zip(keys, structure.parts(value), strict=True))
@@ -279,6 +283,11 @@ def _simplifier(kind: type) -> Callable[[Any], Any]:
         if issubclass(kind, base) and kind is not base:
             return base
     return _builtin_or_text
+
+
+def _pydantic_1_data(model: Any) -> Any:
+    data = model.dict(by_alias=True)
+    return data.get("__root__", data)
 
 
 def _builtin_or_text(value: Any) -> Any:

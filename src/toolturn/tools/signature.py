@@ -66,7 +66,7 @@ class Signature(Validator):
         fields: dict[str, Any] = {}
         for parameter in parameters:
             annotation = self._annotation(parameter)
-            if is_context(annotation):
+            if is_context(_unaliased(annotation)):
                 self.context_names.append(parameter.name)
                 continue
             if get_origin(annotation) is Annotated:
@@ -149,6 +149,9 @@ class Signature(Validator):
             cause = re.split(r"\. Set |\n", str(error))[0]
             if isinstance(error, UnclearUnion):
                 raise self._error(name, f"has a union whose {error}") from None
+            if isinstance(error, RecursionError):
+                advice = "Define it with a `type` statement or `TypeAliasType`."
+                raise self._error(name, f"has a plain alias that names itself. {advice}") from None
             if not isinstance(error, _INEXPRESSIBLE):
                 raise self._error(name, f"has a constraint that cannot be used: {error}") from None
             raise self._error(
@@ -157,6 +160,13 @@ class Signature(Validator):
                 f"JSON ({cause}). Use a JSON-compatible type, or pass the object as `deps` and "
                 "read it from a Context parameter.",
             ) from None
+
+
+def _unaliased(annotation: Any) -> Any:
+    """What a `type` statement or a `TypeAliasType` stands for."""
+    with contextlib.suppress(AttributeError, NameError):  # not an alias, or not yet resolvable
+        return _unaliased(annotation.__value__)
+    return annotation
 
 
 def _parameter_names(function: Any) -> list[str]:

@@ -1,0 +1,99 @@
+"""Less usual ways to write a tool's parameters and its result."""
+
+from collections.abc import Iterable
+from typing import Union
+
+import pytest
+from pydantic import BaseModel, v1
+from support import call_once, told
+from typing_extensions import TypeAliasType
+
+from toolturn import Context, ToolDefinitionError, tool
+
+Tree = Union[int, list["Tree"]]  # noqa: UP007
+NamedTree = TypeAliasType("NamedTree", "int | list[NamedTree]")
+Session = TypeAliasType("Session", Context[dict])
+
+
+@pytest.mark.parametrize(
+    ("steps", "end", "shown"),
+    [
+        ([], {"job": 7}, {"job": 7}),
+        ([], 0, 0),
+        (["half"], None, ["half"]),
+        (["half"], {"job": 7}, {"yielded": ["half"], "returned": {"job": 7}}),
+    ],
+)
+def test_what_a_generator_returns_is_not_lost(steps, end, shown):
+    def work():
+        yield from steps
+        return end
+
+    async def handing_over():
+        return work()
+
+    assert told(call_once(work)) == told(call_once(handing_over)) == shown
+
+
+@pytest.mark.parametrize("steps", [[], ["checking"]])
+def test_an_error_that_a_generator_returns_is_a_failure(steps):
+    def add():
+        yield from steps
+        return {"error": "unknown_product"}
+
+    result = call_once(add).result
+    assert result.error
+    assert "unknown_product" in result.text
+
+
+class Batch(BaseModel):
+    amounts: Iterable[int]
+
+
+def test_an_iterable_can_be_read_by_the_approval_rule_and_by_the_tool():
+    @tool(approval=lambda fees, batch: sum(fees) + sum(batch.amounts) > 100)
+    def pay(fees: Iterable[int], batch: Batch):
+        return [sum(fees), sum(batch.amounts)]
+
+    assert told(call_once(pay, {"fees": [1, 2], "batch": {"amounts": [3, 4]}})) == [3, 7]
+
+
+def test_an_iterable_is_validated_before_the_tool_runs():
+    paid = []
+
+    def pay(amounts: Iterable[int]):
+        paid.extend(amounts)
+
+    assert call_once(pay, {"amounts": [1, "all"]}).result.error
+    assert not paid
+
+
+def test_a_context_under_an_alias_is_injected():
+    def whoami(ctx: Session):
+        return ctx.tool
+
+    assert call_once(whoami).value == "whoami"
+
+
+def test_a_recursive_alias_must_be_a_named_one():
+    def plain(tree: Tree): ...
+
+    def named(tree: NamedTree):
+        return tree
+
+    with pytest.raises(ToolDefinitionError, match=r"'tree'.*TypeAliasType"):
+        tool(plain)
+    assert told(call_once(named, {"tree": [1, [2]]})) == [1, [2]]
+
+
+def test_a_pydantic_1_model_is_shown_as_json():
+    class Ids(v1.BaseModel):
+        __root__: list[int]
+
+    class Order(v1.BaseModel):
+        item_ids: Ids = v1.Field(alias="itemIds")
+
+    def orders():
+        return [Order(itemIds=[1]), Ids(__root__=[2])]
+
+    assert told(call_once(orders)) == [{"itemIds": [1]}, [2]]
