@@ -29,7 +29,7 @@ from collections.abc import (
 from types import AsyncGeneratorType
 from typing import Any, Generic, Self, TypeVar
 
-from toolturn._util import collector
+from toolturn._util import collector, frameworks, green
 from toolturn._util.hung import BlockingCall
 from toolturn.errors import NoEffect
 
@@ -51,6 +51,9 @@ class Threads:
         self._pid = 0
 
     def submit(self, job: Job) -> None:
+        green.on_application_thread(self._submit, job)
+
+    def _submit(self, job: Job) -> None:
         if self._pid != os.getpid():  # the first use, or the first after a fork
             with _starting:
                 if self._pid != os.getpid():
@@ -134,6 +137,18 @@ _inherited: list[object] = []
 _lock = threading.Lock()
 
 
+class _LoopThread(threading.Thread):
+    @property
+    def streamlit_script_run_ctx(self) -> Any:
+        """Streamlit finds a user's session here. The thread serves many users, each in a task."""
+        waiter = caller.get()
+        return waiter.streamlit_session if waiter else None
+
+    @streamlit_script_run_ctx.setter
+    def streamlit_script_run_ctx(self, session: Any) -> None:
+        """`add_script_run_ctx` must not give one user's session to the rest."""
+
+
 class BackgroundLoop:
     """A loop that starts on first use, and afresh in a forked child.
 
@@ -153,13 +168,16 @@ class BackgroundLoop:
     def start(self) -> asyncio.AbstractEventLoop:
         with _lock:
             if self.loop is None:
-                loop = asyncio.new_event_loop()
-                threading.Thread(
-                    target=self._spin, args=[loop], name=self._name, daemon=True
-                ).start()
-                self.loop = loop
+                self.loop = self._start_thread()
                 _running.add(self)
             return self.loop
+
+    def _start_thread(self) -> asyncio.AbstractEventLoop:
+        if green.is_patched():
+            return green.on_a_real_thread(asyncio.new_event_loop, self._spin)
+        loop = asyncio.new_event_loop()
+        _LoopThread(target=self._spin, args=[loop], name=self._name, daemon=True).start()
+        return loop
 
     def _spin(self, loop: asyncio.AbstractEventLoop) -> None:
         try:
@@ -255,7 +273,12 @@ class Caller:
         """The thread may never come back, so nothing more is left for it to run."""
         self._outer = caller.get()
         self._thread = threading.get_ident()
-        self._inbox: queue.SimpleQueue[Job | Returned] = queue.SimpleQueue()
+        self.has_state = frameworks.thread_has_state()
+        """A framework keeps something on the thread, so all blocking functions run there."""
+        self.streamlit_session = frameworks.streamlit_session()
+        self._locale = frameworks.django_locale()
+        self._inbox: green.Inbox[Job | Returned] | queue.SimpleQueue[Job | Returned]
+        self._inbox = green.Inbox() if green.is_patched() else queue.SimpleQueue()
         self._context = contextvars.copy_context()
         self._context.run(caller.set, self)
         self._task: asyncio.Task[None] | None = None
@@ -325,7 +348,18 @@ class Caller:
             except BaseException as error:
                 self._inbox.put((None, error))
 
+        if (self.has_state or self._locale) and not self._task:
+            self._context.run(self._share_state)
         self._task = self.loop.create_task(report(), context=self._context)
+
+    def _share_state(self) -> None:
+        """On the loop: let async functions use what Django keeps on the thread."""
+        frameworks.activate(self._locale)
+        if self.has_state:
+            frameworks.route_sync_to_async(self._submit_while_waiting)
+
+    def _submit_while_waiting(self, job: Job) -> None:
+        (self if self.has_state and not self.dismissed else shared).submit(job)
 
     def _cancel(self) -> None:
         if self._task and not self._task.done():
@@ -368,7 +402,23 @@ async def _close(generator: Any) -> None:
 
 
 def block(work: Callable[[], Awaitable[T]]) -> T:
-    return Caller().wait(work)
+    waiter = Caller()
+    try:
+        return waiter.wait(work)
+    finally:
+        waiter.has_state = False  # a task that outlives the call must not wait for the thread
+
+
+def blocked_caller() -> Caller | None:
+    """The thread that is waiting for the running code, unless the application runs the loop."""
+    waiter = caller.get()
+    return waiter if waiter and waiter.loop is asyncio._get_running_loop() else None
+
+
+def thread_is_needed() -> bool:
+    """Whether blocking functions must run on the application's own thread."""
+    waiter = blocked_caller()
+    return waiter.has_state if waiter else frameworks.thread_has_state()
 
 
 def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
@@ -383,6 +433,7 @@ def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
     except BaseException:
         waiter.close(batches)
         raise
+    waiter.has_state = False
 
 
 def _first(generator: AsyncGenerator[T]) -> Awaitable[T | None]:
@@ -494,13 +545,15 @@ async def invoke(
     must_finish: bool = False,
     name: str | None = None,
     read: Callable[[Any], Any] = drained,
+    hold: Callable[[], Callable[..., None]] | None = None,
 ) -> Returned:
     """Call a function, sync or async, within a time limit and whatever it raises.
 
     `inline` runs a blocking one on the caller's thread, where no time limit can apply. Any other
     blocking one is refused with a `NoEffect` while too many of its calls are hung. `name` tells
     apart the tools that share one function's code. `read` gets a blocking function's value on its
-    thread, and gives the outcome.
+    thread, and gives the outcome. `hold` is called as the function starts, and what it gives is
+    called when the function has really ended, which may be long after its time limit.
     """
     loop = asyncio.get_running_loop()
     task = threaded = None
@@ -508,13 +561,16 @@ async def invoke(
         done: asyncio.Future[Returned] = loop.create_future()
         # In a task of its own, so that code which ignores cancellation cannot hold up the run.
         task = (ShieldedTask if must_finish else asyncio.Task)(_awaited(call, done), loop=loop)
+        if hold:
+            task.add_done_callback(hold())
     elif inline:
-        done = _start_inline(lambda: read(call()), loop)
+        done = _start_inline(_carried(lambda: read(call())), hold() if hold else None)
     else:
         threaded = BlockingCall(call, name, timeout)
         if refusal := threaded.refusal():
             return None, refusal
-        done = start_blocking(lambda: threaded.run(lambda call: read(call())), shared.submit)
+        work = _carried(lambda: threaded.run(lambda call: read(call())))
+        done = _start_on_worker(work, hold() if hold else None)
     unlimited = timeout is None or (inline and not is_async)
     timer = None if unlimited else loop.call_later(timeout or 0, _expire, done, timeout)
     try:
@@ -526,34 +582,56 @@ async def invoke(
             threaded.abandon()
         if task and task.cancel():
             await asyncio.wait([task], timeout=0.5)
-    return outcome if is_async else await _after_blocking(outcome, inline, timeout, must_finish)
-
-
-async def _after_blocking(
-    outcome: Returned, inline: bool, timeout: float | None, must_finish: bool
-) -> Returned:
+    if is_async:
+        return outcome
     value, error = outcome
-    if isinstance(error, KeyboardInterrupt) and inline and (waiter := caller.get()):
-        waiter.submit(lambda: unwrap(outcome))  # Ctrl-C is the caller's
+    if inline and error and frameworks.is_interrupt(error) and (waiter := caller.get()):
+        waiter.submit(lambda: unwrap(outcome))  # Ctrl-C and the like are the caller's
         await asyncio.sleep(0.1)  # so that the cancel arrives before the run goes on
     if inspect.isawaitable(value) or inspect.isasyncgen(value):  # under a sync decorator
-        return await invoke(lambda: value, is_async=True, timeout=timeout, must_finish=must_finish)
+        return await invoke(
+            lambda: value, is_async=True, timeout=timeout, must_finish=must_finish, hold=hold
+        )
     return outcome
 
 
-def _start_inline(
-    call: Callable[[], Any], loop: asyncio.AbstractEventLoop
-) -> asyncio.Future[Returned]:
-    waiter = caller.get()
-    if not (waiter and waiter.loop is loop):
-        return start_blocking(call, lambda job: job())
+def _carried(call: Callable[[], T]) -> Callable[[], T]:
+    """The call, taking Django's time zone and language along to its thread."""
+    if not (locale := frameworks.django_locale()):
+        return call
 
-    def on_its_thread() -> Any:
-        if waiter.dismissed:
-            raise NoEffect("This call was not run, because its run was cancelled.")
+    def in_locale() -> T:
+        frameworks.activate(locale)
         return call()
 
-    return start_blocking(on_its_thread, waiter.submit)
+    return in_locale
+
+
+def _start_on_worker(call: Callable[[], Any], on_end: Job | None) -> asyncio.Future[Returned]:
+    def on_worker() -> Any:
+        try:
+            return call()
+        finally:
+            frameworks.close_connections()
+            if on_end:
+                on_end()
+
+    return start_blocking(on_worker, shared.submit)
+
+
+def _start_inline(call: Callable[[], Any], on_end: Job | None) -> asyncio.Future[Returned]:
+    waiter = blocked_caller()
+
+    def on_its_thread() -> Any:
+        try:
+            if waiter and waiter.dismissed:
+                raise NoEffect("This call was not run, because its run was cancelled.")
+            return call()
+        finally:
+            if on_end:
+                on_end()
+
+    return start_blocking(on_its_thread, waiter.submit if waiter else lambda job: job())
 
 
 def _bounded(items: list[Any]) -> list[Any]:

@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import invoke, is_async, unwrap
+from toolturn._util.concurrency import is_async, unwrap
 from toolturn._util.log import log
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each, check_limit, check_number
@@ -25,6 +25,7 @@ from toolturn.errors import Refused, UsageError, missing_extra
 from toolturn.providers.prices import cost, price_library
 from toolturn.runtime.journal import Journals
 from toolturn.runtime.model import Model
+from toolturn.runtime.sharing import invoke_sharing
 from toolturn.telemetry import Listener, Spans
 from toolturn.tools.callbacks import with_context
 from toolturn.tools.context import Context
@@ -156,7 +157,9 @@ class RunConfig(Struct, frozen=True, kw_only=True):
     ) -> Any:
         """Call instructions or `validate`, which may block, on the terms of a tool."""
         bound = with_context(function, context, *args)
-        return unwrap(await invoke(bound, is_async=is_async(function), timeout=self.tool_timeout))
+        timeout = self.tool_timeout
+        outcome = await invoke_sharing(bound, context, is_async=is_async(function), timeout=timeout)
+        return unwrap(outcome)
 
     async def call_hook(self, hook: Callable[..., Any], context: Context, *arguments: Any) -> Any:
         try:

@@ -17,11 +17,13 @@ from toolturn.core.state import PAGER, REPEATABLE, Call
 from toolturn.errors import NoEffect, OutcomeUnknown, ToolError
 from toolturn.runtime import deduplication, results
 from toolturn.runtime.config import RunConfig
+from toolturn.runtime.databases import connections_in
 from toolturn.runtime.gate import Gate, Pause
 from toolturn.runtime.inner_calls import InnerCalls
 from toolturn.runtime.invoke import Allow, Outcome, after_hooks, call_tool, reconcile
 from toolturn.runtime.journal import EventQueue, Journal
 from toolturn.runtime.results import Resolved
+from toolturn.runtime.sharing import runs_in_order
 from toolturn.runtime.trust import Trust
 from toolturn.telemetry import Listener, within_call
 from toolturn.tools.context import Suspended
@@ -78,6 +80,8 @@ class Executor:
         self._truncates = self._model_can_page()
         suspensions = self._suspensions
         paused = alone = False
+        connections = self._connections(calls[0]) if calls else []
+        last_in_order: asyncio.Task[None] | None = None
         for call in calls:
             if call.status == "finished" or call.id in adopted:
                 continue
@@ -85,6 +89,9 @@ class Executor:
             previous_alone = alone
             alone = bool(tool and (tool.runs_alone or tool.external or call.attempt))
             while len(self._tasks) >= (1 if alone or previous_alone else limit):
+                yield await queue.next()
+            in_order = bool(tool and self._runs_in_order(tool, connections))
+            while in_order and last_in_order in self._tasks:
                 yield await queue.next()
             if self._store_error:
                 break
@@ -101,7 +108,9 @@ class Executor:
                     alone = True
                     while self._tasks:
                         yield await queue.next()
-                self._spawn(self._execute(call, verdict), verdict.must_finish)
+                task = self._spawn(self._execute(call, verdict), verdict.must_finish)
+                if in_order:
+                    last_in_order = task
             elif isinstance(verdict, Pause):
                 paused = True
             else:
@@ -115,6 +124,13 @@ class Executor:
             async with owned(self.run_round()) as batches:
                 async for events in batches:
                     yield events
+
+    def _connections(self, call: Call) -> list[Any]:
+        """Those in the run's `deps` now. A tool may have opened one since the last round."""
+        return connections_in(self._gate._context_for(call).deps)
+
+    def _runs_in_order(self, tool: Tool, connections: list[Any]) -> bool:
+        return runs_in_order(tool, connections, hooked=bool(self._config.hooks))
 
     def _model_can_page(self) -> bool:
         """Where the model could not page through the rest of a result, it gets all of it."""
@@ -225,7 +241,8 @@ class Executor:
         if parent_id not in self._inner:
             if not isinstance(parent, Call):
                 parent = await asyncio.shield(parent)
-            limit = self._config.max_concurrency if self._state.start.parallel else 1
+            together = self._state.start.parallel and not self._connections(parent)
+            limit = self._config.max_concurrency if together else 1
             inner = InnerCalls(
                 parent, self._journal, self._tools, self._advance_inner, self._spawn_inner, limit
             )
@@ -343,6 +360,8 @@ class Executor:
         if self._gate.may_pause(tool) or not state.choice().allows(tool.name):
             return
         call = Call(state.next_call_id(ready.index), ready.call)
+        if self._runs_in_order(tool, self._connections(call)):
+            return
         confirmed: asyncio.Future[Call] = asyncio.get_running_loop().create_future()
         self._early[call.id] = _EarlyCall(
             call, confirmed, self._spawn(self._run_early(call, confirmed), must_finish=False)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import random
 from typing import Any
 
@@ -22,6 +23,7 @@ from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.config import CallView, RunConfig
 from toolturn.runtime.failures import classify, developer_advice
 from toolturn.runtime.loading import Loaded, is_bound_to_its_thread, load
+from toolturn.runtime.sharing import invoke_sharing
 from toolturn.tools.arguments import restore
 from toolturn.tools.callbacks import Callback
 from toolturn.tools.context import Context, Paused, Suspended
@@ -123,8 +125,9 @@ async def _attempt(config: RunConfig, allowed: Allow, python_args: dict[str, Any
     """Run the tool once, and read what is lazy in its value."""
     tool = allowed.tool
     timeout = tool.timeout or config.tool_timeout
-    value, raised = await invoke(
+    value, raised = await invoke_sharing(
         tool.bind(python_args, allowed.context),
+        allowed.context,
         is_async=tool.is_async,
         inline=tool.inline,
         timeout=timeout,
@@ -137,7 +140,10 @@ async def _attempt(config: RunConfig, allowed: Allow, python_args: dict[str, Any
     if is_bound_to_its_thread(value):
         return await invoke(lambda: load(value), is_async=True)
     # An async tool's query would block the loop, and Django refuses to run one there.
-    return await invoke(lambda: value, is_async=False, timeout=timeout, name=tool.name, read=load)
+    given = functools.partial(lambda _: value, allowed.context)  # it may use what is in `deps`
+    return await invoke_sharing(
+        given, allowed.context, is_async=False, timeout=timeout, name=tool.name, read=load
+    )
 
 
 def _retry_wait(
@@ -184,8 +190,9 @@ async def call_back(
     config: RunConfig, tool: Tool, callback: Callback, python_args: dict[str, Any], context: Context
 ) -> Any:
     """Call one of a tool's callbacks, on the same terms as the tool."""
-    value, error = await invoke(
+    value, error = await invoke_sharing(
         callback.bind(python_args, context),
+        context,
         is_async=callback.is_async,
         inline=tool.inline,
         timeout=tool.timeout or config.tool_timeout,

@@ -1,0 +1,43 @@
+"""What the user's functions would share if they ran at once: a thread's state, or a connection."""
+
+import functools
+from typing import Any
+
+from toolturn._util.concurrency import Returned, blocked_caller, invoke, thread_is_needed
+from toolturn._util.turns import Turn
+from toolturn.errors import NoEffect
+from toolturn.runtime.databases import belongs_to_a_thread, connections_in, reaches
+from toolturn.tools.context import Context
+from toolturn.tools.tool import Tool
+
+
+def runs_in_order(tool: Tool, connections: list[Any], *, hooked: bool) -> bool:
+    """Whether its calls, with their callbacks and hooks, wait for earlier calls of this sort."""
+    if not tool.is_async and thread_is_needed():
+        return True
+    if not connections:
+        return False
+    return hooked or bool(tool.context_names) or reaches(tool.function, connections)
+
+
+async def invoke_sharing(
+    call: Any, context: Context, *, timeout: float | None, inline: bool = False, **options: Any
+) -> Returned:
+    """`invoke` a bound function, on the thread that it needs and alone with its connections."""
+    inline = inline or thread_is_needed()
+    connections = connections_in(context.deps)
+    if not (connections and _may_use(call, context, connections)):
+        return await invoke(call, timeout=timeout, inline=inline, **options)
+    if blocked_caller() and any(map(belongs_to_a_thread, connections)):
+        inline = True
+    turn = Turn(connections)
+    with turn.taken():
+        if not await turn.wait(timeout):
+            details = "This call was not run, because another still has the database connection."
+            return None, NoEffect(details)
+        return await invoke(call, timeout=timeout, inline=inline, hold=turn.hold, **options)
+
+
+def _may_use(call: functools.partial[Any], context: Context, connections: list[Any]) -> bool:
+    given_context = any(value is context for value in (*call.args, *call.keywords.values()))
+    return given_context or reaches(call, connections)
