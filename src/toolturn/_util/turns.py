@@ -27,13 +27,16 @@ class Turn:
         self._objects = objects  # so that their ids are not used again
         self._over: concurrent.futures.Future[None] = concurrent.futures.Future()
         self._over.set_running_or_notify_cancel()  # so that no waiter can cancel it
-        self._holders = 1
+        self._behind: list[Turn] = []
         with _lock:
             self._lines = [(id(each), _enclosing(each)) for each in objects]
-            self._ahead = {_last[line]._over for line in self._lines if line in _last}
+            ahead = {_last[line] for line in self._lines if line in _last}
+            self._ahead = [earlier._over for earlier in ahead]
+            # The earlier ones hold this too, so that giving up does not let the next in early.
+            self._holders = 1 + len(ahead)
+            for earlier in ahead:
+                earlier._behind.append(self)
             _last.update(dict.fromkeys(self._lines, self))
-        for earlier in self._ahead:  # one that gives up must not let the next in early
-            earlier.add_done_callback(self.hold())
 
     async def wait(self, timeout: float | None) -> bool:
         """Whether the turn came in time."""
@@ -58,14 +61,22 @@ class Turn:
         return self._release
 
     def _release(self, *_: object) -> None:
+        released, ended = [self], []
         with _lock:
-            self._holders -= 1
-            if self._holders:
-                return
-            for line in self._lines:
-                if _last.get(line) is self:
-                    del _last[line]
-        self._over.set_result(None)
+            for turn in released:  # no recursion, since thousands may have given up
+                turn._holders -= 1
+                if turn._holders == 0:
+                    turn._leave_lines()
+                    released += turn._behind
+                    turn._behind = []
+                    ended.append(turn)
+        for turn in ended:
+            turn._over.set_result(None)
+
+    def _leave_lines(self) -> None:
+        for line in self._lines:
+            if _last.get(line) is self:
+                del _last[line]
 
 
 def _enclosing(wanted: Any) -> Turn | None:
