@@ -119,6 +119,26 @@ def test_under_gevent_tools_keep_their_concurrency_and_time_limits(gevent_worker
     assert gevent_worker("/background").json() == ["hello", "timeout"]
 
 
+def test_gevent_may_patch_after_the_import_as_with_preload():
+    need_module("gevent")
+    program = """if True:
+        from toolturn import Agent
+        from toolturn.testing import Scripted, calls
+        import gevent.monkey, threading
+
+        gevent.monkey.patch_all()
+        everyone = threading.Barrier(20, timeout=20)
+
+        def meet() -> int:
+            return everyone.wait()
+
+        agents = [Agent(Scripted(calls("meet"), "Done."), tools=[meet]) for _ in range(20)]
+        runs = [gevent.spawn(agent.run, "Go") for agent in agents]
+        assert sorted(run.get().calls[0].value for run in runs) == list(range(20))
+    """
+    subprocess.run([sys.executable, "-c", program], check=True, timeout=40)
+
+
 def test_each_streamlit_user_has_their_own_session_state(tmp_path):
     need_module("streamlit")
     carts = [[[repr([item] * 2)], [item] * 2] for item in ("tea", "jam")]

@@ -6,12 +6,14 @@ import dataclasses
 import sqlite3
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import pytest
 from support import need_module, told
+from support.servers import Postgres
 
-from toolturn import Agent, Context, Hooks, tool
+from toolturn import Agent, Context, Hooks, events, tool
 from toolturn.testing import Scripted, calls
 
 
@@ -164,6 +166,55 @@ def test_a_sqlite_connection_is_used_on_its_own_thread():
         result = agent_for([calls("query", n=1), calls("query", n=2)], query).run("Go", deps=db)
     assert [told(call) for call in result.calls] == [[{"n": 1}], [{"n": 2}]]
     assert result.calls[0].value == [{"n": 1}]  # the cursor is used up
+
+
+@pytest.mark.slow
+async def test_psycopg_transactions_are_not_interleaved():
+    def query(ctx: Context, n: int):
+        with ctx.deps.transaction():
+            ctx.deps.execute("select set_config('app.n', %s, true), pg_sleep(0.02)", [str(n)])
+            return ctx.deps.execute("select current_setting('app.n')::int as n")
+
+    agent = agent_for([calls("query", n=n) for n in range(3)], query)
+    with Postgres() as server:
+        import psycopg
+
+        with psycopg.connect(server.url(), autocommit=True) as db:
+            result = await agent.arun("Go", deps=db)
+    assert [told(call) for call in result.calls] == [[{"n": n}] for n in range(3)]
+
+
+@pytest.fixture
+def flask_context():
+    need_module("flask")
+    import flask
+
+    with flask.Flask(__name__).app_context():
+        yield
+
+
+def test_a_stream_runs_its_tools_on_whichever_thread_reads_it(flask_context):
+    def where() -> int:
+        return threading.get_ident()
+
+    stream = Agent(Scripted(calls("where"), calls("where"), "Done."), tools=[where]).stream("Go")
+    next(event for event in stream if isinstance(event, events.CallFinished))
+    with ThreadPoolExecutor(1) as other:
+        *_, last = other.submit(list, stream).result()
+        threads = [threading.get_ident(), other.submit(where).result()]
+    assert [call.value for call in last.result.calls] == threads
+
+
+def test_ctrl_c_on_the_callers_thread_starts_no_further_call(flask_context):
+    ran = []
+
+    def step(n: int) -> None:
+        ran.append(n)
+        raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        agent_for([calls("step", n=0), calls("step", n=1)], step).run("Go")
+    assert ran == [0]
 
 
 @pytest.mark.parametrize("name", ["blocking", "awaited"])

@@ -5,6 +5,7 @@ ORM and `asyncio.run` refuse in every other greenlet. Loops therefore get real t
 work stays in greenlets on the application's thread, since its sockets work only there.
 """
 
+import _queue
 import collections
 import os
 import queue
@@ -32,7 +33,8 @@ def on_a_real_thread(make: Callable[[], T], use: Callable[[T], None]) -> T:
     hub = sys.modules["gevent"].get_hub()
     if hub.main_hub or os.getpid() not in _hubs:
         _hubs[os.getpid()] = hub
-    made: Inbox[T | Exception] = Inbox()
+    # Not a queue that yields: the caller may hold a lock that was made before the patching.
+    made: queue.SimpleQueue[T | Exception] = _queue.SimpleQueue()
 
     def main() -> None:
         try:

@@ -67,6 +67,7 @@ class Executor:
         self._stopping = False
         self._suspensions = 0
         self._truncates = False
+        self._found: list[Any] | None = None
 
     @property
     def busy(self) -> bool:
@@ -80,7 +81,6 @@ class Executor:
         self._truncates = self._model_can_page()
         suspensions = self._suspensions
         paused = alone = False
-        connections = self._connections(calls[0]) if calls else []
         last_in_order: asyncio.Task[None] | None = None
         for call in calls:
             if call.status == "finished" or call.id in adopted:
@@ -90,7 +90,7 @@ class Executor:
             alone = bool(tool and (tool.runs_alone or tool.external or call.attempt))
             while len(self._tasks) >= (1 if alone or previous_alone else limit):
                 yield await queue.next()
-            in_order = bool(tool and self._runs_in_order(tool, connections))
+            in_order = bool(tool and self._runs_in_order(tool, call))
             while in_order and last_in_order in self._tasks:
                 yield await queue.next()
             if self._store_error:
@@ -117,6 +117,7 @@ class Executor:
                 self._finish_unrun(call, verdict)
         while self._tasks:
             yield await queue.next()
+        self._found = None  # a tool may have opened one
         if self._store_error:
             raise self._store_error
         suspended = self._suspensions > suspensions
@@ -126,11 +127,13 @@ class Executor:
                     yield events
 
     def _connections(self, call: Call) -> list[Any]:
-        """Those in the run's `deps` now. A tool may have opened one since the last round."""
-        return connections_in(self._gate._context_for(call).deps)
+        """The database connections in the run's `deps`, looked for once in each round."""
+        if self._found is None:
+            self._found = connections_in(self._gate._context_for(call).deps)
+        return self._found
 
-    def _runs_in_order(self, tool: Tool, connections: list[Any]) -> bool:
-        return runs_in_order(tool, connections, hooked=bool(self._config.hooks))
+    def _runs_in_order(self, tool: Tool, call: Call) -> bool:
+        return runs_in_order(tool, self._connections(call), hooked=bool(self._config.hooks))
 
     def _model_can_page(self) -> bool:
         """Where the model could not page through the rest of a result, it gets all of it."""
@@ -192,9 +195,9 @@ class Executor:
         self._running[call.id] = confirmed or call
         if self._listeners:
             with within_call(self._listeners, call.id):
-                outcome = await call_tool(config, allowed)
+                outcome = await call_tool(config, allowed, self._connections(call))
         else:
-            outcome = await call_tool(config, allowed)
+            outcome = await call_tool(config, allowed, self._connections(call))
         self._running.pop(call.id, None)
         if confirmed:
             call = await confirmed
@@ -360,7 +363,7 @@ class Executor:
         if self._gate.may_pause(tool) or not state.choice().allows(tool.name):
             return
         call = Call(state.next_call_id(ready.index), ready.call)
-        if self._runs_in_order(tool, self._connections(call)):
+        if self._runs_in_order(tool, call):
             return
         confirmed: asyncio.Future[Call] = asyncio.get_running_loop().create_future()
         self._early[call.id] = _EarlyCall(

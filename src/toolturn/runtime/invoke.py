@@ -89,15 +89,18 @@ class Outcome(Struct, frozen=True):
         return self.value if self.original is None else self.original
 
 
-async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
-    """Run a tool, and again after a transient error where that is safe."""
+async def call_tool(config: RunConfig, allowed: Allow, connections: list[Any]) -> Outcome:
+    """Run a tool, and again after a transient error where that is safe.
+
+    `connections` are the database connections in `deps`.
+    """
     tool, python_args, effect = allowed.tool, allowed.python_args, allowed.effect
     retries = 0 if allowed.approved else tool.retries
     in_flight = False
     for attempt in range(retries + 1):
         if attempt:  # the tool may have changed them
             python_args = allowed.fresh_arguments()
-        returned, raised = await _attempt(config, allowed, python_args)
+        returned, raised = await _attempt(config, allowed, python_args, connections)
         value, original = returned if type(returned) is Loaded else (returned, None)
         if isinstance(raised, Suspended | Paused):
             return Outcome(None, raised)
@@ -121,7 +124,9 @@ async def call_tool(config: RunConfig, allowed: Allow) -> Outcome:
     return Outcome(value, raised, error, in_flight, failure.effect == "probably_none")
 
 
-async def _attempt(config: RunConfig, allowed: Allow, python_args: dict[str, Any]) -> Returned:
+async def _attempt(
+    config: RunConfig, allowed: Allow, python_args: dict[str, Any], connections: list[Any]
+) -> Returned:
     """Run the tool once, and read what is lazy in its value."""
     tool = allowed.tool
     timeout = tool.timeout or config.tool_timeout
@@ -134,6 +139,7 @@ async def _attempt(config: RunConfig, allowed: Allow, python_args: dict[str, Any
         must_finish=allowed.must_finish,
         name=tool.name,
         read=load,
+        connections=connections,
     )
     if type(value) is Loaded or not is_lazy(value):
         return value, raised

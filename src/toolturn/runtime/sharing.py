@@ -21,11 +21,21 @@ def runs_in_order(tool: Tool, connections: list[Any], *, hooked: bool) -> bool:
 
 
 async def invoke_sharing(
-    call: Any, context: Context, *, timeout: float | None, inline: bool = False, **options: Any
+    call: Any,
+    context: Context,
+    *,
+    timeout: float | None,
+    inline: bool = False,
+    connections: list[Any] | None = None,
+    **options: Any,
 ) -> Returned:
-    """`invoke` a bound function, on the thread that it needs and alone with its connections."""
+    """`invoke` a bound function, on the thread that it needs and alone with its connections.
+
+    `connections` are those in `deps`, if they are known already.
+    """
     inline = inline or thread_is_needed()
-    connections = connections_in(context.deps)
+    if connections is None:
+        connections = connections_in(context.deps)
     if not (connections and _may_use(call, context, connections)):
         return await invoke(call, timeout=timeout, inline=inline, **options)
     if blocked_caller() and any(map(belongs_to_a_thread, connections)):
