@@ -29,7 +29,6 @@ from toolturn.cli.options import (
     ToolsOption,
     existing_store,
 )
-from toolturn.cli.private import make_private
 from toolturn.cli.terminal import complain, one_line, print_json, safe, stdout_to_stderr
 from toolturn.errors import UsageError
 from toolturn.quality import Report, cases_from_runs, evaluate, load_cases
@@ -145,7 +144,6 @@ def _save(report: Report, output: Path, baseline: Path | None) -> None:
     if report.errors and baseline and output.exists() and output.samefile(baseline):
         output = output.with_stem(f"{output.stem}.errors")
         complain(f"There were errors, so the baseline stays. The report is in {output}.")
-    make_private(output)
     report.save(output)
 
 

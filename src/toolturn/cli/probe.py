@@ -11,7 +11,6 @@ import typer
 from toolturn._util.text import truncate
 from toolturn.cli.loading import make_model
 from toolturn.cli.options import BaseUrlOption, JsonOption, ModelOption
-from toolturn.cli.private import make_private
 from toolturn.cli.terminal import one_line, print_json
 from toolturn.quality import Probe, probe
 
@@ -48,7 +47,6 @@ def main(
     else:
         _show(found)
     if output:
-        make_private(output)
         found.save(output)
 
 

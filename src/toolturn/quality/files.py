@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from toolturn._util.private import make_private
 from toolturn._util.textfile import at_line, bad_line, read_text
 from toolturn.errors import UsageError
 from toolturn.quality._internal import to_jsonable
@@ -25,6 +26,7 @@ class Record(NamedTuple):
 
 
 def write_json(path: str | os.PathLike[str], value: Any) -> None:
+    make_private(Path(path))
     try:
         Path(path).write_bytes(msgspec.json.format(msgspec.json.encode(value)) + b"\n")
     except OSError as error:

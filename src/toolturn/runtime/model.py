@@ -32,6 +32,7 @@ from toolturn.tools.choice import Choice, read_choice
 from toolturn.tools.registry import ToolRegistry, Tools
 
 _MAX_FREE_RETRIES = 10
+BLOCK_VARIABLE = "TOOLTURN_BLOCK_REAL_MODELS"
 
 Batch = Sequence[Delta | ReplyRestarted | Reply]
 
@@ -63,6 +64,9 @@ class Model(Closing):
         settings: `max_tokens`, `reasoning_effort`, `temperature`, `top_p`, `stop`,
             `provider_tools`, or any field of the request.
     """
+
+    is_real = True
+    """False for a stand-in, which `toolturn.testing.block_real_models` lets through."""
 
     def __init__(
         self,
@@ -104,6 +108,11 @@ class Model(Closing):
 
     async def respond(self, request: Request) -> AsyncGenerator[Batch]:
         """Yield batches of deltas, ending with the reply. A retry is announced."""
+        if self.is_real and os.environ.get(BLOCK_VARIABLE, "0") not in ("", "0"):
+            raise UsageError(
+                f"{self.spec} is a real model, and those are blocked ({BLOCK_VARIABLE}). Use "
+                "Scripted, a Recorded whose file exists, or allow_real_models()."
+            )
         ticket = Ticket(self.spec, self.retries)
         attempt = free_retries = 0
         limited = False

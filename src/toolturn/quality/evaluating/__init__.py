@@ -13,6 +13,7 @@ from toolturn._util.concurrency import block
 from toolturn.errors import UsageError
 from toolturn.quality._internal import ToolRegistry, Tools
 from toolturn.quality.evaluating.cases import Case, Cases, check_count, load_cases
+from toolturn.quality.evaluating.matchers import matcher_json
 from toolturn.quality.evaluating.report import CaseResult, Report, Trial, summarise
 from toolturn.quality.evaluating.trial import HOOKS, Attempt, stub
 from toolturn.quality.spelling import suggestion
@@ -188,6 +189,7 @@ def _result(case: Case, trials: list[Trial]) -> CaseResult:
         input=case.input,
         tag=case.tag,
         expect=[[expected.as_json() for expected in step] for step in case.expect],
+        answer=matcher_json(case.answer),
         accuracy=sum(trial.outcome == "right" for trial in trials) / len(trials),
         trials=trials,
     )

@@ -26,7 +26,17 @@ MAX_TITLE_LINES = 100
 MAX_YAML_VALUES = 1_000_000
 
 _REQUIRED = ("input", "expect")
-_KEYS = (*_REQUIRED, "arguments", "results", "history", "instructions", "tools", "id", "tag")
+_KEYS = (
+    *_REQUIRED,
+    "arguments",
+    "answer",
+    "results",
+    "history",
+    "instructions",
+    "tools",
+    "id",
+    "tag",
+)
 _ALIASES = {
     **dict.fromkeys(("expected", "expected_tool", "expected_tools"), "expect"),
     **dict.fromkeys(("args", "params", "parameters"), "arguments"),

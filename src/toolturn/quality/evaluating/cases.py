@@ -14,6 +14,7 @@ from toolturn._util.text import encode, fix_surrogates
 from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.messages import Message
 from toolturn.quality._internal import load_history
+from toolturn.quality.evaluating.answers import read_answer
 from toolturn.quality.evaluating.bfcl import bfcl_records, is_bfcl
 from toolturn.quality.evaluating.case_files import Unquoted, as_data, case_keys, read_records, typed
 from toolturn.quality.evaluating.expectations import Steps, from_cell, read_expectation
@@ -30,6 +31,8 @@ class Case:
     """The prompt."""
     expect: Steps
     """Steps in order, each of calls in any order. Empty where no call is expected."""
+    answer: tuple[Any, ...] = ()
+    """Matchers for the text of the final answer. Empty where it is not checked."""
     results: Mapping[str, Any]
     """By tool, what the model is told after a call that does not end the case."""
     history: tuple[Message, ...]
@@ -124,6 +127,7 @@ def _case(record: Record) -> Case:
             id=_optional_text(fields, "id") or digest[:8],
             input=prompt,
             expect=_expectation(fields),
+            answer=read_answer(fields.get("answer")),
             results=as_data(_structure(fields, "results", dict) or {}),
             history=history,
             instructions=instructions,

@@ -8,7 +8,9 @@ from toolturn import Tool
 from toolturn.messages import ToolCall
 from toolturn.quality.evaluating.expectations import Expected, Steps
 
-Outcome = Literal["right", "wrong_tool", "missed_call", "needless_call", "bad_arguments", "error"]
+Outcome = Literal[
+    "right", "wrong_tool", "missed_call", "needless_call", "bad_arguments", "wrong_answer", "error"
+]
 NO_CALL = "(none)"
 
 

@@ -37,7 +37,7 @@ class Trial(Struct, frozen=True, kw_only=True):
     """One try at a case."""
 
     outcome: Outcome
-    """`right`, `wrong_tool`, `needless_call`, `bad_arguments`, `missed_call` or `error`."""
+    """`right`, `error`, or the fault, such as `wrong_tool` or `wrong_answer`."""
     why: str = ""
     """The reason for any outcome but `right`."""
     calls: list[MadeCall] = msgspec.field(default_factory=list)
@@ -58,6 +58,8 @@ class CaseResult(Struct, frozen=True, kw_only=True):
     tag: str
     expect: list[list[dict[str, Any]]]
     """Steps in order, each of calls in any order. Empty where no call is expected."""
+    answer: list[Any] = msgspec.field(default_factory=list)
+    """The matchers for the answer's text."""
     accuracy: float
     """The share of its trials that were right."""
     trials: list[Trial]
@@ -150,7 +152,7 @@ class Report(Struct, frozen=True, kw_only=True):
         return [case for case in self.cases if case.accuracy < 1]
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the report as JSON."""
+        """Write the report as JSON, to a file that only its owner can read."""
         write_json(path, self)
 
     @classmethod
@@ -242,13 +244,15 @@ def summarise(model: str, cases: Sequence[CaseResult], pairs: Counter[tuple[str,
     for case in cases:
         tagged.setdefault(case.tag, []).append(case.accuracy)
     accuracy = counts["right"] / len(trials)
+    checks_answers = any(case.answer for case in cases)
+    possible = [name for name in get_args(Outcome) if checks_answers or name != "wrong_answer"]
     return Report(
         created=time.time(),
         model=model,
         accuracy=accuracy,
         interval=wilson(accuracy, len(cases)),
         repeats=len(trials) // len(cases),
-        outcomes={outcome: counts[outcome] for outcome in get_args(Outcome)},
+        outcomes={outcome: counts[outcome] for outcome in possible},
         tags={tag: {"cases": len(of), "accuracy": fmean(of)} for tag, of in tagged.items() if tag},
         confusion=confusion,
         tokens={

@@ -10,6 +10,7 @@ from toolturn import Agent, Hooks, Reply, Request, Tool, Usage
 from toolturn.errors import LimitExceeded, ProviderError
 from toolturn.messages import Assistant, System, Text, ToolCall, ToolsAdded
 from toolturn.quality._internal import cost, refusal
+from toolturn.quality.evaluating.answers import answer_problem
 from toolturn.quality.evaluating.cases import Case
 from toolturn.quality.evaluating.judge import Outcome, Verdict, judge
 from toolturn.quality.evaluating.report import MadeCall, Trial
@@ -56,6 +57,8 @@ class Attempt:
         """toolturn's own tools, such as the search, once the model has been offered them."""
         self._usage = Usage()
         self._text = ""
+        self._unfinished = ""
+        """Text that the next reply continues."""
         self.failure: ProviderError | None = None
         self.verdict = _PAUSED  # any other end replaces it
 
@@ -75,7 +78,8 @@ class Attempt:
     def observe(self, reply: Reply) -> Reply | None:
         """Lets the loop continue only after right calls, so a wrong call never runs."""
         self._usage += reply.usage
-        self._text = reply.text
+        self._text = self._unfinished + reply.text
+        self._unfinished = self._text if reply.ending == "continue" and not reply.calls else ""
         if reply.discarded:
             self._failed(refusal(reply))
             return _FINAL_REPLY
@@ -87,8 +91,13 @@ class Attempt:
         self._calls += calls
         verdict = judge(self._case.expect, self._calls, self._tools)
         has_results = self._run_tools or len(self._case.expect) > 1 or self._case.results
-        if verdict.outcome == "missed_call" and calls and has_results:
+        if verdict.outcome == "missed_call" and calls and (has_results or self._case.answer):
             return None
+        if verdict.outcome == "right" and self._case.answer:
+            if calls:
+                return None  # the answer comes after their results
+            if problem := answer_problem(self._case.answer, self._text):
+                verdict = verdict._replace(outcome="wrong_answer", why=problem)
         self.verdict = verdict
         return _FINAL_REPLY
 

@@ -11,7 +11,7 @@ from toolturn._util.options import as_list
 from toolturn.errors import UsageError
 from toolturn.quality._internal import ToolRegistry, upfront_names
 from toolturn.quality.declarations import SHAPES, declarations_in, is_json_file, read_declarations
-from toolturn.quality.linting import neighbours, parameters, purpose, validity
+from toolturn.quality.linting import neighbours, parameters, purpose, steering, validity
 from toolturn.quality.linting.findings import RULES, Finding, Subject
 from toolturn.quality.spelling import suggestion
 
@@ -53,7 +53,7 @@ async def alint(
         findings += [*errors, *purpose.check(subject)]
         if not any(error.rule == "invalid-schema" for error in errors):
             findings += [*parameters.check(subject), purpose.token_cost(subject)]
-    findings += neighbours.check(subjects)
+    findings += [*neighbours.check(subjects), *steering.check(subjects)]
     order = {subject.name: position for position, subject in enumerate(subjects)}
 
     def is_ignored(found: Finding) -> bool:
@@ -109,6 +109,8 @@ async def _live_subjects(sources: list[Any]) -> list[Subject]:
                 strict=bool(tool.declaration.strict),
                 approval=bool(tool.approval or tool.external),
                 reads=tool.effect == "read",
+                untrusted=tool.options.get("untrusted"),
+                has_targets=bool(tool.targets),
                 upfront=tool.name in upfront,
                 native=bool(tool.declaration.native),
             )

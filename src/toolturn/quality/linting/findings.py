@@ -31,6 +31,7 @@ RULES: dict[str, Severity] = {
     "id-format": "warning",
     "destructive-without-approval": "warning",
     "shell-tool": "warning",
+    "undeclared-untrusted": "warning",
     "no-limit": "warning",
     "too-many-tools": "warning",
     "token-cost": "note",
@@ -84,6 +85,9 @@ class Subject:
     approval: bool | None = None
     """None for a bare declaration, which cannot say."""
     reads: bool = False
+    untrusted: bool | None = None
+    """None where it does not say."""
+    has_targets: bool = False
     upfront: bool = True
     native: bool = False
 

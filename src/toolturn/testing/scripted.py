@@ -16,8 +16,6 @@ from toolturn.providers.quirks import Quirks
 from toolturn.runtime.model import Model
 from toolturn.tools.serialization import as_json
 
-__all__ = ["Scripted", "calls"]
-
 Line = str | ToolCall | Sequence[str | ToolCall] | Reply | BaseException
 
 
@@ -31,6 +29,8 @@ class Scripted(Model):
 
     A function in the script is given the `Request`, and returns any of those.
     """
+
+    is_real = False
 
     def __init__(self, *replies: Line | Callable[[Request], Line], **quirks: Any) -> None:
         self.requests: list[Request] = []
