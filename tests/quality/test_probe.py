@@ -181,12 +181,14 @@ def test_an_endpoint_that_answers_nothing_is_an_error(server):
 
 def test_the_profile_lets_a_model_use_a_fussy_server(server, tmp_path):
     server.fallback, path = endpoint(refuses=["stream_options"]), tmp_path / "profile.json"
-    with pytest.raises(ProviderError):
-        server.model().reply("Hi")
+    server.model().reply("Hi")
+    assert len(server.requests) == 2  # without a profile, the first is refused
     command = ["-m", "compatible:mock", "--base-url", server.url, "--json", "-o", str(path)]
     printed = json.loads(CliRunner().invoke(app, command).stdout)
     assert printed["profile"] == json.loads(path.read_text()) == FULL | {"stream_usage": False}
+    server.requests.clear()
     assert server.model(quirks=path).reply("Hi").text == "hello"
+    assert len(server.requests) == 1
 
 
 def test_calls_left_as_text_are_recovered(server):
