@@ -44,8 +44,16 @@ def run_worker(python, driver, case, port, args):
     return {metric: float(value) for _, metric, value in rows}, error
 
 
+def takes_part(driver, case):
+    if case == "anchor":
+        return driver in ("toolturn", "autoagents", "floor_aiohttp")
+    if driver == "toolturn_store":
+        return case == "turn"
+    return driver != "autoagents"
+
+
 def run_case(python, driver, case, port, args):
-    if driver == "toolturn_store" and case != "turn":
+    if not takes_part(driver, case):
         return {}, None
     if case != "cold":
         return run_worker(python, driver, case, port, args)

@@ -100,6 +100,14 @@ async def turn(b):
         report(metric, (await b.measure(converse, 100, 3))[0] / 6)
 
 
+async def anchor(b):
+    """What the loop with a Rust core supports: replies that are not streamed."""
+    for tools in 1, 200:
+        converse = b.agent(tools=tools, rounds=5)
+        await converse()
+        report(f"{tools}_tools_cpu_ms_per_request", (await b.measure(converse, 100, 3))[0] / 6)
+
+
 async def long(b):
     await b.warm()
     for rounds in (25, 50) if b.quick else (100, 200):
@@ -167,7 +175,7 @@ async def sync_tools(b):
         report(f"{width}_calls_wall_ms", (await b.measure(converse, 3, 1))[1])
 
 
-CASES = {f.__name__: f for f in (cold, turn, long, wide, stream, many, overlap, sync_tools)}
+CASES = {f.__name__: f for f in (cold, turn, anchor, long, wide, stream, many, overlap, sync_tools)}
 
 
 async def main(driver, case, port, mode):

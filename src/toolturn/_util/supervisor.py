@@ -1,4 +1,4 @@
-"""FinishReason every process that was started for a program, however that program ends.
+"""End every process that was started for a program, however that program ends.
 
 A supervisor is a process of its own, because a program that is killed cannot clean up. It leads
 its own session, and its stdin is a pipe from the program. This file must start quickly, so it

@@ -7,6 +7,7 @@ import itertools
 import os
 import re
 import shutil
+import sys
 import unicodedata
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -211,7 +212,7 @@ def _is_read_only(file: Path) -> bool:
 def _copy_access(file: Path, temporary: Path) -> None:
     """Raises `PermissionError` where the file would otherwise change hands."""
     old, new = file.stat(), temporary.stat()
-    if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
+    if sys.platform != "win32" and (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
         try:
             os.chown(temporary, old.st_uid, old.st_gid)
         except PermissionError as error:

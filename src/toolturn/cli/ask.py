@@ -26,7 +26,9 @@ def os_user() -> str:
     try:
         return getpass.getuser()
     except (KeyError, OSError):  # a container's user may have no name
-        return f"uid {os.getuid()}" if sys.platform != "win32" else "unknown"
+        if sys.platform == "win32":
+            return "unknown"
+        return f"uid {os.getuid()}"
 
 
 def at_terminal() -> bool:
