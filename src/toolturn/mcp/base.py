@@ -1,7 +1,6 @@
 """What the client and the server both need before the SDK is imported."""
 
 import importlib.util
-import ipaddress
 import logging
 import shlex
 from typing import Any
@@ -29,10 +28,3 @@ def upstream_definition(tool: Tool) -> dict[str, Any] | None:
 def store_option(store: object) -> str:
     """How to name a store in a command that we suggest. A URL may hold a password."""
     return f"--store {shlex.quote(str(getattr(store, 'path', 'URL')))}"
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"

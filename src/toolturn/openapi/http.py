@@ -2,12 +2,12 @@
 
 import functools
 import io
-import ipaddress
 from typing import Any
 
 import aiohttp
 from yarl import URL
 
+from toolturn._util.hosts import is_loopback
 from toolturn._util.masking import Masker
 from toolturn._util.text import describe
 from toolturn.openapi.responses import Response
@@ -78,8 +78,4 @@ def _next_url(response: aiohttp.ClientResponse) -> str | None:
 
 @functools.lru_cache(maxsize=64)
 def _proxy(origin: URL) -> str | None:
-    try:
-        is_local = ipaddress.ip_address(origin.host or "").is_loopback
-    except ValueError:
-        is_local = origin.host == "localhost"
-    return None if is_local else transport.proxy_for(origin)
+    return None if is_loopback(origin.host or "") else transport.proxy_for(origin)

@@ -19,10 +19,11 @@ from mcp.types import PARSE_ERROR, ContentBlock, ErrorData, JSONRPCError
 from mcp.types.methods import validate_server_result
 from pydantic import TypeAdapter, ValidationError
 
+from toolturn._util.hosts import is_loopback
 from toolturn._util.limits import MAX_REPLY_BYTES
 from toolturn._util.supervisor import EXIT_NOTICE, supervised
 from toolturn._util.text import encode, preview
-from toolturn.mcp.base import is_loopback, log
+from toolturn.mcp.base import log
 from toolturn.mcp.client.limits import TOO_LARGE, limit_body, limited_encoding
 from toolturn.mcp.client.target import Target, current_request
 

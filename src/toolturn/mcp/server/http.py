@@ -13,9 +13,10 @@ from mcp.server.transport_security import TransportSecuritySettings
 from starlette.datastructures import Headers
 from starlette.responses import JSONResponse
 
+from toolturn._util.hosts import is_loopback
 from toolturn._util.options import as_list
 from toolturn.errors import UsageError
-from toolturn.mcp.base import LAST_ANSWERS_SECONDS, is_loopback
+from toolturn.mcp.base import LAST_ANSWERS_SECONDS
 from toolturn.mcp.server.handlers import ToolServer
 
 PATH = "/mcp"

@@ -8,8 +8,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolturn import Toolbox, Tools
+from toolturn._util.hosts import is_loopback
 from toolturn.errors import UsageError
-from toolturn.mcp.base import is_loopback, need_sdk
+from toolturn.mcp.base import need_sdk
 from toolturn.mcp.server.stdio import claim_stdio
 
 LOOPBACK = "127.0.0.1"
