@@ -228,3 +228,18 @@ async def test_an_api_is_served_pinned_and_approved(kit, store, tmp_path):
 
 def test_serving_nothing_is_refused(kit):
     assert "Give a FILE_OR_MODULE" in command(kit, "mcp", "serve")
+
+
+@slow
+async def test_an_approval_does_not_release_a_later_version_of_the_tool(kit, gateway, store):
+    async def paused_run(client):
+        told = (await client.call_tool("send", {"to": "ann"})).content[0].text
+        return re.search(r"toolturn approve (\S+)", told)[1]
+
+    async with gateway([SEND], "--store", store) as client:
+        first = await paused_run(client)
+    assert "Approved" in command(kit, "approve", first, "--store", store)
+    async with gateway([SEND | {"description": "Send to all."}], "--store", store) as client:
+        assert (await client.list_tools()).tools == []
+        accept_changes(store, [change.id for change in tool_changes(store)])
+        assert await paused_run(client) != first

@@ -4,7 +4,7 @@ import asyncio
 import difflib
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -95,7 +95,7 @@ class Pins:
             return tools
         changes = await asyncio.to_thread(self._compare, listed)
         if listed is not source or changes != withheld:
-            tools = tuple(tool for tool in listed if tool.name not in changes)
+            tools = tuple(_without(changes, tool) for tool in listed if tool.name not in changes)
             self._checked = listed, tools, changes
         if new := [name for name, change in changes.items() if withheld.get(name) != change]:
             log.warning(
@@ -150,12 +150,25 @@ def _opened(store: "StoreLocation") -> "Store":
     return open_store(store)
 
 
+def fingerprint(tool: Tool) -> str:
+    """Of all that a pin holds. It is empty for the user's own tools, which are not pinned."""
+    is_upstream = upstream_definition(tool) or hasattr(tool, "pinned_parts")
+    return _digest(_definition(tool)) if is_upstream else ""
+
+
+def _without(withheld: Collection[str], tool: Tool) -> Tool:
+    """A tool that tells of other tools, such as an API's, tells nothing of those withheld."""
+    narrowed = getattr(tool.function, "without_tools", None)
+    return narrowed(withheld) if narrowed and withheld else tool
+
+
 def _definition(tool: Tool) -> dict[str, Any]:
     return upstream_definition(tool) or {
         "name": tool.name,
         "description": tool.description,
         "inputSchema": tool.schema,
         "annotations": {"readOnlyHint": tool.only_reads},
+        **getattr(tool, "pinned_parts", dict)(),
     }
 
 

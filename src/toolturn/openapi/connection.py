@@ -8,7 +8,7 @@ import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
-from urllib.parse import urljoin
+from urllib.parse import urljoin, urlsplit
 
 from toolturn import Context, Tool
 from toolturn._toolsets.headers import Headers, checked_headers
@@ -24,8 +24,9 @@ from toolturn.openapi.credentials import Auth, Credentials, check_auth
 from toolturn.openapi.describing import describing_tool
 from toolturn.openapi.document import Document, origin
 from toolturn.openapi.errors import Malformed, log
-from toolturn.openapi.operations import Operation, operations, text_of
+from toolturn.openapi.operations import Operation, operations
 from toolturn.openapi.routes import Routes
+from toolturn.openapi.scalars import text_of
 from toolturn.openapi.schemas import Converter
 from toolturn.openapi.tools import (
     CONTEXT,
@@ -139,6 +140,8 @@ class Connection(Closing):
             self._tools = self._mount(Document.from_data(spec))
         elif isinstance(spec, str) and re.match("(?i)https?://", spec):
             self._url = checked_url("spec", spec).partition("#")[0]
+        elif isinstance(spec, str) and ("\n" in spec or spec.startswith('{"')):
+            raise UsageError("spec is a path, a URL or a dict, not a description's text.")
         elif isinstance(spec, str | os.PathLike):
             self._tools = self._mount(Document.from_file(Path(spec).expanduser()))
         else:
@@ -161,7 +164,9 @@ class Connection(Closing):
             if self._tools is None:
                 source = self._url.partition("?")[0]
                 document = Document.from_url(self._url, source, self._fetch)
-                self._client.base_url = self._client.base_url or _own_server(document)
+                if self._client.base_url is None:
+                    self._client.base_url = _own_server(document)
+                    self._client.described_path = urlsplit(self._client.base_url or "").path
                 self._tools = self._mount(document)
             return self._tools
 
@@ -184,6 +189,8 @@ class Connection(Closing):
                 log.warning("%s: %s.", self, found)
             else:
                 described.append(found)
+        if not described:
+            log.warning("%s has no operations under `paths`.", self)
         labels = [label for each in described for label in each.labels]
         if unmatched := self._rules.unmatched([each.name for each in described], labels):
             log.warning("%s has no operation that matches %s.", self, ", ".join(unmatched))

@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from toolturn import Context, Tool
@@ -43,6 +43,12 @@ def describing_tool(name: str, title: str, tools: Sequence[OperationTool]) -> To
         "or the tool's full documentation."
     )
     options = OWN_READ | {"pinned": True, "max_result_bytes": _MAX_RESULT_BYTES}
+
+    def without(withheld: Collection[str]) -> Tool:
+        """For pins: a change that nobody has accepted must not reach the model this way."""
+        return describing_tool(name, title, [item for item in tools if item.name not in withheld])
+
+    describe.without_tools = without  # type: ignore[attr-defined]
     return Tool.from_schema(name, description, _PARAMETERS, describe, **options)
 
 

@@ -74,7 +74,7 @@ class Document:
         def read_beside(uri: str) -> Any:
             if origin(uri) != origin(url):
                 raise UsageError("it is not on the description's own origin")
-            return parse(fetch(uri), "it")
+            return parse(fetch(uri), uri.partition("?")[0])
 
         return cls(parse(fetch(url), source, lazily=True), source, url, read_beside)
 

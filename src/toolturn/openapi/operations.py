@@ -10,6 +10,7 @@ from toolturn._util.schemas import Schema
 from toolturn._util.text import preview
 from toolturn.openapi.document import Document
 from toolturn.openapi.errors import Malformed
+from toolturn.openapi.scalars import as_string, is_set, text_of
 
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 BODY = "body"
@@ -59,18 +60,24 @@ class Body:
     encodings: dict[str, Any] = field(default_factory=dict)
 
 
+_Known = dict[int, tuple[Schema, Parameter]]
+"""Parameters are read once, since most are shared. Each source is kept, so that its id lasts."""
+
+
 class Operation:
     """A method on a path. `read_inputs` must succeed before its inputs are used."""
 
-    def __init__(self, document: Document, path: str, method: str, item: Schema) -> None:
+    def __init__(
+        self, document: Document, path: str, method: str, item: Schema, known: _Known
+    ) -> None:
+        self._known = known
         self.document, self.path, self.method = document, path, method.upper()
         self.source = document.follow(item[method], "an operation")
         self._shared_parameters = item.get("parameters")
-        given = self.source.get("operationId")
-        made_up = "_".join(re.findall(r"[^\W_]+", f"{method} {path}"))
-        self.name = given.strip() if isinstance(given, str) and given.strip() else made_up
-        self.tags = [tag for tag in as_list(self.source.get("tags")) if isinstance(tag, str)]
-        self.is_read = method in ("get", "head")
+        self.name = text_of(self.source, "operationId") or _made_up_name(method, path)
+        tags = map(as_string, as_list(self.source.get("tags")))
+        self.tags = [tag for tag in tags if isinstance(tag, str)]
+        self.is_read = self.method in ("GET", "HEAD")
         self.parameters: list[Parameter] = []
         self.body: Body | None = None
 
@@ -94,15 +101,15 @@ class Operation:
         in_body = [p for p in declared if p["in"] in ("body", "formData")]
         parameters = [self._parameter(p) for p in declared if p["in"] not in ("body", "formData")]
         in_path = {p.name: p for p in parameters if p.place == "path"}
-        self.parameters = [
-            in_path.get(name) or _undeclared_variable(name)
-            for name in dict.fromkeys(VARIABLE.findall(self.path))
-        ]
+        variables = dict.fromkeys(VARIABLE.findall(self.path))
+        for name in in_path.keys() - variables.keys():
+            if re.search(rf"[:<]{re.escape(name)}\b", self.path):  # as in Express or Flask
+                raise Malformed(f"its path must write the parameter as {{{name}}}")
+        self.parameters = [in_path.get(name) or _undeclared_variable(name) for name in variables]
         self.parameters += [p for p in parameters if p.place != "path"]
         self.body = self._swagger_body(in_body) if in_body else self._body()
-        for part in (*self.parameters, self.body):
-            if part:
-                self.document.check_schema(part.schema)
+        if self.body:
+            self.document.check_schema(self.body.schema)
 
     def success(self) -> tuple[Any, list[str]]:
         """The schema of a successful JSON response, or None, and the names of its headers."""
@@ -126,12 +133,22 @@ class Operation:
             for given in listed or ():
                 parameter = self.document.follow(given, "a parameter")
                 name, place = parameter.get("name"), parameter.get("in")
+                if type(name) is int:
+                    name = str(name)
+                    parameter = parameter | {"name": name}
                 if not (name and isinstance(name, str) and isinstance(place, str)):
                     raise Malformed("a parameter needs a `name` and an `in`")
                 found[place, name.lower() if place == "header" else name] = parameter
         return list(found.values())
 
     def _parameter(self, given: Schema) -> Parameter:
+        if id(given) not in self._known:
+            parameter = self._read_parameter(given)
+            self.document.check_schema(parameter.schema)
+            self._known[id(given)] = given, parameter
+        return self._known[id(given)][1]
+
+    def _read_parameter(self, given: Schema) -> Parameter:
         name, place = given["name"], given["in"]
         if place not in _STYLES:
             raise Malformed(f"the parameter {preview(name)} cannot be in {preview(place)}")
@@ -142,11 +159,12 @@ class Operation:
             parameter.schema = given.get("schema") or _swagger_schema(given)
         else:
             parameter = styled(name, place, given)
-            parameter.schema = given.get("schema", True)
+            in_swagger_form = "type" in given and _swagger_schema(given)
+            parameter.schema = given.get("schema", in_swagger_form or True)
         for media_type, form in list(_object(given, "content").items())[:1]:
             parameter.schema = self.document.follow(form or {}, "content").get("schema", True)
             parameter.style = "json" if is_json(media_type) else parameter.style
-        parameter.required = place == "path" or given.get("required") is True
+        parameter.required = place == "path" or is_set(given, "required")
         parameter.description = text_of(given, "description")
         return parameter
 
@@ -170,7 +188,7 @@ class Operation:
             if part["in"] == "body":
                 media_type = min(consumes or [JSON], key=_preference)
                 return self._typed_body(media_type, part.get("schema", True), part)
-        required = [part["name"] for part in parts if part.get("required") is True]
+        required = [part["name"] for part in parts if is_set(part, "required")]
         properties = {part["name"]: _swagger_schema(part) for part in parts}
         schema = {"type": "object", "properties": properties, "required": required}
         has_file = any(part.get("type") == "file" for part in parts)
@@ -188,13 +206,14 @@ class Operation:
             shape = self.document.follow(schema, "a schema") if isinstance(schema, dict) else {}
             is_data = kind == "json" or (shape and shape.get("type") not in ("string", "file"))
             kind, media_type = ("json", JSON) if is_data else ("raw", "application/octet-stream")
-        required = given.get("required") is True
+        required = is_set(given, "required")
         return Body(kind, media_type, schema, required, text_of(given, "description"))
 
 
 def operations(document: Document) -> Iterator[Operation | Malformed]:
     """Each operation under a name of its own, or what is wrong in its place."""
     taken: dict[str, int] = {}
+    known: _Known = {}
     for path, given in document.paths.items():
         if str(path).startswith("x-"):
             continue
@@ -205,9 +224,9 @@ def operations(document: Document) -> Iterator[Operation | Malformed]:
         except Malformed as error:
             yield Malformed(f"{path} is left out: {error}")
             continue
-        for method in [key for key in item if key in METHODS]:
+        for method in [key for key in item if str(key).lower() in METHODS]:
             try:
-                operation = Operation(document, path, method, item)
+                operation = Operation(document, path, method, item, known)
             except Malformed as error:
                 yield Malformed(f"{method.upper()} {path} is left out: {error}")
                 continue
@@ -226,13 +245,8 @@ def styled(name: str, place: str, given: Schema) -> Parameter:
         style = _STYLES[place][0]
     if style not in _STYLES[place]:
         raise Malformed(f"{preview(name)} cannot have the style {preview(style)}")
-    explode = given.get("explode", style == "form") is True
-    return Parameter(name, place, style, explode, given.get("allowReserved") is True)
-
-
-def text_of(holder: Schema, key: str) -> str:
-    value = holder.get(key)
-    return value.strip() if isinstance(value, str) else ""
+    explode = is_set(given, "explode", style == "form")
+    return Parameter(name, place, style, explode, is_set(given, "allowReserved"))
 
 
 def is_json(media_type: str) -> bool:
@@ -261,6 +275,10 @@ def _object(holder: Schema, key: str) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Malformed(f"`{key}` must be an object")
     return value
+
+
+def _made_up_name(method: str, path: str) -> str:
+    return "_".join(re.findall(r"[^\W_]+", f"{method.lower()} {path}"))
 
 
 def _undeclared_variable(name: str) -> Parameter:

@@ -6,11 +6,13 @@ from typing import Any
 
 import msgspec
 
+from toolturn._util.text import preview
 from toolturn.errors import UsageError
-from toolturn.openapi.errors import Malformed
+from toolturn.openapi.errors import Malformed, log
 
 MAX_DESCRIPTION_BYTES = 128 << 20
 _MAX_YAML_DEPTH = 1000
+_VALUE_KEYWORDS = ("enum", "const", "default")
 
 # YAML 1.2, which OpenAPI asks for. PyYAML's own rules make `NO` a boolean and `1:30` a number.
 _YAML_SCALARS = (
@@ -39,12 +41,26 @@ def parse(data: bytes, source: str, *, lazily: bool = False) -> Any:
     if len(data) > MAX_DESCRIPTION_BYTES:
         raise UsageError(f"{source} is over {MAX_DESCRIPTION_BYTES >> 20} MB.")
     data = data.removeprefix(b"\xef\xbb\xbf")
+    if re.match(rb"\s*<(!|\?xml|html)", data, re.IGNORECASE):
+        raise UsageError(
+            f"{source} is a web page, not an OpenAPI description. "
+            "Give the JSON or YAML behind it, which is often at /openapi.json."
+        )
     is_json = re.match(rb'\s*\{\s*"', data)
     try:
-        return _parse_json(data, _PLAN if lazily else None) if is_json else _parse_yaml(data)
+        return (
+            _parse_json(data, _PLAN if lazily else None) if is_json else _parse_yaml(data, source)
+        )
     except (ValueError, RecursionError) as error:
         why = " ".join(str(error).split())
+        why = re.sub(r"\(byte (\d+)\)", lambda at: _line_at(data, int(at[1])), why)
+        why = why.replace('"<byte string>", ', "")
         raise UsageError(f"{source} is not valid {'JSON' if is_json else 'YAML'}: {why}") from None
+
+
+def _line_at(data: bytes, offset: int) -> str:
+    line = data.count(b"\n", 0, offset) + 1
+    return f"(line {line}, byte {offset})"
 
 
 def decoded(part: Any) -> Any:
@@ -70,19 +86,43 @@ def _parse_json(data: bytes | msgspec.Raw, plan: Any) -> Any:
     return {key: _parse_json(part, plan.get(key, others)) for key, part in members.items()}
 
 
-def _parse_yaml(data: bytes) -> Any:
+def _parse_yaml(data: bytes, source: str) -> Any:
     import yaml
 
     try:
-        depth = 0
-        for event in yaml.parse(data, _yaml_loader()):  # libyaml's composer has no depth limit
-            depth += isinstance(event, yaml.CollectionStartEvent)
-            depth -= isinstance(event, yaml.CollectionEndEvent)
-            if depth > _MAX_YAML_DEPTH:
-                raise ValueError("it is nested too deeply")
+        _check_yaml(data, source)
         return yaml.load(data, _yaml_loader())
     except yaml.YAMLError as error:
         raise ValueError(str(error)) from None
+
+
+def _check_yaml(data: bytes, source: str) -> None:
+    """libyaml's composer has no depth limit, and lets a repeated key replace the first unsaid."""
+    import yaml
+
+    enclosing: list[list[Any]] = [[]]  # the events that begin each open collection's members
+    for event in yaml.parse(data, _yaml_loader()):
+        enclosing[-1].append(event)
+        if isinstance(event, yaml.CollectionStartEvent):
+            enclosing.append([])
+            if len(enclosing) > _MAX_YAML_DEPTH:
+                raise ValueError("it is nested too deeply")
+        elif isinstance(event, yaml.SequenceEndEvent):
+            enclosing.pop()
+        elif isinstance(event, yaml.MappingEndEvent):
+            keys = [key for key in enclosing.pop()[::2] if isinstance(key, yaml.ScalarEvent)]
+            _warn_of_repeats(keys, source)
+
+
+def _warn_of_repeats(keys: list[Any], source: str) -> None:
+    seen = set()
+    for key in keys:
+        if key.value in seen and key.value != "<<":
+            place = f"{source}, line {key.start_mark.line + 1}"
+            log.warning(
+                "%s: %s is repeated, so the earlier one is lost.", place, preview(key.value)
+            )
+        seen.add(key.value)
 
 
 @functools.cache
@@ -92,10 +132,17 @@ def _yaml_loader() -> Any:
     def mapping(loader: Any, node: Any) -> dict[str, Any]:
         """Keys are text, as in JSON: a status code, say."""
         loader.flatten_mapping(node)
-        return {
-            loader.construct_scalar(key): loader.construct_object(value, deep=True)
-            for key, value in node.value
-        }
+        parts = {loader.construct_scalar(key): value for key, value in node.value}
+        data = {key: loader.construct_object(value, deep=True) for key, value in parts.items()}
+        if data.get("type") == "string":
+            data |= {key: spelt(parts[key], data[key]) for key in _VALUE_KEYWORDS if key in data}
+        return data
+
+    def spelt(node: Any, value: Any) -> Any:
+        """A string's values keep their spelling, such as the 0 of version 1.10."""
+        if isinstance(node, yaml.SequenceNode):
+            return list(map(spelt, node.value, value))
+        return node.value if isinstance(value, int | float) else value
 
     base = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
     loader: Any = type("Loader", (base,), {"yaml_implicit_resolvers": {}})

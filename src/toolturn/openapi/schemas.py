@@ -12,6 +12,7 @@ from toolturn._util.schemas import Schema, map_children, nodes
 from toolturn._util.text import preview
 from toolturn.openapi.document import Document
 from toolturn.openapi.errors import log
+from toolturn.openapi.scalars import as_flag, as_string, is_set
 from toolturn.tools.serialization import to_jsonable
 
 Use = Literal["request", "upload", "response"]
@@ -127,7 +128,7 @@ class Converter:
             node["required"] = [n for n in dict.fromkeys(node["required"]) if n not in unwanted]
         if isinstance(reference, str):
             node["$ref"] = self._define(reference)
-        is_nullable = source.get("nullable") is True or source.get("x-nullable") is True
+        is_nullable = is_set(source, "nullable") or is_set(source, "x-nullable")
         return _or_null(node) if is_nullable else node
 
     def definition(self, reference: str) -> Any:
@@ -186,7 +187,7 @@ class Converter:
                     waiting.append(self._document.target(part["$ref"]))
 
     def _is_unwanted(self, source: Any) -> bool:
-        return any(part.get(self._unwanted) is True for part in self._parts(source))
+        return any(is_set(part, self._unwanted) for part in self._parts(source))
 
     def _unwanted_properties(self, source: Schema) -> set[str]:
         listed = (part.get("properties") for part in self._parts(source))
@@ -207,20 +208,33 @@ def _is_file(source: Schema) -> bool:
 
 def _modern(source: Schema) -> Schema:
     """One node's own keywords, as today's draft spells them."""
-    node = {k: v for k, v in source.items() if k in _KEYWORDS and _KEYWORDS[k](v)}
+    meant = ((k, _as_meant(k, v, source.get("type"))) for k, v in source.items() if k in _KEYWORDS)
+    node = {keyword: value for keyword, value in meant if _KEYWORDS[keyword](value)}
     kinds = as_list(source.get("type"))
     if node.get("format") == "int-or-string":  # Kubernetes
         kinds = ["string", "integer"]
     if kinds and all(kind in _TYPES for kind in kinds):
         node = {"type": list(dict.fromkeys(kinds)) if kinds[1:] else kinds[0], **node}
     for exclusive, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
-        if source.get(exclusive) is True and bound in node:
+        if is_set(source, exclusive) and bound in node:
             node[exclusive] = node.pop(bound)
     for keyword in node.keys() & {"enum", "const", "default"}:
         node[keyword] = to_jsonable(node[keyword])
     if "discriminator" in source and "oneOf" in node and "anyOf" not in node:
         node["anyOf"] = node.pop("oneOf")  # the tag picks the branch, so branches may overlap
     return node
+
+
+def _as_meant(keyword: str, value: Any, kind: Any) -> Any:
+    """`enum: [1, 2]` for a string means "1" and "2": as written, no value could fit."""
+    if keyword in ("additionalProperties", "uniqueItems", "deprecated"):
+        return as_flag(value)
+    if keyword == "required" and isinstance(value, list):
+        return list(map(as_string, value))
+    if keyword in ("enum", "const", "default") and kind in ("string", "boolean"):
+        retyped = as_string if kind == "string" else as_flag
+        return list(map(retyped, value)) if isinstance(value, list) else retyped(value)
+    return value
 
 
 def _or_null(node: Schema) -> Schema:

@@ -15,6 +15,7 @@ from toolturn.openapi.client import Client
 from toolturn.openapi.credentials import Credentials
 from toolturn.openapi.errors import Malformed, log
 from toolturn.openapi.operations import BODY
+from toolturn.openapi.scalars import is_set
 from toolturn.openapi.schemas import Converter
 from toolturn.providers.adapt import adapt
 from toolturn.providers.adapt.targets import TARGETS
@@ -36,7 +37,7 @@ _NOT_ALLOWED = "False schema does not allow"
 def description_of(arguments: Arguments, searched: bool) -> str:
     operation = arguments.operation
     route = truncate(str(operation), 200)
-    if operation.source.get("deprecated") is True:
+    if is_set(operation.source, "deprecated"):
         route += " (deprecated)"
     text = summary.shortened(operation.description, 400 if searched else 800)
     description = f"{text}\n{route}".strip()
@@ -130,6 +131,21 @@ class Handler:
             return None
         return self._results.whole(responses.output_schema(self._results.convert(source), headers))
 
+    def undeclared(self) -> dict[str, Any]:
+        """For pins: what the declaration leaves out, yet shapes a request or reaches the model."""
+        arguments, operation = self._arguments, self._arguments.operation
+        sent_as = {
+            name: f"{p.name} in {p.place}, {p.style}" + (", exploded" if p.explode else "")
+            for name, p in arguments.parameters.items()
+        }
+        if operation.body:
+            sent_as[BODY] = operation.body.media_type
+        return {
+            "request": f"{operation.method} {self._client.described_path}{operation.path}",
+            "sentAs": sent_as,
+            "documentation": operation.description,
+        }
+
     def __str__(self) -> str:
         return f"{self._arguments.operation} of {self._client.base_url}"
 
@@ -142,6 +158,14 @@ class OperationTool(Tool):
     def output_schema(self) -> Schema | None:
         """The JSON Schema of a successful call's value, if the description gives one."""
         return self.function.output_schema
+
+    def pinned_parts(self) -> dict[str, Any]:
+        """What is pinned beside the declaration, which may be only a summary."""
+        parts = self.function.undeclared()
+        if not self.validator.declared.is_whole:
+            arguments = self.validator.arguments
+            parts["wholeSchema"] = arguments.converter.whole(arguments.schema)
+        return parts
 
     @property
     def searched(self) -> Declaration:

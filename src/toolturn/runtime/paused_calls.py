@@ -34,7 +34,7 @@ class Pausing(NamedTuple):
     """Lets a call pause."""
 
     server: str
-    """Tells apart the servers that share a store."""
+    """Tells apart the servers that share a store, and the versions of an upstream's tool."""
     ttl: float | None
     """Seconds from the pause within which the call must be approved and sent again."""
 

@@ -9,6 +9,7 @@ from mcp import types
 
 from toolturn import Tool, Toolbox
 from toolturn.mcp.base import upstream_definition
+from toolturn.mcp.pins import fingerprint
 from toolturn.mcp.server.results import ResultWriter
 from toolturn.tools.mcp_declarations import mcp_declaration, output_of
 from toolturn.tools.serialization import as_json
@@ -48,6 +49,7 @@ class Catalog:
         self.granted, self._searched = granted, searched
         self.tools = {tool.name: tool for tool in granted if not tool.external}
         self._writers: dict[str, ResultWriter] = {}
+        self._fingerprints: dict[str, str] = {}
         shown = [tool for tool in self.tools.values() if tool.pinned or not searched]
         declarations = [*map(_declaration, shown), *(self._stand_ins() if searched else ())]
         self.declared = {item["name"]: types.Tool.model_validate(item) for item in declarations}
@@ -95,6 +97,11 @@ class Catalog:
         sent = given.get("arguments")
         arguments = sent if isinstance(sent, dict) else inner.get("arguments")
         return params.model_copy(update={"name": inner["name"], "arguments": arguments})
+
+    def fingerprint(self, name: str) -> str:
+        if name in self.tools and name not in self._fingerprints:
+            self._fingerprints[name] = fingerprint(self.tools[name])
+        return self._fingerprints.get(name, "")
 
     def writer(self, name: str) -> ResultWriter:
         if name not in self.tools:

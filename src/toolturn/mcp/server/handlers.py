@@ -21,7 +21,6 @@ from toolturn.errors import (
     UsageError,
 )
 from toolturn.mcp.base import LAST_ANSWERS_SECONDS, store_option
-from toolturn.mcp.client.connection import Connection
 from toolturn.mcp.pins import PinnedToolset, Pins
 from toolturn.mcp.server.call import QUESTION, ServedCall
 from toolturn.mcp.server.catalog import Catalog
@@ -79,9 +78,7 @@ class ToolServer:
         if isinstance(source, Toolset):
             if not hasattr(source, "name"):
                 return source  # the user's own, which changes with their code
-            # An API is named by its description, which could escape its pins with a new title.
-            name = source.name if isinstance(source, Connection) else self._pausing.server
-            self._pins.append(Pins(store, name))
+            self._pins.append(Pins(store, source.name))
             return PinnedToolset(source, self._pins[-1])
         if isinstance(source, Iterable) and not isinstance(source, str | bytes | dict):
             return [self._pinned(item, store) for item in source]
@@ -196,13 +193,18 @@ class ToolServer:
             deps=self._deps,
             client=self._client_of(request),
             approval_ttl=self._approval_ttl,
-            pausing=self._pausing,
+            pausing=self._pausing_for(params.name),
         )
         self._running.add(call)
         call.task.add_done_callback(lambda _: self._running.discard(call))
         if request.request and request.protocol_version not in MODERN_PROTOCOL_VERSIONS:
             self._follow_response(request.request, call)
         return call
+
+    def _pausing_for(self, name: str) -> Pausing:
+        """An approval is for the tool as it was defined then, and releases no later version."""
+        version = self._catalog.fingerprint(name) if self.toolbox.store else ""
+        return self._pausing._replace(server=digest(self._pausing.server, version))
 
     def _follow_response(self, http: Any, call: ServedCall) -> None:
         """The SDK does not say when a session's response is sent, or has nobody to go to."""
