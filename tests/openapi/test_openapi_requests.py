@@ -245,3 +245,13 @@ def test_a_write_waits_with_a_preview_that_has_no_credentials(api):
     Agent(model, tools=[shop], approver=approve).run("go")
     assert seen == [(f'POST {api.url}/v1/orders/7\n\n{{"amount":5}}', 0)]
     assert [request.path for request in api.requests] == ["/v1/orders/7?key=secret-key"]
+
+
+@pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
+def test_a_private_authority_is_trusted_only_when_named(api, monkeypatch, tmp_path, variable):
+    api.use_tls(tmp_path)
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
+    spec = one(method="post")
+    assert "CERTIFICATE_VERIFY_FAILED" in api.call(spec).result.text
+    monkeypatch.setenv(variable, str(tmp_path / "cert"))
+    assert api.sent(spec).path == "/x"

@@ -3,13 +3,11 @@
 import asyncio
 import os
 import socket
-import ssl
-import subprocess
 import time
 import tracemalloc
 
 import pytest
-from support import need_module, need_program
+from support import need_module
 from support.dialects import SPECS, answer
 from support.server import DONE, Server, chunk, respond, sse, streamed
 from yarl import URL
@@ -69,19 +67,7 @@ def test_a_socks_proxy_is_named_as_the_cause(server, monkeypatch):
 
 @pytest.mark.parametrize("variable", ["REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"])
 def test_a_private_authority_is_trusted_only_when_named(server, monkeypatch, tmp_path, variable):
-    request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key"
-    subject = "-out cert -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    command = [need_program("openssl"), *request.split(), *subject.split()]
-    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
-
-    def accept():
-        connection, address = server.socket.accept()
-        return context.wrap_socket(connection, server_side=True), address
-
-    server.says(streamed("hi")).get_request = accept
-    url = server.url.replace("http", "https")
+    url = server.says(streamed("hi")).use_tls(tmp_path)
     monkeypatch.setenv(variable, str(tmp_path / "missing"))
     with pytest.raises(ProviderError, match="CERTIFICATE_VERIFY_FAILED"):
         server.model(base_url=url).reply("go")

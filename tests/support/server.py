@@ -3,10 +3,13 @@
 import dataclasses
 import json
 import socket
+import ssl
+import subprocess
 import threading
 from collections import deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+from support import need_program
 from toolturn import Model
 
 SSE = "text/event-stream"
@@ -66,6 +69,23 @@ class Server(ThreadingHTTPServer):
 
     def model(self, spec="compatible:mock", **options):
         return Model(spec, **{"base_url": self.url, "api_key": "test", "retries": 0, **options})
+
+    def use_tls(self, folder):
+        """Serve HTTPS with a new self-signed certificate, `folder / "cert"`. Returns the URL."""
+        request = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -keyout key"
+        subject = "-out cert -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+        command = [need_program("openssl"), *request.split(), *subject.split()]
+        subprocess.run(command, cwd=folder, check=True, capture_output=True)
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(folder / "cert", folder / "key")
+
+        def accept():
+            connection, address = self.socket.accept()
+            return context.wrap_socket(connection, server_side=True), address
+
+        self.get_request = accept
+        self.url = self.url.replace("http:", "https:")
+        return self.url
 
     def handle_error(self, request, client_address):
         pass  # clients hang up on purpose

@@ -30,6 +30,7 @@ async def send(
             skip_auto_headers=["Content-Type"],
             allow_redirects=False,
             proxy=_proxy(address.origin()),
+            ssl=transport.tls_for(address),
             middlewares=[_without_resending],
         ) as response:
             return await _read(response, limit)
