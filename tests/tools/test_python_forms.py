@@ -1,14 +1,14 @@
 """Less usual ways to write a tool's parameters and its result."""
 
 from collections.abc import Iterable
-from typing import Union
+from typing import Annotated, Union
 
 import pytest
 from pydantic import BaseModel, v1
 from support import call_once, told
 from typing_extensions import TypeAliasType
 
-from toolturn import Context, ToolDefinitionError, tool
+from toolturn import Context, Tool, ToolDefinitionError, tool
 
 Tree = Union[int, list["Tree"]]  # noqa: UP007
 NamedTree = TypeAliasType("NamedTree", "int | list[NamedTree]")
@@ -68,11 +68,17 @@ def test_an_iterable_is_validated_before_the_tool_runs():
     assert not paid
 
 
-def test_a_context_under_an_alias_is_injected():
-    def whoami(ctx: Session):
-        return ctx.tool
+@pytest.mark.parametrize(
+    "alias",
+    [Session, Session | None, Annotated[Session, "who"], TypeAliasType("Maybe", Session | None)],
+)
+def test_a_context_under_an_alias_is_injected(alias):
+    def whoami(session: alias):
+        return session.tool
 
     assert call_once(whoami).value == "whoami"
+    assert tool(whoami).schema["properties"] == {}
+    assert call_once(Tool.from_schema("raw", "", {"type": "object"}, whoami)).value == "raw"
 
 
 def test_a_recursive_alias_must_be_a_named_one():

@@ -1,5 +1,6 @@
 """What a tool can know about the call that it is serving."""
 
+import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -71,12 +72,20 @@ _CONTEXT_TEXT = re.compile(r"""['"]?(?:Optional\[)?(?:toolturn\.)?Context\b(?!\.
 
 def is_context(annotation: Any) -> bool:
     """Whether an annotation, resolved or still text, asks for the `Context`."""
+    annotation = _unaliased(annotation)
     if isinstance(annotation, str):
         return bool(_CONTEXT_TEXT.match(annotation))
     origin = get_origin(annotation)
     if origin in (Annotated, Union, UnionType):
         return any(is_context(a) for a in get_args(annotation) if not isinstance(a, str))
     return (origin or annotation) is Context
+
+
+def _unaliased(annotation: Any) -> Any:
+    """What a `type` statement or a `TypeAliasType` stands for."""
+    with contextlib.suppress(AttributeError, NameError):  # not an alias, or not yet resolvable
+        return _unaliased(annotation.__value__)
+    return annotation
 
 
 class Paused(BaseException):

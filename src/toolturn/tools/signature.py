@@ -66,7 +66,7 @@ class Signature(Validator):
         fields: dict[str, Any] = {}
         for parameter in parameters:
             annotation = self._annotation(parameter)
-            if is_context(_unaliased(annotation)):
+            if is_context(annotation):
                 self.context_names.append(parameter.name)
                 continue
             if get_origin(annotation) is Annotated:
@@ -160,13 +160,6 @@ class Signature(Validator):
                 f"JSON ({cause}). Use a JSON-compatible type, or pass the object as `deps` and "
                 "read it from a Context parameter.",
             ) from None
-
-
-def _unaliased(annotation: Any) -> Any:
-    """What a `type` statement or a `TypeAliasType` stands for."""
-    with contextlib.suppress(AttributeError, NameError):  # not an alias, or not yet resolvable
-        return _unaliased(annotation.__value__)
-    return annotation
 
 
 def _parameter_names(function: Any) -> list[str]:
