@@ -3,6 +3,7 @@
 python start.py demo [QUESTION]      or any other toolturn command
 python start.py test [PYTEST ARGS]
 python start.py check                ruff, mypy and import-linter
+python start.py docs                 the manual, as a site in site/
 python start.py bench [NAME] [ARGS]  against the peers, or benchmarks/NAME.py
 """
 
@@ -61,8 +62,12 @@ def main(command="--help", *arguments):
     if command == "test":
         return run(development(), "pytest", *arguments)
     if command == "check":
-        checks = ["ruff check", "ruff format --check", "mypy", "lint-imports"]
+        checks = ["ruff check", "ruff format --check", "lint-imports"]
+        checks += [f"mypy --platform {name}" for name in ("linux", "darwin", "win32")]
         return max(run(development(), *check.split()) for check in checks)
+    if command == "docs":
+        steps = ["python scripts/api_reference.py", "mkdocs build --strict"]
+        return max(run(development(), *step.split()) for step in steps)
     if command == "bench":
         import compileall
 

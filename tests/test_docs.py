@@ -1,4 +1,5 @@
 import re
+import runpy
 import subprocess
 import sys
 
@@ -69,8 +70,15 @@ def test_the_readme_lists_every_page():
     ] == []
 
 
+def test_the_api_reference_is_up_to_date():
+    script = runpy.run_path(ROOT / "scripts" / "api_reference.py")
+    written = script["PAGE"].read_text(encoding="utf-8")
+    assert written == script["render"](), "Run `python start.py docs`."
+
+
 def test_every_public_name_imports_and_is_in_the_reference():
-    reference = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
+    pages = ROOT / "docs/reference/api.md", ROOT / "docs/reference/errors.md"
+    reference = "".join(page.read_text(encoding="utf-8") for page in pages)
     for name in toolturn.__all__:
         assert getattr(toolturn, name) is not None
         assert re.search(rf"`{name}\b", reference), name

@@ -127,7 +127,8 @@ def test_mcp_tools():
     from toolturn import mcp
 
     source = mcp.connect([sys.executable, "-c", SERVER], approval=False)
-    assert run([source], "(await part(cents=2))['cents'] + 1")[1][0].value == 3
+    _, (call,) = run([source], "[await part(cents=2), await parts(count=2)]")
+    assert call.value == [{"cents": 2}, [{"cents": 0}, {"cents": 1}]]
 
 
 @pytest.mark.slow

@@ -1,10 +1,11 @@
 """The real default model, which is a download of several gigabytes."""
 
+import re
 import subprocess
 import sys
 
 import pytest
-from support import need_module
+from support import ROOT, need_module
 
 need_module("xllamacpp")
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
@@ -19,3 +20,20 @@ def test_the_demo_finds_the_order_and_refunds_it(tmp_path, monkeypatch):
     positions = [shown.find(step) for step in [*steps, "toolturn view"]]
     assert -1 not in positions and positions == sorted(positions), shown
     assert shown.count("← refund") == 1
+
+
+def test_the_tutorial_pays_one_refund(tmp_path):
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+
+    def run(name):
+        return subprocess.check_output([sys.executable, name], cwd=tmp_path, encoding="utf-8")
+
+    shown = {}
+    for name, code in re.findall(r'(?ms)^```python title="(.*?)"\n(.*?)^```', page):
+        with open(tmp_path / name, "a", encoding="utf-8") as file:
+            file.write(code)
+        shown[name] = run(name)
+
+    assert "kettle" in shown["ask.py"]
+    assert shown["request.py"] == "Pay back 4900 cents.\n"
+    assert shown["approve.py"] == "PAID A7\n" + run("approve.py")

@@ -15,6 +15,8 @@ import sys
 import time
 from collections.abc import Callable, Iterable
 
+assert sys.platform != "win32"
+
 EXIT_NOTICE = "[the command ended with status"
 _GRACE = 1.0
 _PR_SET_CHILD_SUBREAPER = 36

@@ -16,6 +16,8 @@ from typing import Any
 
 from toolturn._util.supervisor import Supervisor
 
+assert sys.platform != "win32"
+
 
 def _write_message(**message: Any) -> None:
     print(json.dumps(message), flush=True)

@@ -273,6 +273,8 @@ class Connection(Closing):
             if result.is_error:
                 words = current_request.get().mask(content.as_text(value))
                 raise content.result_error(result, words)
+            if context and context.record and context.record.parent:
+                return content.result_data(result)
             return content.as_screenshots(value) if self._rules.takes_screenshots(name) else value
 
         return await self._with_tool_errors(self._run(call, context))

@@ -89,6 +89,19 @@ def result_value(result: Any) -> Any:
     return joined([*pieces(rest), encode(structured).decode()])
 
 
+def result_data(result: Any) -> Any:
+    """For a program: JSON data wherever the server sent some, without an SDK's wrapper."""
+    value, data = result_value(result), result.structured_content
+    if isinstance(value, list):  # it has media
+        return value
+    if data is None:
+        parsed = _parsed(value)
+        data = parsed if isinstance(parsed, dict | list) else value
+    elif data.keys() == {"result"}:
+        data = data["result"]
+    return value if returned_error(data) else data  # only `isError` makes an error
+
+
 def result_error(result: Any, text: str) -> ToolError:
     """A toolturn server says whether the outcome is known. Any other's error promises nothing."""
     text = text or "The server gave no reason."

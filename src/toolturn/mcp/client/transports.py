@@ -19,13 +19,17 @@ from mcp.types import PARSE_ERROR, ContentBlock, ErrorData, JSONRPCError
 from mcp.types.methods import validate_server_result
 from pydantic import TypeAdapter, ValidationError
 
+from toolturn._util import green
 from toolturn._util.hosts import is_loopback
 from toolturn._util.limits import MAX_REPLY_BYTES
-from toolturn._util.supervisor import EXIT_NOTICE, supervised
 from toolturn._util.text import encode, preview
+from toolturn.errors import UsageError
 from toolturn.mcp.base import log
 from toolturn.mcp.client.limits import TOO_LARGE, limit_body, limited_encoding
 from toolturn.mcp.client.target import Target, current_request
+
+if sys.platform != "win32":
+    from toolturn._util.supervisor import EXIT_NOTICE, supervised
 
 MAX_STDERR_BYTES = 64 << 10
 MAX_STDERR_SHOWN = 1500
@@ -51,6 +55,8 @@ class Child:
 
     @contextlib.asynccontextmanager
     async def transport(self) -> AsyncIterator[Any]:
+        if green.is_patched():  # gevent starts processes only on the main thread
+            raise UsageError("Under gevent, an MCP server cannot be started. Connect by its URL.")
         target = self._target
         env = get_default_environment() | target.env
         command = list(target.command)
@@ -81,7 +87,7 @@ class Child:
             while line := stderr.readline(MAX_STDERR_BYTES):
                 self._stderr += line
                 del self._stderr[:-MAX_STDERR_BYTES]
-                if line.startswith(EXIT_NOTICE.encode()):
+                if sys.platform != "win32" and line.startswith(EXIT_NOTICE.encode()):
                     self._loop.call_soon_threadsafe(self._on_exit)
                 if log.isEnabledFor(logging.DEBUG) and line.strip():
                     log.debug("%s: %s", self._target, self._readable(line))
