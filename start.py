@@ -66,7 +66,7 @@ def main(command="--help", *arguments):
         checks += [f"mypy --platform {name}" for name in ("linux", "darwin", "win32")]
         return max(run(development(), *check.split()) for check in checks)
     if command == "docs":
-        steps = ["python scripts/api_reference.py", "mkdocs build --strict"]
+        steps = ["python scripts/api_reference.py", "zensical build --clean --strict"]
         return max(run(development(), *step.split()) for step in steps)
     if command == "bench":
         import compileall

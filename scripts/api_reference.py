@@ -8,14 +8,17 @@ ROOT = Path(__file__).resolve().parent.parent
 PAGE = ROOT / "docs" / "reference" / "api.md"
 MODULES = "testing mcp openapi code web builtin computer quality temporal"
 # The classes whose members are listed. The rest are met as values, and `help()` describes them.
-DETAILED = ["Agent", "Client", "Context", "Conversation", "Hooks", "Model", "Pending", "Result", "ResumeOptions", "RunOptions", "ToolOptions", "Toolbox", "Usage"]
+DETAILED = (
+    "Agent Client Context Conversation Hooks Model Pending Result ResumeOptions RunOptions "
+    "ToolOptions Toolbox Usage"
+)
 OPTIONS = ("runtime.start.RunOptions", "runtime.resume.ResumeOptions")
 OPENING = """# API reference
 
 This page is generated from the docstrings by `python start.py docs`. A method whose name begins
-with `a`, such as `arun`, is the async form of the method without it. [Events](events.md),
-[errors](errors.md) and the types for [extending toolturn](../design/extending.md) have their own pages.
-`help()` lists the members of the smaller classes.
+with `a`, such as `arun`, is the async form of the method without it. `help()` lists the members of
+the smaller classes. [Events](events.md) and the [extension points](../design/extending.md) have
+their own pages.
 """
 
 
@@ -69,12 +72,8 @@ def entry(name, member, listed):
     takes_arguments = member.is_function and not lists_its_arguments
     yield f"### `{signature(name, parameters) if takes_arguments else name}`"
     yield from paragraphs
-    if name in DETAILED and (lines := "\n".join(members(member, listed))):
+    if name in DETAILED.split() and (lines := "\n".join(members(member, listed))):
         yield from ("It has:", lines) if lists_its_arguments else (lines,)
-
-
-def is_exception(member):
-    return member.path.startswith("toolturn.errors.")
 
 
 def render():
@@ -87,7 +86,7 @@ def render():
         for name in names:
             member = module[name].final_target if module[name].is_alias else module[name]
             is_async_form = name.startswith("a") and name[1:] in names
-            if not (is_exception(member) or is_async_form):
+            if not is_async_form:
                 blocks += entry(name, member, listed)
         if module is package:
             for path in OPTIONS:

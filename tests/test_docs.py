@@ -77,8 +77,7 @@ def test_the_api_reference_is_up_to_date():
 
 
 def test_every_public_name_imports_and_is_in_the_reference():
-    pages = ROOT / "docs/reference/api.md", ROOT / "docs/reference/errors.md"
-    reference = "".join(page.read_text(encoding="utf-8") for page in pages)
+    reference = (ROOT / "docs/reference/api.md").read_text(encoding="utf-8")
     for name in toolturn.__all__:
         assert getattr(toolturn, name) is not None
         assert re.search(rf"`{name}\b", reference), name

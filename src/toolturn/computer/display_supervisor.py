@@ -14,9 +14,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from toolturn._util.supervisor import Supervisor
-
 assert sys.platform != "win32"
+
+from toolturn._util.supervisor import Supervisor  # noqa: E402
 
 
 def _write_message(**message: Any) -> None:
