@@ -79,6 +79,11 @@ async function vercel() {
   assert.deepEqual(text(chat), ["Done: Done: paid6"]);
   assert.ok(states(chat).every((state) => state.endsWith("output-available")));
 
+  chat = await ask("external", "pick:1");
+  await chat.addToolOutput({ tool: "pick", toolCallId: tools(chat)[0].toolCallId, output: "red" });
+  await chat.sendMessage();
+  assert.deepEqual(text(chat), ["Done: red"]);
+
   await ask("program", "program:8");
   await decide((chat = await reload("program")), true);
   assert.deepEqual(text(chat), ["Done: paid8"]);

@@ -2,6 +2,7 @@ import asyncio
 import base64
 import json
 import time
+import uuid
 
 import pytest
 from support import need_module
@@ -232,6 +233,9 @@ async def test_a_write_that_a_crash_cut_off_is_in_the_inbox(shop):
     shop.agent.store.append(lease, before_the_crash, release=True)
     (cut_off,) = await ann.read("/approvals")
     assert cut_off["reason"] == "outcome_unknown"
+    assert shop.agent.conversation("web/ann/1").transcript()[-1]["status"] == "unknown"
+    part = (await ann.read("/conversations/1"))["messages"][-1]["parts"][-1]
+    assert "unknown" in part["errorText"]
     assert (await ann.decide(cut_off, result="paid")).json()["text"] == "Done: paid"
     assert shop.paid == []
 
@@ -332,6 +336,9 @@ async def test_a_typed_answer_is_data_and_text(location):
     assert {"type": "data-output", "id": "output", "data": {"total": 3}} in chunks(response)
     assert json.loads(text_of(response)) == {"total": 3}
     assert "final_answer" not in response.text
+    page = await Visitor(web.app(agent, user=lambda request: 7), "").read("/conversations/1")
+    output = {"type": "data-output", "id": "output", "data": {"total": 3}}
+    assert page["messages"][-1]["parts"][-1] == output
 
 
 async def test_a_call_held_for_untrusted_text_is_an_approval_and_may_end_the_run(location):
@@ -416,3 +423,122 @@ def test_a_run_goes_on_when_its_client_leaves(shop):
         until(lambda: ann.get("/conversations/1").json()["status"] != "running")
         page = ann.get("/conversations/1").json()
     assert page["messages"][-1]["parts"][-1]["text"] == "Done: noted1"
+
+
+@pytest.mark.parametrize(
+    ("text", "first", "other"),
+    [
+        ("refund:5", {"arguments": {"n": 1}}, {"arguments": {"n": 2}}),
+        ("refund:5 refund:6", {"arguments": {"n": 1}}, {"arguments": {"n": 2}}),
+        ("ask_agent:5", {"arguments": {"n": 1}}, {"arguments": {"n": 2}}),
+        ("ask_agent:5", {"approved": True}, {"approved": False}),
+        ("pick:5", {"result": {"size": "M"}}, {"result": {"size": "L"}}),
+        ("lose:5", {"error": "Not paid."}, {"result": "Paid."}),
+    ],
+)
+async def test_only_the_decision_that_was_recorded_can_be_repeated(shop, text, first, other):
+    ann = Visitor(shop.app(), "ann")
+    await ann.say(text)
+    item, *_ = await ann.read("/approvals")
+    bodies = [first, other, first, other]
+    at_once = await asyncio.gather(*(ann.decide(item, **body) for body in bodies))
+    later = [await ann.decide(item, **body) for body in bodies]
+    statuses = [answer.status_code for answer in at_once]
+    assert statuses in ([200, 409] * 2, [409, 200] * 2)
+    assert [answer.status_code for answer in later] == statuses
+    assert deciders(shop, item) == ["ann"]
+    if arguments := bodies[statuses.index(200)].get("arguments"):
+        assert shop.paid == [("deps of ann", arguments["n"])]
+
+
+async def test_an_inner_agents_call_can_be_decided_while_its_run_is_at_work(shop):
+    ann = Visitor(shop.app(), "ann")
+    await ann.say("ask_agent:5")
+    (item,) = await ann.read("/approvals")
+    shop.gate.clear()
+    first = asyncio.create_task(ann.decide(item, approved=True))
+    await asyncio.to_thread(shop.entered.wait, 30)
+    asyncio.get_running_loop().call_later(0.2, shop.gate.set)
+    assert (await ann.decide(item, approved=True)).json() == (await first).json()
+    assert (await Visitor(shop.app(), "bob").decide(item, approved=True)).status_code == 404
+    assert len(shop.paid) == 1
+
+
+@pytest.mark.parametrize("route", ["inbox", "chat"])
+async def test_an_approval_sent_again_after_a_crash_is_carried_out(shop, route):
+    ann = Visitor(shop.app(), "ann")
+    await ann.say("refund:5")
+    (item,) = await ann.read("/approvals")
+    lease, _ = shop.agent.store.acquire(item["run"])
+    decided = CallDecided(time.time(), item["id"], "approve", by="ann")
+    shop.agent.store.append(lease, [RunResumed(time.time()), decided], release=True)
+    assert shop.agent.conversation("web/ann/1").transcript()[-1]["status"] == "pending"
+    if route == "inbox":
+        assert (await ann.decide(item, approved=True)).json()["text"] == "Done: paid5"
+    else:
+        assert text_of(await ann.answer(approval(item))) == "Done: paid5"
+    assert shop.paid == [("deps of ann", 5)]
+
+
+@pytest.mark.parametrize("route", ["/chat", "/ag-ui"])
+async def test_a_message_that_is_sent_again_is_answered_once(shop, route):
+    ann = Visitor(shop.app(), "ann")
+
+    async def runs_after(message_id, text="note:1"):
+        parts = [{"type": "text", "text": text}]
+        message = {"id": message_id, "role": "user", "parts": parts, "content": text}
+        response = await ann.post(route, json={"id": "1", "threadId": "1", "messages": [message]})
+        assert "noted" in response.text
+        return len(shop.agent.store.runs())
+
+    first, second = uuid.uuid4().hex, uuid.uuid4().hex
+    assert [await runs_after(each) for each in (first, first, second)] == [1, 1, 2]
+    assert await runs_after(second, "note:2") == 3  # it was edited
+    assert [await runs_after("m1") for _ in range(2)] == [4, 5]
+
+
+async def test_a_retry_repeats_no_call_when_a_hook_rewrote_the_prompt(location):
+    shop = Shop(location, hooks=Hooks(before_prompt=lambda prompt: [*prompt, " please"]))
+    ann = Visitor(shop.app(), "ann")
+    await ann.say("note:1")
+    assert text_of(await ann.say("note:1", trigger="regenerate-message")) == "Done: noted1"
+    assert len(shop.agent.store.runs()) == 1
+
+
+async def test_a_results_images_come_back_on_reload(location):
+    @tool(effect="read")
+    def photo() -> Media:
+        """Take a photo."""
+        return Media(PNG, "image/png")
+
+    agent = Agent(Scripted(calls("photo"), "Here."), tools=[photo], store=location)
+    ann = Visitor(web.app(agent, user=lambda request: uuid.UUID(int=7)), "")
+    (streamed,) = [chunk for chunk in chunks(await ann.say("Show me")) if chunk["type"] == "file"]
+    assert streamed in (await ann.read("/conversations/1"))["messages"][-1]["parts"]
+    _, image = (await ann.read("/conversations/1?protocol=ag-ui"))["messages"][2]["content"]
+    assert base64.b64decode(image["source"]["value"]) == PNG
+
+
+@pytest.mark.parametrize("role", ["customer", {"admin": False}, 2])
+async def test_a_role_is_not_taken_for_yes(shop, role, caplog):
+    ann = Visitor(shop.app(supervisor=lambda request: role), "ann")
+    await ann.say("refund:5")
+    (run,) = shop.agent.store.runs()
+    (pending,) = (await shop.agent.aget(run.id)).pending
+    assert (await ann.decide({"id": pending.id}, approved=True)).status_code == 500
+    assert "supervisor must give True or False" in caplog.text
+    assert shop.paid == []
+
+
+async def test_ordinary_mistakes_are_named(shop):
+    ann = Visitor(shop.app(), "ann")
+    old_form = {"id": "1", "messages": [{"role": "user", "content": "Hi"}]}
+    for response, status, words in [
+        (await ann.get("/chat"), 405, "Method Not Allowed"),
+        (await ann.get("/inbox"), 404, "Not Found"),
+        (await ann.post("/chat", json=old_form), 400, '"parts"'),
+        (await ann.say("Hi", chat=".."), 400, "no URL"),
+        (await Visitor(shop.app(), "x" * 300).get("/conversations"), 400, "user's id is too long"),
+    ]:
+        assert response.status_code == status
+        assert words in response.json()["error"]

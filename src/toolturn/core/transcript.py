@@ -79,10 +79,23 @@ def add_turn(items: list[Item], entries: Sequence[Entry]) -> None:
         items[before:] = items_of(state.history())
     for item, call in shown:
         item.update(_progress(call, state))
-    if state.end and state.end.answer and not state.text:
-        items += _said(state.end.answer)
+    if state.end and state.end.answer:
+        if not state.text.strip():
+            said = _said(state.end.answer)
+            items += said
+        for item in said:
+            item["output"] = json.loads(state.end.answer)
     if settled:
         _settle(items, settled, state)
+
+
+def mark_interrupted(items: list[Item], entries: Sequence[Entry]) -> None:
+    """Correct a run that has lost its worker. By its journal alone, its calls still run."""
+    open_calls = {call.id: call for call in RunState.replay(own_part(entries)).open_calls}
+    for item in items:
+        if item.get("status") == "running" and (call := open_calls.get(item["id"])):
+            waits = {"status": "pending", "pending": []}
+            item.update({"status": "unknown"} if call.outcome_unknown else waits)
 
 
 def items_of(messages: Iterable[Message]) -> list[Item]:

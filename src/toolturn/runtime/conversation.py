@@ -13,10 +13,10 @@ import msgspec
 
 from toolturn._util.concurrency import block
 from toolturn._util.text import encode
-from toolturn.core.events import Entry, Pending
+from toolturn.core.events import Entry, Pending, RunEnded
 from toolturn.core.history import Prompt, repaired, user_turn
 from toolturn.core.messages import Message
-from toolturn.core.transcript import Item, add_turn, items_of, start_of
+from toolturn.core.transcript import Item, add_turn, items_of, mark_interrupted, start_of
 from toolturn.errors import RunBusy, StoreError, UsageError
 from toolturn.runtime.journal import Journal, MemoryJournal, StoredJournal, StoredJournals
 from toolturn.runtime.result import Out
@@ -91,14 +91,20 @@ class Conversation(RunMethods[Out]):
         """What a person would read, whole even after compaction, as JSON data.
 
         Each item has a `role`. A `user` item has `text`, and `attachments` if it had any. An
-        `assistant` item has `text`. A `tool` item has `id`, `name`, `arguments`, `status` and
-        `result`, and `pending` while it waits for a decision.
+        `assistant` item has `text`, and `output` if it is a typed answer. A `tool` item has `id`,
+        `name`, `arguments`, `status` and `result`, and `pending` while it waits for a decision.
         """
-        return self._joined(self._stored_turns())
+        return block(self.atranscript) if self.agent.store else self._joined([])
 
     async def atranscript(self) -> list[dict[str, Any]]:
         """The async form of `transcript`."""
-        return self._joined(await self.agent.config.journals.turns(self.id))
+        journals = self.agent.config.journals
+        stored = await journals.turns(self.id)
+        items = self._joined(stored)
+        is_open = bool(stored) and not isinstance(stored[-1][-1], RunEnded)
+        if is_open and await journals.is_interrupted(start_of(stored[-1]).id):
+            mark_interrupted(items, stored[-1])
+        return items
 
     def _stored_turns(self) -> list[list[Entry]]:
         journals = self.agent.config.journals

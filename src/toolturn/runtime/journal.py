@@ -62,6 +62,10 @@ class Journal(ABC):
         """Become the run's writer, and get its journal as it stands. Raises `RunBusy`."""
 
     @abstractmethod
+    async def reacquire(self) -> bool:
+        """Become the writer again after `release`, unless another has written meanwhile."""
+
+    @abstractmethod
     async def if_completed(self) -> "Journal | None":
         """The journal as it stands, if the run has completed. Any number may read that."""
 
@@ -108,6 +112,10 @@ class Journals(ABC):
         """As `Store.turns`. With no store there are none, and a conversation keeps its own."""
         return []
 
+    async def is_interrupted(self, run_id: str) -> bool:
+        """Whether a run is unfinished and has lost its worker."""
+        return False
+
     @abstractmethod
     async def records(self, space: str) -> dict[str, bytes]:
         """The values kept in a space, by key, in the order first written."""
@@ -153,6 +161,10 @@ class MemoryJournal(Journal):
         if not self._writer.acquire(blocking=False):
             raise RunBusy(f"Run {self.id!r} is already running.")
         return self
+
+    async def reacquire(self) -> bool:
+        await self.acquire()  # any other writer wrote to this very object
+        return True
 
     async def if_completed(self) -> Journal | None:
         return self if self.state.status == "completed" else None
@@ -253,6 +265,14 @@ class StoredJournal(Journal):
     async def acquire(self) -> Journal:
         return await self._journals.acquire(self.id)  # another worker may have moved it on
 
+    async def reacquire(self) -> bool:
+        stored = await self._journals.acquire(self.id)
+        if len(stored.entries) != len(self.entries):
+            await stored.release()
+            return False
+        self._lease = stored._lease
+        return True
+
     async def if_completed(self) -> Journal | None:
         return await self._journals.if_completed(self.id)
 
@@ -279,7 +299,7 @@ class StoredJournals(Journals):
         journal._published = 0
         return journal
 
-    async def acquire(self, run_id: str) -> Journal:
+    async def acquire(self, run_id: str) -> StoredJournal:
         lease, entries = await self._take_lease(lambda: self.store.acquire(run_id))
         try:
             return StoredJournal(entries, self, lease)
@@ -322,6 +342,10 @@ class StoredJournals(Journals):
 
     async def turns(self, conversation: str) -> list[list[Entry]]:
         return await self.run(lambda store: store.turns(conversation))
+
+    async def is_interrupted(self, run_id: str) -> bool:
+        summary = await self.run(lambda store: store.summary(run_id))
+        return summary.status == "interrupted"
 
     async def records(self, space: str) -> dict[str, bytes]:
         return await self.run(lambda store: store.records(space))

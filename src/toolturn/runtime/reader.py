@@ -7,11 +7,10 @@ import asyncio
 import contextvars
 import time
 from collections.abc import Callable
-from typing import cast
 
 from toolturn._util.concurrency import Caller, ShieldedTask
 from toolturn.errors import RunBusy
-from toolturn.runtime.journal import Journal, StoredJournal
+from toolturn.runtime.journal import Journal
 
 SILENT_SECONDS = 1.0
 """A stream that has not moved for this long may have been dropped."""
@@ -82,12 +81,9 @@ class Reader:
 
     async def _reacquire(self, releasing: asyncio.Task[None]) -> None:
         await _finished(releasing)
-        journal = cast(StoredJournal, self._journal)
-        stored = cast(StoredJournal, await journal.acquire())
-        if len(stored.entries) != len(journal.entries):
-            await stored.release()
+        if not await self._journal.reacquire():
             raise RunBusy(SUPERSEDED)
-        journal._lease, journal.on_commit = stored._lease, self._on_commit
+        self._journal.on_commit = self._on_commit
         self._releasing = self._reacquiring = None
         if self._timer and not self._timer.cancelled():
             self._check_later()

@@ -202,7 +202,7 @@ class SQLStore(Store):
         return count
 
     def prune(self, seconds: float, *, conversations: bool = False) -> int:
-        check_number("The age to prune at", seconds, 0)
+        check_number("The age to prune at, in seconds,", seconds, 0)
         count = deleting.prune(self.transact, self.now, seconds, conversations)
         self.reclaim(much=True)
         return count

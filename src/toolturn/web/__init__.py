@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any
+from uuid import UUID
 
 from toolturn.errors import missing_extra
 from toolturn.web.ag_ui import AgUiStream, ag_ui_messages
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 __all__ = ["AgUiStream", "VercelStream", "ag_ui_messages", "app", "vercel_messages"]
 
-UserId = str | int | None
+UserId = str | int | UUID | None
 
 
 def app(

@@ -192,7 +192,8 @@ def ag_ui_messages(transcript: Iterable[Item]) -> list[dict[str, Any]]:
         status = item["status"]
         if "question" not in item and status not in ("waiting", "running"):
             failure = None if status == "succeeded" else status
-            messages.append(_tool_message(item["id"], item["result"], failure))
+            content = _content(item["result"], item.get("media", ()))
+            messages.append(_tool_message(item["id"], content, failure))
     return messages
 
 
@@ -212,6 +213,7 @@ class _Message(msgspec.Struct, rename="camel"):
     role: str
     content: msgspec.Raw = msgspec.Raw(b'""')
     tool_call_id: str = ""
+    id: Any = None
 
 
 class _Payload(DecisionBody, forbid_unknown_fields=True):
@@ -249,7 +251,7 @@ def read_request(data: bytes) -> tuple[ChatInput, AgUiStream]:
     # A client must cancel its interrupts before it may send another prompt.
     moves_on = len(said) > 1 and all(entry.status == "cancelled" for entry in resume)
     if said and said[-1].role == "user" and (moves_on or not resume):
-        asked.prompt = checked_prompt(_prompt(said[-1]))
+        asked.prompt, asked.message_id = checked_prompt(_prompt(said[-1])), said[-1].id
     elif said or resume:
         asked.decisions = {entry.interrupt_id: entry.decision() for entry in resume}
         while said and said[-1].role == "tool":

@@ -8,10 +8,12 @@ from urllib.parse import unquote
 
 from toolturn import Agent
 from toolturn.errors import UsageError
-from toolturn.events import Entry, Event, Finished, RunStarted
+from toolturn.events import CallFinished, Entry, Event, Finished, RunStarted
 from toolturn.messages import Media, User
 from toolturn.store import ConversationSummary, RunSummary, Store
 from toolturn.web.errors import HttpError
+from toolturn.web.inputs import ChatInput
+from toolturn.web.resends import fingerprint, is_resent, may_be_resent
 from toolturn.web.transcripts import Item
 
 _MAX_STORED_ID = 200
@@ -30,7 +32,10 @@ class Chats:
 
     def prefix(self, owner: str) -> str:
         escaped = owner.replace("%", "%25").replace("/", "%2F")
-        return f"{self._name}/{escaped}/"
+        prefix = f"{self._name}/{escaped}/"
+        if len(prefix) >= _MAX_STORED_ID:
+            raise HttpError(400, "The user's id is too long to be part of a conversation's id.")
+        return prefix
 
     def stored_id(self, owner: str, chat: str) -> str:
         prefix = self.prefix(owner)
@@ -38,6 +43,8 @@ class Chats:
         if not (0 < len(chat) <= longest and chat.isprintable()):
             message = f"A conversation's id is printable text of 1 to {longest} characters."
             raise HttpError(400, message)
+        if chat in (".", ".."):
+            raise HttpError(400, "A conversation's id cannot be . or .., which no URL can name.")
         return prefix + chat
 
     def locate(self, run: RunSummary) -> tuple[str, str] | None:
@@ -66,25 +73,21 @@ class Chats:
             raise HttpError(400, "before must name one of your conversations.") from None
         return [_listed(chat, prefix) for chat in found]
 
-    def answer(
-        self, owner: str, chat: str, prompt: list[str | Media], protocol: str, deps: Any
+    async def answer(
+        self, owner: str, asked: ChatInput, protocol: str, deps: Any
     ) -> AsyncGenerator[Event]:
-        conversation = self.agent.conversation(self.stored_id(owner, chat))
-        metadata = {**self.labels(owner), "protocol": protocol}
-        return conversation.astream(prompt, deps=deps, metadata=metadata)
-
-    async def retry(
-        self, owner: str, chat: str, prompt: list[str | Media], protocol: str, deps: Any
-    ) -> AsyncGenerator[Event]:
-        """Answer a prompt that may have arrived before, without making its calls again."""
-        run = await asyncio.to_thread(self.latest, self.stored_id(owner, chat))
-        entries = await asyncio.to_thread(self.store.read, run.id) if run else []
-        if not (run and _began_with(entries[0], prompt)):
-            events = self.answer(owner, chat, prompt, protocol, deps)
+        """Answer a prompt. If it has arrived before, its calls are not made again."""
+        conversation = self.stored_id(owner, asked.chat)
+        run = await asyncio.to_thread(self.latest, conversation) if may_be_resent(asked) else None
+        if not (run and is_resent(asked, (run.metadata or {}).get("message", ""))):
+            metadata = {**self.labels(owner), "protocol": protocol, "message": fingerprint(asked)}
+            chat = self.agent.conversation(conversation)
+            events = chat.astream(asked.prompt, deps=deps, metadata=metadata)
         elif run.status == "running":
             raise HttpError(409, "This prompt is still being answered.")
         else:
-            for entry in entries:  # the client has dropped what it had of the answer
+            # The client has dropped what it had of the answer.
+            for entry in await asyncio.to_thread(self.store.read, run.id):
                 yield entry
             events = self.agent.astream_resume(run.id, deps=deps)
         async for event in events:
@@ -100,10 +103,17 @@ class Chats:
         yield Finished(result)
 
     async def transcript(self, conversation: str) -> list[Item]:
-        """The transcript, in which a prompt with attachments also has them whole, as `media`."""
+        """The transcript, in which prompts and results have their attachments whole, as `media`."""
         items = await self.agent.conversation(conversation).atranscript()
         prompts = [item for item in items if "attachments" in item]
-        turns = await asyncio.to_thread(self.store.turns, conversation) if prompts else []
+        results = [item for item in items if item.get("status") == "succeeded"]
+        if not (prompts or results):
+            return items
+        turns = await asyncio.to_thread(self.store.turns, conversation)
+        finished = {e.id: e.result for turn in turns for e in turn if isinstance(e, CallFinished)}
+        for item in results:
+            if result := finished.get(item["id"]):
+                item["media"] = [media for media in result.media if media.data]
         sent = _sent_attachments(turns)
         for item in prompts:
             # By what they say, since a transcript leaves out the prompts that were refused.
@@ -130,11 +140,3 @@ def _listed(chat: ConversationSummary, prefix: str) -> Item:
         "created": chat.created,
         "updated": chat.latest.updated,
     }
-
-
-def _began_with(start: Any, prompt: list[str | Media]) -> bool:
-    last = start.messages[-1]
-    if not isinstance(last, User):
-        return False
-    sent = [part if isinstance(part, Media) else part.text for part in last.parts]
-    return sent == [part for part in prompt if isinstance(part, Media) or part.strip()]

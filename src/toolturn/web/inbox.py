@@ -4,13 +4,14 @@ import asyncio
 import itertools
 import json
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Iterator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
 from toolturn import Pending
 from toolturn._util.text import sendable_arguments
 from toolturn.errors import RunBusy, UsageError
 from toolturn.events import CallDecided, Entry, Event, RunState
+from toolturn.runtime.decisions import Decisions
 from toolturn.store import RunSummary
 from toolturn.web.chats import Chats
 from toolturn.web.errors import HttpError
@@ -23,6 +24,9 @@ _PAGE = 200
 _PATIENCE_SECONDS = 30
 """How long a decision waits for a run that another decision has set to work."""
 _POLL_SECONDS = 0.1
+_RECENT_SECONDS = 600
+_OPEN: list[dict[str, Any]] = [{"status": "paused"}, {"status": "interrupted"}, {"unsettled": True}]
+_CUT_OFF = ("interrupted", "failed", "cancelled")
 _OPTIONS = {"deny": "deny", "edit": "edit", "result": "results"}
 _ANSWERS = {
     "approval": ("approve", "deny", "edit"),
@@ -105,13 +109,18 @@ class Inbox:
 
     def _open_runs(self, owner: str | None) -> Iterator[StoredRun]:
         """Newest first. Inner agents' runs are left out: their callers have their questions."""
-        filters: list[dict[str, Any]] = [
-            {"status": "paused"},
-            {"status": "interrupted"},
-            {"unsettled": True},
-        ]
-        found = {run.id: run for each in filters for run in self._summaries(owner, each)}
-        for summary in sorted(found.values(), key=lambda run: run.created, reverse=True):
+        found = {run.id: run for each in _OPEN for run in self._summaries(owner, each)}
+        yield from self._read_visible(sorted(found.values(), key=lambda run: -run.created), owner)
+
+    def _active_runs(self, owner: str | None) -> Iterator[StoredRun]:
+        """Those at work or lately changed, where another request may just have decided a call."""
+        yield from self._read_visible(self._summaries(owner, {"status": "running"}), owner)
+        newest = self._store.runs(metadata=self._chats.labels(owner), limit=_PAGE)
+        since = time.time() - _RECENT_SECONDS
+        yield from self._read_visible((run for run in newest if run.updated > since), owner)
+
+    def _read_visible(self, runs: Iterable[RunSummary], owner: str | None) -> Iterator[StoredRun]:
+        for summary in runs:
             if self._is_visible(summary, owner):
                 try:
                     yield StoredRun(self._chats, summary)
@@ -135,7 +144,9 @@ class Inbox:
         """The run in which this is or was decided. Another user's is as absent as a false id."""
 
         def search() -> StoredRun | None:
-            runs = itertools.chain(self._likely_runs(pending_id, owner), self._open_runs(owner))
+            # The id of an inner agent's call does not lead to the outer run.
+            likely = self._likely_runs(pending_id, owner)
+            runs = itertools.chain(likely, self._open_runs(owner), self._active_runs(owner))
             return next((run for run in runs if run.knows(pending_id)), None)
 
         if run := await asyncio.to_thread(search):
@@ -157,10 +168,26 @@ class Inbox:
     async def read(self, run_id: str) -> StoredRun:
         return await asyncio.to_thread(lambda: StoredRun(self._chats, self._store.summary(run_id)))
 
+    def is_recorded(self, run: StoredRun, pending_id: str, decision: Decision, by: str) -> bool:
+        """Whether this person has made this very decision. A denial's reason may differ."""
+        earlier = run.state.decided.get(pending_id)
+        if earlier is None or (earlier.verdict, earlier.by) != (decision.verdict, by):
+            return False
+        if decision.verdict == "deny":
+            return True
+        again = Decisions(**_options({pending_id: decision}))
+        try:
+            return not again.entries(run.state, self._agent.config.masker, lambda _: None)
+        except UsageError:
+            return False
+
     async def decide(
         self, run_id: str, decisions: dict[str, Decision], by: str, deps: GetDeps
     ) -> AsyncGenerator[Event]:
-        """Resume a run with those decisions that are still open. With none, nothing happens."""
+        """Resume a run with those decisions that are still open.
+
+        If all were made before, there are no events, and a run that was cut off since goes on.
+        """
         deadline = time.monotonic() + _PATIENCE_SECONDS
         while True:
             try:
@@ -186,19 +213,18 @@ class Inbox:
         if run.interrupted.keys() & decisions.keys():
             await self._agent.aresume(run_id, deps=await deps())
             run = await self.read(run_id)
-        options: dict[str, Any] = {}
-        for key, decision in decisions.items():
-            if pending := run.questions.get(key):
-                if decision.verdict not in (allowed := run.verdicts(pending)):
-                    raise HttpError(400, f"This call takes only: {', '.join(allowed)}.")
-                if decision.verdict in ("approve", "rerun"):
-                    options.setdefault(decision.verdict, []).append(key)
-                else:
-                    options.setdefault(_OPTIONS[decision.verdict], {})[key] = decision.value
-        if options:
+        still_open = {key: made for key, made in decisions.items() if key in run.questions}
+        for key, decision in still_open.items():
+            if decision.verdict not in (allowed := run.verdicts(run.questions[key])):
+                raise HttpError(400, f"This call takes only: {', '.join(allowed)}.")
+        if still_open:
+            options = _options(still_open)
             options |= {"by": by, "deps": await deps()}
             async for event in self._agent.astream_resume(run_id, **options):
                 yield event
+        elif summary.status in _CUT_OFF:
+            if any(self.is_recorded(run, key, made, by) for key, made in decisions.items()):
+                await self._agent.aresume(run_id, deps=await deps())
 
     async def continue_chat(
         self, owner: str, asked: ChatInput, deps: GetDeps, *, may_decide: bool
@@ -229,3 +255,14 @@ class Inbox:
                 raise HttpError(409, "The call no longer waits for a decision.")
             async for event in self._chats.replay(run.id, run.position_of(list(decisions))):
                 yield event
+
+
+def _options(decisions: dict[str, Decision]) -> dict[str, Any]:
+    """The decisions as `resume` takes them."""
+    options: dict[str, Any] = {}
+    for key, decision in decisions.items():
+        if decision.verdict in ("approve", "rerun"):
+            options.setdefault(decision.verdict, []).append(key)
+        else:
+            options.setdefault(_OPTIONS[decision.verdict], {})[key] = decision.value
+    return options

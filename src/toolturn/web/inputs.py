@@ -68,6 +68,8 @@ class ChatInput:
     prompt: list[str | Media] | None = None
     retry: bool = False
     """The prompt has been sent before, and may have arrived."""
+    message_id: Any = None
+    """The client's id for the prompt's message."""
     decisions: dict[str, Decision] = dataclasses.field(default_factory=dict)
     """By pending id."""
     outputs: dict[str, Decision] = dataclasses.field(default_factory=dict)

@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import functools
 import inspect
-import time
+import uuid
 from collections.abc import Awaitable, Callable
 from typing import Any
 
@@ -58,7 +58,8 @@ class Routes:
             Route(path, self._endpoint(handler), methods=[method])
             for method, path, handler in table
         ]
-        return Starlette(routes=routes)
+        handlers = {HTTPException: lambda _, error: error_response(error)}  # no such route
+        return Starlette(routes=routes, exception_handlers=handlers)
 
     def _endpoint(self, handler: Handler) -> Callable[[Request], Awaitable[Response]]:
         async def endpoint(unlimited: Request) -> Response:
@@ -79,14 +80,17 @@ class Routes:
         user = await _call(self.user, request)
         if user is None or user is False or user == "":
             raise HttpError(401, "Sign in first.")
-        if isinstance(user, bool) or not isinstance(user, str | int):
+        if isinstance(user, bool) or not isinstance(user, str | int | uuid.UUID):
             raise UsageError(f"user must give an id as text, not a {type(user).__name__}.")
         if not str(user).isprintable():
             raise HttpError(400, "A user's id is printable text.")
         return str(user)
 
     async def _is_supervisor(self, request: Request) -> bool:
-        return self.supervisor is not None and bool(await _call(self.supervisor, request))
+        answer = self.supervisor and await _call(self.supervisor, request)
+        if answer and answer != 1:  # the role "customer" would count as true
+            raise UsageError(f"supervisor must give True or False, not a {type(answer).__name__}.")
+        return bool(answer)
 
     async def _may_decide_own(self, request: Request) -> bool:
         return self.supervisor is None or await self._is_supervisor(request)
@@ -101,8 +105,7 @@ class Routes:
             may_decide = await self._may_decide_own(request)
             events = self._inbox.continue_chat(user, asked, deps, may_decide=may_decide)
         else:
-            answer = self.chats.retry if asked.retry else self.chats.answer
-            events = answer(user, asked.chat, asked.prompt, protocol, await deps())
+            events = self.chats.answer(user, asked, protocol, await deps())
         return RunResponse(events, stream)
 
     async def _conversations(self, request: Request, user: str) -> Response:
@@ -159,7 +162,7 @@ class Routes:
         self, run_id: str, pending_id: str, decision: Decision, user: str, deps: GetDeps
     ) -> Response:
         """Decide, and answer by what the journal then says, since another may have been first."""
-        began, failure = time.time(), None
+        failure = None
         try:
             async for _ in self._inbox.decide(run_id, {pending_id: decision}, user, deps):
                 pass
@@ -171,8 +174,7 @@ class Routes:
         recorded = run.state.decided.get(pending_id)
         if recorded is None:
             raise failure or HttpError(409, "The call no longer waits for a decision.")
-        repeatable = decision.verdict in ("approve", "deny") or recorded.time >= began
-        if (recorded.verdict, recorded.by) != (decision.verdict, user) or not repeatable:
+        if not self._inbox.is_recorded(run, pending_id, decision, user):
             earlier = {"verdict": recorded.verdict, "by": recorded.by}
             return json_response({"error": "The call has already been decided.", **earlier}, 409)
         outcome = {

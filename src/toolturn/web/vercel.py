@@ -152,9 +152,12 @@ def vercel_messages(transcript: Iterable[Item]) -> list[dict[str, Any]]:
                 parts.append({"type": "step-start"})
             if role == "assistant":
                 parts.append({"type": "text", "text": item["text"], "state": "done"})
+                if item.get("output") is not None:
+                    parts.append({"type": "data-output", "id": "output", "data": item["output"]})
             else:
                 call = {"toolCallId": item["id"], "input": item["arguments"]}
                 parts.append({"type": f"tool-{item['name']}", **call, **_state(item)})
+                parts += map(_file, item.get("media", ()))
         previous = role
     return messages
 
@@ -195,7 +198,8 @@ class _Part(msgspec.Struct, rename="camel"):
 
 class _Message(msgspec.Struct):
     role: str
-    parts: msgspec.Raw = msgspec.Raw(b"[]")
+    parts: msgspec.Raw = msgspec.Raw(b"")
+    id: Any = None
 
 
 class _Body(msgspec.Struct, rename="camel"):
@@ -218,10 +222,12 @@ def read_request(data: bytes) -> tuple[ChatInput, VercelStream]:
     asked = ChatInput(body.id, retry=body.trigger == "regenerate-message")
     if asked.retry and body.message_id:
         raise HttpError(409, "An answer cannot be regenerated, since its calls have been made.")
+    if not last.parts:
+        raise HttpError(400, 'A message needs "parts", such as [{"type": "text", "text": "Hi"}].')
     parts = decode(last.parts, list[_Part])
     if last.role == "user":
         content = [_content(part) for part in parts if part.type in ("text", "file")]
-        asked.prompt = checked_prompt(content)
+        asked.prompt, asked.message_id = checked_prompt(content), last.id
     else:
         for part in parts:
             _read_decision(part, asked)
