@@ -8,15 +8,25 @@ from typing import Any
 import msgspec
 
 from toolturn.core.transcript import own_part, start_of
-from toolturn.errors import RunBusy, StoreError
+from toolturn.errors import RunBusy, StoreError, UsageError
 from toolturn.store import journals
 from toolturn.store.erasing import check_settled, without_run
 from toolturn.store.leases import busy, is_held
 from toolturn.store.listing import LATEST_TURN, TOP_LEVEL
 from toolturn.store.parts import Place
-from toolturn.store.tables import UNSETTLED, Execute, batches, marks
+from toolturn.store.tables import UNSETTLED, Execute, batches, check_id, marks, run_row
 
 _PRUNE_BATCH = 200  # so that running agents never wait long for the database
+
+
+def check_is_run(execute: Execute, run_id: str) -> None:
+    check_id("run", run_id)
+    try:
+        run_row(execute, run_id, "id")
+    except UsageError:
+        if journals.run_ids_of(execute, run_id):
+            raise UsageError(f"{run_id!r} is a conversation. Use delete_conversation.") from None
+        raise
 
 
 def delete_run(execute: Execute, now: str, run_id: str, force: bool) -> None:

@@ -16,7 +16,10 @@ from toolturn.core.history import unsettled_in
 from toolturn.core.messages import Message, Note, ToolsAdded
 from toolturn.core.state import RunState
 from toolturn.core.transcript import own_part, shared_start, start_of
+from toolturn.core.trust import facts_in
 from toolturn.errors import UsageError
+
+_UNTRUSTED_TURN = "An earlier turn has been deleted. It had read text written by an outsider."
 
 
 def check_settled(deleted: Sequence[Entry], latest: Sequence[Entry]) -> None:
@@ -56,10 +59,11 @@ def without_run(
     history = RunState.replay(earlier).history() if earlier else []
     gone = RunState.replay(own_part(deleted)).messages
     digests = _digests([*history, *start_of(deleted).messages, *gone])
-    # Later turns call these tools without declaring them again.
-    history += [m for m in gone if isinstance(m, ToolsAdded) and m not in history]
+    handed_on = _still_needed(gone, history)
     for entries in later:
         own = start_of(own_part(entries))
+        # As the next turn's own messages, they outlast a further deletion.
+        own, handed_on = replace(own, messages=(*handed_on, *own.messages)), []
         rest = [_portable(entry) for entry in entries[1:]]
         start = replace(
             own,
@@ -80,6 +84,15 @@ def without_run(
             history += RunState.replay([own, *rest]).history()
         before = start
         yield [start, *rest]
+
+
+def _still_needed(gone: Sequence[Message], history: Sequence[Message]) -> list[Message]:
+    """What later turns need of a deleted one. None of it is its text."""
+    # They call these tools without declaring them again.
+    kept: list[Message] = [m for m in gone if isinstance(m, ToolsAdded) and m not in history]
+    # Their replies may repeat what an outsider wrote, so the conversation stays guarded.
+    warnings = dict.fromkeys(fact for fact in facts_in(gone) if fact.kind == "untrusted")
+    return [*kept, Note(_UNTRUSTED_TURN, facts=tuple(warnings))] if warnings else kept
 
 
 def _portable(entry: Entry) -> Entry:

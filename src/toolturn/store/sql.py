@@ -186,7 +186,7 @@ class SQLStore(Store):
         )
 
     def delete(self, run_id: str, *, force: bool = False) -> None:
-        self.transact(lambda execute: run_row(execute, run_id, "id"), write=False)
+        self.transact(lambda execute: deleting.check_is_run(execute, run_id), write=False)
         self.transact(lambda run: deleting.delete_run(run, self.now, run_id, force), write=True)
         self.reclaim(much=False)
 
