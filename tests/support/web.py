@@ -91,7 +91,7 @@ class Shop:
         def pick(n: int) -> str:
             """Ask the page."""
 
-        @tool(effect="write")
+        @tool(effect="idempotent")
         async def program(ctx: Context, n: int) -> str:
             """Call other tools."""
             await ctx.call("lookup", n=n)
