@@ -11,7 +11,7 @@ from support import need_module
 from support.openapi import INTEGER, STRING, Api, obj, one, parameter, posting, real_data
 from support.schemas import some_value
 
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn.errors import ToolError
 
 need_module("openapi_core")

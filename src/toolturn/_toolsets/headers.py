@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
-from toolturn._util.concurrency import invoke, is_async
+from toolturn._util.calling import invoke, is_async
 from toolturn.errors import UsageError
 
 Headers = Mapping[str, str] | Awaitable[Mapping[str, str]]

@@ -9,7 +9,7 @@ import typer
 from msgspec.structs import replace
 
 from toolturn import Pending
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn._util.masking import Masker
 from toolturn._util.text import parse_arguments
 from toolturn.cli.ask import os_user

@@ -14,7 +14,7 @@ from rich.table import Table
 from rich.text import Text
 
 from toolturn import Tool
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn._util.text import truncate
 from toolturn.cli.apis import ApiKeyOption, ApiUrlOption, OpenApiOption, load_apis
 from toolturn.cli.loading import load_tools, make_model, read_settings

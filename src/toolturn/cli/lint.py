@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn.cli.apis import ApiKeyOption, ApiUrlOption, OpenApiOption, load_apis
 from toolturn.cli.loading import load_tools
 from toolturn.cli.options import JsonOption, McpOption, ToolsOption

@@ -118,7 +118,8 @@ def load_agent(target: str) -> "Agent[Any]":
 
 def load_deps(text: str) -> Any:
     """The value of `--deps`: JSON, or an object, or a function or class that makes one."""
-    from toolturn._util.concurrency import block, is_async
+    from toolturn._util.blocking import block
+    from toolturn._util.calling import is_async
     from toolturn._util.text import describe
 
     try:

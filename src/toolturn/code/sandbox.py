@@ -16,8 +16,8 @@ from typing import Any, NamedTuple
 
 import pydantic_monty as monty
 
-from toolturn._util.concurrency import shared
 from toolturn._util.text import truncate
+from toolturn._util.threads import shared
 from toolturn.code.diagnostics import mistakes
 from toolturn.code.limits import MAX_PRINTED, MAX_RESULT, MAX_SENT, Allowance, Failed, Limits
 from toolturn.code.stubs import Stubs, parameters_of

@@ -11,8 +11,9 @@ from typing import Any, Generic, Protocol, TypeVar
 
 from toolturn import Tool
 from toolturn import ToolOptions as ToolOptions
-from toolturn._util.concurrency import BackgroundLoop, Closing, run_on
+from toolturn._util.blocking import Closing
 from toolturn._util.log import log
+from toolturn._util.loops import BackgroundLoop, run_on
 from toolturn._util.text import describe
 from toolturn.errors import ToolError, UsageError, missing_extra
 

@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolturn import Reply, Request, ToolChoice, Usage
-from toolturn._util.concurrency import owned
+from toolturn._util.generators import owned
 from toolturn.core.guidance import Cue
 from toolturn.core.steps import instruction_for
 from toolturn.errors import ContextOverflow

@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from typing import Any
 
 from toolturn import Reply, Request
-from toolturn._util.concurrency import owned
+from toolturn._util.generators import owned
 from toolturn._util.masking import Masker
 from toolturn.errors import ProviderError
 from toolturn.local.engine import Engine, Template

@@ -13,7 +13,7 @@ from urllib.parse import urljoin, urlsplit
 from toolturn import Context, Tool
 from toolturn._toolsets.headers import Headers, checked_headers
 from toolturn._toolsets.rules import ToolRules
-from toolturn._util.concurrency import Closing, block
+from toolturn._util.blocking import Closing, block
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each, check_number
 from toolturn._util.text import truncate

@@ -4,7 +4,7 @@ from collections.abc import AsyncGenerator, Callable, Sequence
 
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import owned
+from toolturn._util.generators import owned
 from toolturn._util.log import log
 from toolturn.core import guidance
 from toolturn.core.events import TextDelta

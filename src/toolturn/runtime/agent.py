@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self
 from msgspec.structs import replace
 from typing_extensions import TypeForm
 
-from toolturn._util.concurrency import Closing, block
+from toolturn._util.blocking import Closing, block
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list
 from toolturn.core.history import Prompt

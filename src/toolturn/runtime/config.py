@@ -13,11 +13,12 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import is_async, unwrap
+from toolturn._util.calling import is_async
 from toolturn._util.log import log
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each, check_limit, check_number
 from toolturn._util.text import describe
+from toolturn._util.threads import unwrap
 from toolturn.core.events import Pending
 from toolturn.core.messages import AUTO, ToolChoice, Usage
 from toolturn.core.steps import Limits

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn._util.text import encode
 from toolturn.core.events import Entry, Pending, RunEnded
 from toolturn.core.history import Prompt, repaired, user_turn

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import ShieldedTask, owned
+from toolturn._util.generators import owned
+from toolturn._util.loops import ShieldedTask
 from toolturn._util.text import sendable_arguments
 from toolturn.core.events import CallFinished, CallStarted
 from toolturn.core.failures import stop_after_unknown, unsettled_call

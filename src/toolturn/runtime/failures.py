@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
-from toolturn._util.concurrency import TimedOut
+from toolturn._util.calling import TimedOut
 from toolturn._util.patterns import lazy_pattern
 from toolturn._util.text import describe
 from toolturn.core.events import Effect

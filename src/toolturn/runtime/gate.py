@@ -10,8 +10,9 @@ from typing import Any, Literal, assert_never
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import caller, invoke, is_async
+from toolturn._util.calling import invoke, is_async
 from toolturn._util.log import log
+from toolturn._util.loops import caller
 from toolturn._util.masking import MARKER
 from toolturn._util.text import describe, encode, parse_arguments, truncate
 from toolturn.core import steps

@@ -9,13 +9,9 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import (
-    Returned,
-    TimedOut,
-    invoke,
-    unwrap,
-)
+from toolturn._util.calling import TimedOut, invoke
 from toolturn._util.text import describe
+from toolturn._util.threads import Returned, unwrap
 from toolturn.core.events import Effect
 from toolturn.core.failures import REPEATABLE_HINT
 from toolturn.core.state import Call

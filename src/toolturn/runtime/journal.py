@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from toolturn._util.concurrency import Threads, settle, start_blocking, unwrap
+from toolturn._util.threads import Threads, settle, start_blocking, unwrap
 from toolturn.core.events import Entry, LiveEvent, RunStarted
 from toolturn.core.state import RunState
 from toolturn.errors import RunBusy, StoreError, ToolturnError, UsageError

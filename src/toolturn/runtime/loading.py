@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from toolturn._util.concurrency import drained
+from toolturn._util.calling import drained
 from toolturn.tools.lazy import reader_for
 from toolturn.tools.serialization import loaded
 from toolturn.tools.structure import SCALARS, entry_for, objects_within

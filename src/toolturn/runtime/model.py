@@ -11,7 +11,8 @@ from typing import Any, Literal, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import Closing, block, owned
+from toolturn._util.blocking import Closing, block
+from toolturn._util.generators import owned
 from toolturn._util.log import log
 from toolturn._util.masking import Masker
 from toolturn._util.options import check_number, checked

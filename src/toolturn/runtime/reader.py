@@ -8,7 +8,8 @@ import contextvars
 import time
 from collections.abc import Callable
 
-from toolturn._util.concurrency import Caller, ShieldedTask
+from toolturn._util.blocking import Caller
+from toolturn._util.loops import ShieldedTask
 from toolturn.errors import RunBusy
 from toolturn.runtime.journal import Journal
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import owned
+from toolturn._util.generators import owned
 from toolturn._util.log import log
 from toolturn._util.patterns import lazy_pattern
 from toolturn.core import steps

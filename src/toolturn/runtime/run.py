@@ -10,8 +10,10 @@ from typing import Any, Literal
 
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import Caller, ShieldedTask, caller, owned, run_on
+from toolturn._util.blocking import Caller
+from toolturn._util.generators import owned
 from toolturn._util.log import log
+from toolturn._util.loops import ShieldedTask, caller, run_on
 from toolturn._util.text import describe, fix_surrogates
 from toolturn.core import steps
 from toolturn.core.events import (

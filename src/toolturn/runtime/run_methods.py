@@ -6,7 +6,9 @@ from typing import Any, Generic, TypeVar, Unpack, overload
 
 from typing_extensions import TypeForm
 
-from toolturn._util.concurrency import block, caller, iterate, owned
+from toolturn._util.blocking import block, iterate
+from toolturn._util.generators import owned
+from toolturn._util.loops import caller
 from toolturn._util.options import checked
 from toolturn.core.history import Prompt
 from toolturn.runtime.result import Event, Out, Result

@@ -3,7 +3,9 @@
 import functools
 from typing import Any
 
-from toolturn._util.concurrency import Returned, blocked_caller, invoke, thread_is_needed
+from toolturn._util.blocking import blocked_caller, thread_is_needed
+from toolturn._util.calling import invoke
+from toolturn._util.threads import Returned
 from toolturn._util.turns import Turn
 from toolturn.errors import NoEffect
 from toolturn.runtime.databases import belongs_to_a_thread, connections_in, reaches

@@ -10,7 +10,9 @@ from typing import TYPE_CHECKING, Any, TypedDict, Unpack
 import msgspec
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import Closing, ShieldedTask, block, owned
+from toolturn._util.blocking import Closing, block
+from toolturn._util.generators import owned
+from toolturn._util.loops import ShieldedTask
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each, checked
 from toolturn._util.text import encode, fix_surrogates, sendable_arguments

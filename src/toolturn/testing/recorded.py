@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import owned
+from toolturn._util.generators import owned
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list
 from toolturn._util.schemas import Schema

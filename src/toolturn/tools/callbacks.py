@@ -11,7 +11,7 @@ from typing import Any, Literal, get_origin
 
 from typing_extensions import is_typeddict
 
-from toolturn._util.concurrency import is_async
+from toolturn._util.calling import is_async
 from toolturn.errors import ToolDefinitionError
 from toolturn.tools.context import Context, is_context
 

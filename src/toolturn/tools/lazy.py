@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from toolturn._util.concurrency import drained
+from toolturn._util.calling import drained
 from toolturn.tools import orm
 from toolturn.tools.structure import (
     MAX_DEPTH,

@@ -8,7 +8,7 @@ from typing import Any, Concatenate, Generic, Self, TypedDict, Unpack, overload
 
 from typing_extensions import ParamSpec, TypeVar
 
-from toolturn._util.concurrency import is_async
+from toolturn._util.calling import is_async
 from toolturn._util.log import log
 from toolturn._util.options import check_each, check_limit, check_number
 from toolturn._util.schemas import Schema, may_have

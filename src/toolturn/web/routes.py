@@ -16,7 +16,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 from starlette.types import Message, Receive
 
-from toolturn._util.concurrency import is_async
+from toolturn._util.calling import is_async
 from toolturn.errors import UsageError
 from toolturn.web import ag_ui, vercel
 from toolturn.web.chats import Chats

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from toolturn import Context, Tool, tool
 from toolturn._toolsets.headers import Headers, call_callback, checked_headers
 from toolturn._toolsets.rules import SCREENSHOT_TOOLS, ToolRules
-from toolturn._util.concurrency import Closing, block
+from toolturn._util.blocking import Closing, block
 from toolturn._util.options import check_limit
 from toolturn._util.text import describe
 from toolturn.errors import (

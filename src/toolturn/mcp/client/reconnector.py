@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
-from toolturn._util.concurrency import BackgroundLoop, ShieldedTask, run_on
+from toolturn._util.loops import BackgroundLoop, ShieldedTask, run_on
 from toolturn.mcp.client.target import RequestContext, Target, current_request
 from toolturn.mcp.errors import SessionExpired
 

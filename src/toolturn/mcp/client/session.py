@@ -18,8 +18,9 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 from pydantic import ValidationError
 
 from toolturn._toolsets.headers import call_callback
-from toolturn._util.concurrency import run_on, unwrap
+from toolturn._util.loops import run_on
 from toolturn._util.text import describe, encode, truncate
+from toolturn._util.threads import unwrap
 from toolturn.mcp.base import log
 from toolturn.mcp.client.target import Elicitation, RequestContext, current_request
 from toolturn.mcp.client.transports import Child, http_transport, repair

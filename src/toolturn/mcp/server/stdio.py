@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from toolturn._util import concurrency as threads
+from toolturn._util import threads
 from toolturn.mcp.base import LAST_ANSWERS_SECONDS
 
 if TYPE_CHECKING:

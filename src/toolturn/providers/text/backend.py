@@ -6,7 +6,7 @@ from collections.abc import AsyncGenerator, Sequence
 
 from msgspec.structs import replace
 
-from toolturn._util.concurrency import owned
+from toolturn._util.generators import owned
 from toolturn._util.schemas import Schema
 from toolturn.core.events import TextDelta
 from toolturn.core.messages import AUTO, Reasoning, Reply, Request, Results, Text, ToolChoice

@@ -9,7 +9,7 @@ from typing import Any, TypedDict, Unpack
 from msgspec.structs import replace
 
 from toolturn import Agent, Model, Tool
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn.errors import UsageError
 from toolturn.quality._internal import ToolRegistry, Tools
 from toolturn.quality.evaluating.cases import Case, Cases, check_count, load_cases

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn._util.options import as_list
 from toolturn.errors import UsageError
 from toolturn.quality._internal import ToolRegistry, upfront_names

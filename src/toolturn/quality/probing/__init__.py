@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from toolturn import Model
-from toolturn._util.concurrency import block
+from toolturn._util.blocking import block
 from toolturn.errors import UsageError
 from toolturn.quality.probing.checks import run_checks
 from toolturn.quality.probing.endpoint import Endpoint
