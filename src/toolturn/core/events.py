@@ -193,6 +193,8 @@ class CallFinished(Value, frozen=True, tag="call_finished"):
     time: float
     id: str
     result: ToolResult
+    retries: int = 0
+    """How often the tool was run again after a transient error."""
 
 
 class Compacted(Value, frozen=True, tag="compacted"):

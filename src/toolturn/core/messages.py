@@ -365,6 +365,8 @@ class Reply(Value, frozen=True):
     model: str = ""
     """The spec of the model that replied."""
     refusal: str = ""
+    retries: int = 0
+    """How often the request was sent again after a transient error."""
 
     @property
     def text(self) -> str:

@@ -222,7 +222,10 @@ class Executor:
         for_model = config.for_model and not (call.parent or tool.final)
         shown = outcome.failure or render(outcome.value, hints=for_model)
         wrote = not tool.only_reads
-        self._finish(call, Resolved(shown, wrote, None, allowed.repeats, outcome.unconfirmed))
+        self._finish(
+            call,
+            Resolved(shown, wrote, None, allowed.repeats, outcome.unconfirmed, outcome.retries),
+        )
         if copied:
             deduplication.remember(call)
         await journal.commit()
@@ -314,7 +317,7 @@ class Executor:
             result = replace(result, facts=facts, inner_stops=inner_stops)
             if result.vouches and (result.untrusted or call.children):
                 result = replace(result, vouches=False)  # it may only pass on what it was given
-        self._journal.record(CallFinished(time.time(), call.id, result))
+        self._journal.record(CallFinished(time.time(), call.id, result, resolved.retries))
 
     def _size_limit(self, call: Call, tool: Tool | None) -> int | None:
         if not self._truncates or call.parent or (tool and tool.final):

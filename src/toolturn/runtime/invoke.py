@@ -78,6 +78,7 @@ class Outcome(Struct, frozen=True):
     """A write failed, and probably had no effect."""
     original: Any = None
     """The query or lazy frame that `value` was read from."""
+    retries: int = 0
 
     @property
     def kept(self) -> Any:
@@ -102,7 +103,7 @@ async def call_tool(config: RunConfig, allowed: Allow, connections: list[Any]) -
             return Outcome(None, raised)
         failure = classify(value, raised, effect, allowed.text)
         if failure is None:
-            return Outcome(value, original=original)
+            return Outcome(value, original=original, retries=attempt)
         in_flight |= failure.in_flight
         record = allowed.context.record
         may_retry = attempt < retries and not (record and record.children)  # they had their own
@@ -117,7 +118,8 @@ async def call_tool(config: RunConfig, allowed: Allow, connections: list[Any]) -
     error = failure.error
     if error and in_flight and failure.effect != "unknown":  # an earlier try may have worked
         error = OutcomeUnknown(error.details, kind=error.kind, hint=REPEATABLE_HINT)
-    return Outcome(value, raised, error, in_flight, failure.effect == "probably_none")
+    unconfirmed = failure.effect == "probably_none"
+    return Outcome(value, raised, error, in_flight, unconfirmed, retries=attempt)
 
 
 async def _attempt(

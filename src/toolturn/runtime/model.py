@@ -129,7 +129,8 @@ class Model(Closing):
                     async for batch in batches:
                         begun = True
                         if isinstance(last := batch[-1], Reply):
-                            batch = [*batch[:-1], replace(last, model=self.spec)]
+                            retries = attempt + free_retries
+                            batch = [*batch[:-1], replace(last, model=self.spec, retries=retries)]
                             if last.ending == "done" and last.empty:
                                 log.warning("%s gave an empty reply.", self.spec)
                         if shown := live.follow(batch) if live else batch:

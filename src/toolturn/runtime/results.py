@@ -25,6 +25,7 @@ class Resolved(Struct, frozen=True):
     settles: tuple[str, ...] = ()
     unconfirmed: bool = False
     """A write failed, and probably had no effect."""
+    retries: int = 0
 
 
 def success(

@@ -174,7 +174,8 @@ class Outline:
         calls = ", ".join(call.name for call in reply.calls)
         title = "Asks for tools" if calls else "Replies"
         step = self._add("reply", "model", title, calls or reply.text)
-        step.time, step.end, step.retry = entry.asked, entry.time, self._failed_requests
+        step.time, step.end = entry.asked, entry.time
+        step.retry = self._failed_requests + reply.retries
         step.error = None if reply.ending in ("done", "continue") else reply.ending
         for call in self.state.round:
             self._chat.append(card := self._card(call.id, call.request))
@@ -210,7 +211,7 @@ class Outline:
     def _call_finished(self, entry: events.CallFinished) -> None:
         result = entry.result
         error = "outcome_unknown" if result.unsettled else result.error
-        if (step := self._stop(entry.id, entry.time, error)) is None:
+        if (step := self._stop(entry.id, entry.time, error, entry.retries)) is None:
             step = self._step("answer", "application", f"{result.name}: not run", result.text)
             step.error = error
             self._add_for(entry.id, step, self.steps)
@@ -251,10 +252,11 @@ class Outline:
         # A copy, since an approval can be withdrawn by a later decision.
         self.asked[step.position] = [copy.copy(question) for question in questions]
 
-    def _stop(self, call_id: str, time: float, error: str | None) -> Step | None:
+    def _stop(self, call_id: str, time: float, error: str | None, retries: int = 0) -> Step | None:
         if (step := self._running.pop(call_id, None)) is None:
             return None
         step.end, step.error = time, error
+        step.retry += retries
         started = self.entries[step.position]
         assert isinstance(started, events.CallStarted)
         self._failures[started.name, encode(started.arguments)] = step.retry + 1 if error else 0
