@@ -1,4 +1,4 @@
-"""The files that docs/guides/tuning-descriptions.md works through."""
+"""The files that docs/guides/eval.md works through."""
 
 from support import ROOT
 
