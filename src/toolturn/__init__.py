@@ -4,9 +4,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from toolturn.core.calls import Call
     from toolturn.core.events import Pending
     from toolturn.core.messages import Media, Reply, Request, ToolChoice, Usage
-    from toolturn.core.state import Call
     from toolturn.errors import (
         ApprovalRequired,
         ContextOverflow,

@@ -65,13 +65,13 @@ def compacted(
     if all(isinstance(m, System | ToolsAdded) for m in old):
         return None
     stops = tuple(stops_in(messages[:start]).values())
-    facts = [f for f in facts_in(old) if keep_trust or f.kind not in ("prompt", "result")]
+    facts = [fact for fact in facts_in(old) if keep_trust or fact.kind not in ("prompt", "result")]
     digest = replace(_digest(old, before // 10), unsettled=stops, facts=carried(facts))
     shorter = (
         *(m for m in old if isinstance(m, System)),
         *((messages[prompt], digest) if 0 <= prompt < start else (digest,)),
         *(m for m in old if isinstance(m, ToolsAdded)),
-        *(m.portable() if isinstance(m, Assistant) else m for m in messages[start:]),
+        *map(_portable, messages[start:]),
     )
     # Dropping a whole turn counts as progress even where the digest's own words outweigh it.
     dropped_a_turn = any(isinstance(m, User | Assistant) for m in old)
@@ -117,7 +117,10 @@ def _digest(old: Sequence[Message], room: int) -> Note:
             case Results(results=results):
                 for result in results:
                     line = _call_line(result, arguments.get(result.call_id, ""))
-                    (writes if result.wrote and not result.final else lines).append(line)
+                    if result.wrote and not result.final:
+                        writes.append(line)
+                    else:
+                        lines.append(line)
     recent: list[str] = []
     for line in reversed(lines):
         if (room := room - len(line)) < 0:

@@ -154,7 +154,8 @@ def with_unique_ids(turn: Assistant, taken: set[str], prefix: str = "call") -> A
         if not isinstance(part, ToolCall):
             continue
         if not part.id or part.id in taken:
-            avoid, number = avoid or {call.id for call in turn.calls}, max(number, len(taken))
+            avoid = avoid or {call.id for call in turn.calls}
+            number = max(number, len(taken))
             while (fresh := f"{prefix}{number:05}") in taken or fresh in avoid:
                 number += 1
             parts = parts or list(turn.parts)
@@ -221,5 +222,10 @@ def stops_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
 
 
 def unsettled_in(messages: Iterable[Message]) -> dict[str, Unsettled]:
-    """Those of `stops_in` whose outcome is unknown."""
-    return {key: call for key, call in stops_in(messages).items() if call.stops != "identical"}
+    """By id, the calls whose outcome is still unknown at the end of these messages."""
+    return unknown_outcomes(stops_in(messages))
+
+
+def unknown_outcomes(stops: Mapping[str, Unsettled]) -> dict[str, Unsettled]:
+    """The stops without those of writes that probably had no effect."""
+    return {key: call for key, call in stops.items() if call.stops != "identical"}

@@ -77,10 +77,12 @@ class Media(Value, frozen=True, tag="media"):
 
     @property
     def is_image(self) -> bool:
+        """Its media type is an image's."""
         return self.media_type.startswith("image/")
 
     @property
     def is_text(self) -> bool:
+        """Its media type is text, JSON or XML."""
         return self.media_type.startswith("text/") or self.media_type.endswith(("json", "xml"))
 
     def __repr__(self) -> str:
@@ -210,6 +212,7 @@ class User(Value, frozen=True, tag="user", tag_field="role"):
 
     @property
     def text(self) -> str:
+        """Its text parts, one after another on separate lines."""
         return "\n".join(part.text for part in self.parts if isinstance(part, Text))
 
 
@@ -223,10 +226,12 @@ class Assistant(Value, frozen=True, tag="assistant", tag_field="role"):
 
     @property
     def text(self) -> str:
+        """Its text parts, joined."""
         return "".join([part.text for part in self.parts if isinstance(part, Text)])
 
     @property
     def calls(self) -> list[ToolCall]:
+        """Its tool calls, in order."""
         return [part for part in self.parts if isinstance(part, ToolCall)]
 
     def portable(self) -> "Assistant":
@@ -286,6 +291,7 @@ class ToolChoice(Value, frozen=True):
     """Empty means every tool."""
 
     def allows(self, name: str) -> bool:
+        """Whether the model may call this tool."""
         return self.mode != "none" and (not self.names or name in self.names)
 
 
@@ -313,14 +319,17 @@ class Usage(Value, frozen=True):
 
     @property
     def all_input_tokens(self) -> int:
+        """`input_tokens` and `other_input_tokens`."""
         return self.input_tokens + self.other_input_tokens
 
     @property
     def all_output_tokens(self) -> int:
+        """`output_tokens` and `other_output_tokens`."""
         return self.output_tokens + self.other_output_tokens
 
     @property
     def total_tokens(self) -> int:
+        """All the tokens that were billed."""
         return self.all_input_tokens + self.all_output_tokens
 
     def __add__(self, other: "Usage") -> "Usage":
@@ -370,10 +379,12 @@ class Reply(Value, frozen=True):
 
     @property
     def text(self) -> str:
+        """The message's text."""
         return self.message.text
 
     @property
     def calls(self) -> list[ToolCall]:
+        """The message's tool calls."""
         return self.message.calls
 
     @property

@@ -1,12 +1,14 @@
 """A run's state: the fold of its journal."""
 
 from collections.abc import Iterable
-from typing import Any, Literal, assert_never
+from typing import assert_never
 
-from msgspec import Struct, field
 from msgspec.structs import replace
 
 from toolturn._util.text import is_object
+from toolturn.core.calls import REPEATABLE as REPEATABLE
+from toolturn.core.calls import Call as Call
+from toolturn.core.calls import apply_decision, apply_pause, apply_start, stand_in
 from toolturn.core.compaction import without_old_screenshots, without_tools
 from toolturn.core.events import (
     CallDecided,
@@ -28,8 +30,7 @@ from toolturn.core.events import (
     Status,
     ToolsEvicted,
 )
-from toolturn.core.failures import REPEATABLE_HINT, interrupted, stop_after_unknown, unanswered
-from toolturn.core.history import latest_prompt, stops_in
+from toolturn.core.history import latest_prompt, stops_in, unknown_outcomes
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -45,112 +46,10 @@ from toolturn.core.messages import (
     Usage,
     User,
 )
-from toolturn.errors import OutcomeUnknown, ToolError
 
 FINAL_ANSWER = "final_answer"
 PAGER = "read_result"
-REPEATABLE = ("read", "idempotent")
 _MALFORMED = ("validation", "unknown_tool")
-
-
-CallStatus = Literal["new", "pending", "decided", "running", "interrupted", "finished"]
-"""Where a call is in its life. docs/design/architecture.md has the transitions."""
-
-
-class Approval(Struct, frozen=True):
-    """What a person agreed to."""
-
-    arguments: dict[str, Any] | None
-    """The arguments that they were shown. None where their last word was an edit."""
-    edit: "Edit | None" = None
-    version: str | None = None
-    """Identifies what the preview saw."""
-
-
-class Edit(Struct, frozen=True):
-    """A person's change to a call's arguments."""
-
-    shown: dict[str, Any]
-    text: str
-    """The JSON that they wrote."""
-
-
-class Call(Struct, eq=False, repr_omit_defaults=True):
-    """The record of one call."""
-
-    id: str
-    """Ours, not the provider's. It is also the idempotency key."""
-    request: ToolCall
-    """The call as the model made it."""
-    status: CallStatus = "new"
-    arguments: dict[str, Any] | None = None
-    """What the tool was started with, as JSON data; None if it never started."""
-    result: ToolResult | None = None
-    """What the model was told."""
-    value: Any = None
-    """What the function returned. Only a `Result` from the process that ran it has this."""
-    exception: BaseException | None = None
-    """What the function raised, or why the call was refused. It is kept like `value`."""
-    finished: float | None = None
-    attempt: CallStarted | None = None
-    """Its latest start."""
-    attempts: int = 0
-    """How often it has started."""
-    pause: CallHeld | None = None
-    """What it waits for, while it is `pending` or `decided`."""
-    decisions: dict[str, CallDecided] = field(default_factory=dict)
-    """The answers to `pause` so far."""
-    times_asked: int = 0
-    """How often it has waited for approval or for an external result."""
-    approval: Approval | None = None
-    parent: str | None = None
-    """The id of the call that made this one, if the model did not."""
-    depth: int = 0
-    children: "list[Call]" = field(default_factory=list)
-    """The calls that this one made, in order."""
-    reuses: "Call | None" = None
-    """The same write of an earlier, failed call, whose result this one gets."""
-    began: float | None = None
-    """When it first started."""
-    finish_order: int | None = None
-    """How many of the run's calls finished before it."""
-
-    @property
-    def name(self) -> str:
-        """The tool's name."""
-        return self.request.name
-
-    @property
-    def error(self) -> str | None:
-        """The kind of error that the model was given, if any."""
-        return self.result.error if self.result else None
-
-    @property
-    def questions(self) -> tuple[Pending, ...]:
-        """All that it has paused for, decided or not."""
-        return self.pause.pending if self.pause else ()
-
-    @property
-    def pending(self) -> list[Pending]:
-        """The questions that nobody has decided yet."""
-        return [pending for pending in self.questions if pending.id not in self.decisions]
-
-    @property
-    def pending_within(self) -> list[Pending]:
-        """The same, with those of its inner calls."""
-        return [*self.pending, *(p for child in self.children for p in child.pending_within)]
-
-    @property
-    def suspended(self) -> bool:
-        """The tool itself paused: it raised `Suspended`, or one of its inner calls waits."""
-        return self.pause is not None and self.pause.inner is not None
-
-    @property
-    def outcome_unknown(self) -> bool:
-        """It started and never finished, and is not safe to run again."""
-        if self.result or self.attempt is None or self.suspended:
-            return False
-        return self.attempt.effect not in REPEATABLE
 
 
 class RunState:
@@ -214,12 +113,14 @@ class RunState:
         self._nonce = start.nonce
         self._open: dict[str, Call] = {}
         self._inner: dict[str, Call] = {}
-        self._early: dict[str, CallStarted] = {}
+        self._early_starts: dict[str, CallStarted] = {}
+        """Of the reads that started before their reply was whole."""
         self._after_round: list[Message] = []
         self._rewrite(start.messages)
 
     @classmethod
     def replay(cls, entries: Iterable[Entry]) -> "RunState":
+        """The state after these entries, of which the first is a `RunStarted`."""
         first, *rest = entries
         if not isinstance(first, RunStarted):
             raise ValueError("a journal begins with run_started")
@@ -244,12 +145,13 @@ class RunState:
 
     @property
     def pending(self) -> list[Pending]:
+        """The questions that nobody has decided yet, those of inner calls included."""
         return [pending for call in self._open.values() for pending in call.pending]
 
     @property
     def unsettled(self) -> dict[str, Unsettled]:
         """By id, the calls whose outcome is unknown."""
-        return {key: call for key, call in self.stops.items() if call.stops != "identical"}
+        return unknown_outcomes(self.stops)
 
     @property
     def text(self) -> str:
@@ -276,12 +178,13 @@ class RunState:
         return bool(last.calls) and last.ending != "refusal"
 
     def apply(self, entry: Entry) -> None:
+        """Fold in the journal's next entry."""
         match entry:
             case CallStarted():
                 if call := self._open.get(entry.id):
-                    _start(call, entry)
+                    apply_start(call, entry)
                 else:
-                    self._early[entry.id] = entry
+                    self._early_starts[entry.id] = entry
             case CallFinished():
                 self._finished(entry)
             case ModelReplied():
@@ -291,14 +194,16 @@ class RunState:
                 self.prompt_refused |= entry.prompt_refused
                 self._interrupt_calls()
             case CallHeld():
-                _pause(self._open[entry.id], entry)
+                apply_pause(self._open[entry.id], entry)
             case CallDecided():
                 self._decided(entry)
             case MessageAdded(message=message):
                 if isinstance(message, Note):
                     self.stops.pop(message.settles or "", None)
-                # Results must come directly after their calls.
-                (self._after_round.append if self.round else self._add)(message)
+                if self.round:  # results must come directly after their calls
+                    self._after_round.append(message)
+                else:
+                    self._add(message)
             case ReplyRejected():
                 self.consecutive_failures += 1
                 self.answers_rejected += entry.kind == "answer"
@@ -369,12 +274,12 @@ class RunState:
             self.round = [Call(self.next_call_id(i), call) for i, call in enumerate(reply.calls)]
             for call in self.round:
                 self._open[call.id] = call
-                if (early := self._early.get(call.id)) and early.name == call.name:
-                    _start(call, early)
+                if (early := self._early_starts.get(call.id)) and early.name == call.name:
+                    apply_start(call, early)
             self.calls += self.round
             if not self.round and reply.ending == "done":  # text cannot skip a later forced step
                 self.step = self._next_forced_step()
-        self._early.clear()
+        self._early_starts.clear()
         self.replies.append(entry)
         self._charge(reply.model, reply.usage, entry.time)
 
@@ -420,7 +325,7 @@ class RunState:
         for call in self._open.values():
             for pending in call.questions:
                 if pending.id == entry.id:
-                    _decide(call, pending, entry)
+                    apply_decision(call, pending, entry)
 
     def _finished(self, entry: CallFinished) -> None:
         call = self._open.pop(entry.id)
@@ -435,8 +340,10 @@ class RunState:
             self.stop_log.append(failed)
         for settled in entry.result.settles:
             self.stops.pop(settled, None)
-        if self._open:
-            return
+        if not self._open:
+            self._end_round()
+
+    def _end_round(self) -> None:
         calls = self.last_round = self.round
         self.round = []
         self._add(Results(tuple([call.result for call in calls if call.result])))
@@ -478,71 +385,12 @@ class RunState:
         return [*self.messages, Results(results), *self._after_round]
 
     def stand_in(self, call: Call, *, final: bool) -> ToolResult:
-        """What the model is told of a call that has no result. If `final`, it never will."""
-        result = _stand_in(call, final=final)
+        """What the model is told of a call with no result, with what its inner calls add."""
+        result = stand_in(call, final=final)
         if not call.children:
             return result
-        inner = [c.result or self.stand_in(c, final=final) for c in call.children]
-        facts = tuple(dict.fromkeys(fact for r in inner for fact in r.facts))
-        stops = [stop for r in inner for stop in r.stops]
-        unsettled = tuple(s for s in stops if s.id in self.stops or s.id in self._open)
-        return replace(result, wrote=True, inner_stops=unsettled, facts=facts)
-
-
-def _start(call: Call, entry: CallStarted) -> None:
-    call.status, call.pause, call.decisions = "running", None, {}
-    call.attempt, call.arguments = entry, entry.arguments
-    call.attempts += 1
-    call.began = call.began or entry.time
-
-
-def _pause(call: Call, entry: CallHeld) -> None:
-    call.status, call.pause, call.decisions = "pending", entry, {}
-    if not call.suspended and entry.pending[0].reason != "outcome_unknown":
-        call.times_asked += 1
-
-
-def _decide(call: Call, pending: Pending, entry: CallDecided) -> None:
-    call.status = "decided"
-    call.decisions = {**call.decisions, entry.id: entry}  # a copy: an earlier Result shares it
-    if call.suspended:  # the decision is about one of the tool's own questions
-        return
-    version = call.pause.version if call.pause else None
-    if entry.verdict == "approve":
-        earlier_edit = call.approval.edit if call.approval else None
-        call.approval = Approval(pending.arguments, earlier_edit, version)
-    elif entry.verdict == "edit":
-        call.approval = Approval(None, Edit(pending.arguments, entry.text), version)
-
-
-def _wrote(call: Call) -> bool:
-    return call.result is not None and call.result.wrote and not call.error
-
-
-def _stand_in(call: Call, *, final: bool) -> ToolResult:
-    error: ToolError
-    reasons = {pending.reason for pending in call.questions}
-    effect = call.attempt.effect if call.attempt else None
-    if call.children and call.suspended:
-        done = [f"{c.name}({c.request.arguments})" for c in call.children if _wrote(c)]
-        why = "was not approved" if final else "waits for approval"
-        details = {"message": f"It stopped at a call that {why}.", "already_done": done[-50:]}
-        # A write may have had an effect of its own before it paused.
-        kind = OutcomeUnknown if effect == "write" and final else ToolError
-        error = kind(details, kind="permission" if final else "pending")
-    elif effect == "idempotent" and call.children:
-        error = OutcomeUnknown("The call was interrupted, and some of its steps may be done.")
-    elif effect == "idempotent":
-        error = OutcomeUnknown("The call was interrupted.", hint=REPEATABLE_HINT)
-    elif effect == "read":
-        error = ToolError("The call was interrupted.", hint="Call it again if it is still needed.")
-    elif call.attempt or "external" in reasons:
-        error = interrupted()
-    elif reasons and final:
-        error = ToolError("The call was not approved, so it was denied.", kind="permission")
-    elif reasons:
-        hint = "Tell the user that it has not been done yet."
-        error = ToolError("The call has not run: it waits for approval.", kind="pending", hint=hint)
-    else:
-        error = ToolError("The call was not run: the run was interrupted before it.")
-    return unanswered(call.request, error, call.id, stop_after_unknown(effect) if effect else None)
+        inner = [child.result or self.stand_in(child, final=final) for child in call.children]
+        facts = tuple(dict.fromkeys(fact for each in inner for fact in each.facts))
+        stops = [stop for each in inner for stop in each.stops]
+        in_force = tuple(stop for stop in stops if stop.id in self.stops or stop.id in self._open)
+        return replace(result, wrote=True, inner_stops=in_force, facts=facts)

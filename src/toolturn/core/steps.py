@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from toolturn.core.calls import Call
 from toolturn.core.compaction import unseen_screenshots
 from toolturn.core.events import CallDecided, Pending, RejectionKind
 from toolturn.core.messages import (
@@ -16,7 +17,7 @@ from toolturn.core.messages import (
     ToolChoice,
     ToolResult,
 )
-from toolturn.core.state import FINAL_ANSWER, PAGER, Call, RunState
+from toolturn.core.state import FINAL_ANSWER, PAGER, RunState
 from toolturn.errors import LimitExceeded, ProviderError, ToolturnError
 
 OWN_TOOLS = (PAGER, FINAL_ANSWER)
@@ -236,10 +237,10 @@ def next_action(call: Call, now: float) -> Action:
 
 def _after_suspension(call: Call, now: float) -> Action:
     if not call.questions:  # it waits for its inner calls
-        waiting = [child for child in call.children if child.result is None]
-        asked = [child for child in waiting if child.status != "new"] or waiting
-        stuck = asked and all(next_action(child, now) == Wait() for child in asked)
-        return Wait() if stuck else Check()
+        unfinished = [child for child in call.children if child.result is None]
+        checked = [child for child in unfinished if child.status != "new"]
+        all_waiting = all(next_action(child, now) == Wait() for child in checked)
+        return Wait() if checked and all_waiting else Check()
     denied = {key for key, decision in call.decisions.items() if decision.verdict == "deny"}
     expired = [p.id for p in call.questions if _expired(p, now) and p.id not in denied]
     if expired:

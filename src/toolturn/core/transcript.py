@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from toolturn._util.text import encode, sendable_arguments
+from toolturn.core.calls import Call
 from toolturn.core.events import (
     CallFinished,
     Entry,
@@ -26,7 +27,7 @@ from toolturn.core.messages import (
     ToolResult,
     User,
 )
-from toolturn.core.state import FINAL_ANSWER, Call, RunState
+from toolturn.core.state import FINAL_ANSWER, RunState
 
 Item = dict[str, Any]
 
@@ -57,33 +58,34 @@ def add_turn(items: list[Item], entries: Sequence[Entry]) -> None:
     state = RunState.replay([start])
     before = len(items)
     items += items_of(state.start.messages)
-    shown: list[tuple[Item, Call]] = []
+    tool_items: list[tuple[Item, Call]] = []
     settled: list[str] = []
-    said: list[Item] = []
+    latest_text: list[Item] = []
     for entry in rest:
         state.apply(entry)
         if isinstance(entry, ModelReplied) and not entry.reply.discarded:
-            said = _said(entry.reply.text)
-            items += said
+            latest_text = _assistant_items(entry.reply.text)
+            items += latest_text
             for call in state.round:
                 if call.name != FINAL_ANSWER:
                     items.append(_tool_item(call.id, call.request))
-                    shown.append((items[-1], call))
-        elif isinstance(entry, ReplyRejected) and said and items[-1] is said[0]:
-            items.pop()
+                    tool_items.append((items[-1], call))
+        elif isinstance(entry, ReplyRejected) and latest_text and items[-1] is latest_text[0]:
+            items.pop()  # the model was asked to answer again
         elif isinstance(entry, CallFinished):
             settled += entry.result.settles
         elif isinstance(entry, MessageAdded) and isinstance(entry.message, Note):
-            settled += filter(None, [entry.message.settles])
+            if entry.message.settles:
+                settled.append(entry.message.settles)
     if state.prompt_refused:
         items[before:] = items_of(state.history())
-    for item, call in shown:
+    for item, call in tool_items:
         item.update(_progress(call, state))
     if state.end and state.end.answer:
         if not state.text.strip():
-            said = _said(state.end.answer)
-            items += said
-        for item in said:
+            latest_text = _assistant_items(state.end.answer)
+            items += latest_text
+        for item in latest_text:
             item["output"] = json.loads(state.end.answer)
     if settled:
         _settle(items, settled, state)
@@ -110,7 +112,7 @@ def items_of(messages: Iterable[Message]) -> list[Item]:
                 items[-1]["attachments"] = [{"name": m.name, "type": m.media_type} for m in media]
         elif isinstance(message, Assistant):
             asked = {call.id: _tool_item(call.id, call) for call in message.calls}
-            items += [*_said(message.text), *asked.values()]
+            items += [*_assistant_items(message.text), *asked.values()]
         elif isinstance(message, Results):
             for result in message.results:
                 if item := asked.get(result.call_id):
@@ -120,7 +122,7 @@ def items_of(messages: Iterable[Message]) -> list[Item]:
     return items
 
 
-def _said(text: str) -> list[Item]:
+def _assistant_items(text: str) -> list[Item]:
     return [{"role": "assistant", "text": text}] if text.strip() else []
 
 

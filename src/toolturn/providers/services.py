@@ -220,6 +220,7 @@ SERVICES: dict[str, Service] = {
     "compatible": Service(None, quirks=_UNKNOWN, needs_key=False),
     "local": Service(None, needs_key=False, backend="toolturn.local:make_backend"),
 }
+"""The known services, by a spec's part before the colon. Add a `Service` to make one known."""
 
 
 def find_service(name: str) -> Service | None:

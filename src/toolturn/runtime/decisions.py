@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each
 from toolturn._util.text import BadJSON, fix_surrogates, parse_arguments, truncate
+from toolturn.core.calls import Call
 from toolturn.core.events import CallDecided, Entry, MessageAdded, Pending
 from toolturn.core.failures import error_fields
 from toolturn.core.messages import Note
-from toolturn.core.state import Call, RunState
+from toolturn.core.state import RunState
 from toolturn.errors import OutcomeUnknown, ToolError, UsageError
 from toolturn.runtime.failures import classify
 from toolturn.tools.arguments import as_shown, revise

@@ -8,8 +8,8 @@ from typing import Any
 
 from msgspec import Struct
 
+from toolturn.core.calls import Call
 from toolturn.core.messages import ToolResult
-from toolturn.core.state import Call
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.results import Resolved
 from toolturn.tools.serialization import Rendered, as_json

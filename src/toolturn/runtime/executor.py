@@ -11,10 +11,11 @@ from msgspec.structs import replace
 from toolturn._util.generators import owned
 from toolturn._util.loops import ShieldedTask
 from toolturn._util.text import sendable_arguments
+from toolturn.core.calls import REPEATABLE, Call
 from toolturn.core.events import CallFinished, CallStarted
 from toolturn.core.failures import stop_after_unknown, unsettled_call
 from toolturn.core.messages import CallReady, Stop, Unsettled
-from toolturn.core.state import PAGER, REPEATABLE, Call
+from toolturn.core.state import PAGER
 from toolturn.errors import NoEffect, OutcomeUnknown, ToolError
 from toolturn.runtime import deduplication, results
 from toolturn.runtime.config import RunConfig

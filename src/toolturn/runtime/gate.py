@@ -16,9 +16,9 @@ from toolturn._util.loops import caller
 from toolturn._util.masking import MARKER
 from toolturn._util.text import describe, encode, parse_arguments, truncate
 from toolturn.core import steps
+from toolturn.core.calls import Approval, Call
 from toolturn.core.events import CallDecided, CallHeld, Pending
 from toolturn.core.failures import UNKNOWN_HINT
-from toolturn.core.state import Approval, Call
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.config import Approver, CallView, RequireApproval, RunConfig
 from toolturn.runtime.invoke import Allow, call_back, reconcile

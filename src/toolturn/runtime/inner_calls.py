@@ -15,9 +15,11 @@ from typing import Any
 import msgspec
 
 from toolturn._util.text import exact_json
+from toolturn.core.calls import Call
+from toolturn.core.calls import took_effect as took_effect
 from toolturn.core.events import CallRequested
 from toolturn.core.messages import ToolCall, ToolResult
-from toolturn.core.state import Call, RunState
+from toolturn.core.state import RunState
 from toolturn.errors import NoEffect, OutcomeUnknown, ToolError
 from toolturn.runtime.journal import Journal
 from toolturn.tools.arguments import as_shown
@@ -185,11 +187,6 @@ class _EarlierWrites:
                 if (write := writes.popleft()).id not in self._reused:
                     return write.id
         return None
-
-
-def took_effect(call: Call) -> bool:
-    """It succeeded, and is not a read."""
-    return call.result is not None and call.result.wrote and not call.error
 
 
 def arguments_that_ran(call: Call) -> dict[str, Any] | None:

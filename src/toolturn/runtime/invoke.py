@@ -12,9 +12,9 @@ from msgspec.structs import replace
 from toolturn._util.calling import TimedOut, invoke
 from toolturn._util.text import describe
 from toolturn._util.threads import Returned, unwrap
+from toolturn.core.calls import Call
 from toolturn.core.events import Effect
 from toolturn.core.failures import REPEATABLE_HINT
-from toolturn.core.state import Call
 from toolturn.errors import OutcomeUnknown, ToolError
 from toolturn.runtime.config import CallView, RunConfig
 from toolturn.runtime.failures import classify, developer_advice

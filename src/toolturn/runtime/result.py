@@ -13,9 +13,9 @@ from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from toolturn._util.text import encode, sendable_arguments
+from toolturn.core.calls import Call
 from toolturn.core.events import Entry, InnerEvent, LiveEvent, Pending, Status
 from toolturn.core.messages import Message, Unsettled, Usage
-from toolturn.core.state import Call
 from toolturn.errors import ToolError, UsageError
 from toolturn.runtime.journal import Journal
 from toolturn.tools.output import Output

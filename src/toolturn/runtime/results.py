@@ -4,9 +4,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from toolturn._util.masking import Masker
+from toolturn.core.calls import Call
 from toolturn.core.failures import error_fields
 from toolturn.core.messages import Media, ToolResult
-from toolturn.core.state import PAGER, Call
+from toolturn.core.state import PAGER
 from toolturn.errors import ToolError
 from toolturn.tools.serialization import Rendered, as_json, to_jsonable
 from toolturn.tools.tool import Tool

@@ -16,6 +16,7 @@ from toolturn._util.log import log
 from toolturn._util.loops import ShieldedTask, caller, run_on
 from toolturn._util.text import describe, fix_surrogates
 from toolturn.core import steps
+from toolturn.core.calls import Call
 from toolturn.core.events import (
     CallProgress,
     Entry,
@@ -28,7 +29,7 @@ from toolturn.core.events import (
     Status,
 )
 from toolturn.core.messages import Note
-from toolturn.core.state import FINAL_ANSWER, Call
+from toolturn.core.state import FINAL_ANSWER
 from toolturn.errors import LimitExceeded, ProviderError, RunBusy, ToolError, ToolturnError
 from toolturn.runtime.budget import Budget
 from toolturn.runtime.config import RunConfig

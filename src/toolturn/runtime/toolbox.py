@@ -16,10 +16,11 @@ from toolturn._util.loops import ShieldedTask
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each, checked
 from toolturn._util.text import encode, fix_surrogates, sendable_arguments
+from toolturn.core.calls import Call
 from toolturn.core.events import CallFinished, ModelReplied, Pending, RunStarted
 from toolturn.core.history import with_unique_ids
 from toolturn.core.messages import Assistant, Fact, Note, Reply, ToolCall, ToolResult, Unsettled
-from toolturn.core.state import Call, RunState
+from toolturn.core.state import RunState
 from toolturn.core.steps import refusal
 from toolturn.errors import ApprovalRequired, UsageError
 from toolturn.providers.codec import Codec

@@ -16,11 +16,12 @@ import msgspec
 from msgspec.structs import replace
 
 from toolturn._util.text import encode
+from toolturn.core.calls import REPEATABLE
 from toolturn.core.events import RunEnded, RunStarted
 from toolturn.core.failures import stop_after_unknown, unsettled_call
 from toolturn.core.history import stops_in
 from toolturn.core.messages import STOPS_FOR_A_PROMPT, Fact, Results, ToolResult, Unsettled
-from toolturn.core.state import REPEATABLE, RunState
+from toolturn.core.state import RunState
 from toolturn.core.trust import carried
 from toolturn.errors import RunBusy, UsageError
 from toolturn.runtime.journal import Journal, Journals, MemoryJournal, MemoryJournals

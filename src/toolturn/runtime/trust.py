@@ -5,8 +5,10 @@ from typing import Any
 
 from toolturn._util.schemas import nodes
 from toolturn.core import trust
+from toolturn.core.calls import Call
 from toolturn.core.messages import Fact, Results
-from toolturn.core.state import Call, RunState
+from toolturn.core.state import RunState
+from toolturn.core.text_matching import alphanumerics, leaves, links_in
 from toolturn.tools.registry import DeclaredTools
 from toolturn.tools.tool import Tool
 
@@ -60,7 +62,7 @@ class Trust:
         if trust.untrusted_source(facts) is None:
             return None
         targets = _targets(tool, json_args)
-        return trust.objection(facts, targets, trust.links_in(json_args), reads=tool.only_reads)
+        return trust.objection(facts, targets, links_in(json_args), reads=tool.only_reads)
 
     def label(self, call: Call, tool: Tool | None, *, ran: bool) -> tuple[Fact, ...]:
         """What a finished call adds to the facts. `ran` includes a result that was supplied."""
@@ -70,11 +72,11 @@ class Trust:
             facts.append(Fact("untrusted", tool.name))
         if tool and call.arguments is not None:
             if call.approval:
-                seen = [*(_targets(tool, call.arguments) or ()), *trust.links_in(call.arguments)]
+                seen = [*(_targets(tool, call.arguments) or ()), *links_in(call.arguments)]
                 facts += [Fact("approved", value) for value in seen]
             if not tool.only_reads and self.applies and trust.untrusted_source(self.facts()):
-                written = " ".join(trust.leaves(call.arguments, keys=True))
-                facts.append(Fact("written", trust.squeezed(written)))
+                written = " ".join(leaves(call.arguments, keys=True))
+                facts.append(Fact("written", alphanumerics(written)))
         return tuple(dict.fromkeys(facts)) if facts else ()
 
 
@@ -88,7 +90,7 @@ def _targets(tool: Tool, json_args: dict[str, Any]) -> list[str] | None:
     any_given = False
     for target in tool.targets:
         name, *path = [target] if target in json_args else target.split(".")
-        given = list(trust.leaves(_at(json_args.get(name), path), keys=True, known=fields))
+        given = list(leaves(_at(json_args.get(name), path), keys=True, known=fields))
         any_given |= bool(given)
         schema = properties.get(name)
         if not (isinstance(schema, dict) and schema.get("default") == json_args.get(name)):

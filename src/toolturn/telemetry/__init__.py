@@ -42,6 +42,7 @@ class Spans:
         self.contents = contents
 
     def for_run(self, masker: Masker) -> Listener:
+        """The listener that makes one run's spans."""
         from toolturn.telemetry.spans import RunSpans
 
         return RunSpans(self.tracer, masker, contents=self.contents)

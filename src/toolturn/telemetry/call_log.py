@@ -10,8 +10,9 @@ import msgspec
 from toolturn._util.masking import Masker
 from toolturn._util.patterns import lazy_pattern
 from toolturn._util.text import encode, is_object
+from toolturn.core.calls import Call
 from toolturn.core.events import CallFinished, Entry, RunEnded
-from toolturn.core.state import Call, RunState
+from toolturn.core.state import RunState
 from toolturn.errors import UsageError
 
 # JSON allows these as they are, but some end a line for a log reader and others drive a terminal.

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Generic, Union, get_args, get_origin
 
 from typing_extensions import TypeVar
 
+from toolturn.core.calls import Call
 from toolturn.core.events import CallDecided, CallProgress, Pending
-from toolturn.core.state import Call
 from toolturn.errors import UsageError
 
 Deps = TypeVar("Deps", default=Any)

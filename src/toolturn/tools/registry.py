@@ -5,9 +5,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
+from toolturn.core.calls import Call
 from toolturn.core.compaction import tools_by_recency, undeclared
 from toolturn.core.messages import Declaration, Message, Results, ToolsAdded
-from toolturn.core.state import PAGER, Call, RunState
+from toolturn.core.state import PAGER, RunState
 from toolturn.core.steps import OWN_TOOLS
 from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.search.embeddings import Embeddings, require_extra

@@ -13,9 +13,9 @@ from toolturn._util.log import log
 from toolturn._util.options import check_each, check_limit, check_number
 from toolturn._util.schemas import Schema, may_have
 from toolturn._util.text import fix_surrogates
+from toolturn.core.calls import REPEATABLE
 from toolturn.core.events import Effect
 from toolturn.core.messages import Declaration
-from toolturn.core.state import REPEATABLE
 from toolturn.errors import ToolDefinitionError, UsageError
 from toolturn.tools.callbacks import Callback
 from toolturn.tools.context import Context, is_context
