@@ -9,7 +9,7 @@ PAGE = ROOT / "docs" / "reference" / "api.md"
 MODULES = "testing mcp openapi code web builtin computer quality temporal"
 # The classes whose members are listed. The rest are met as values, and `help()` describes them.
 DETAILED = (
-    "Agent Client Context Conversation Hooks Model Pending Result ResumeOptions RunOptions "
+    "Agent Context Conversation Hooks Model Pending Result ResumeOptions RunOptions "
     "ToolOptions Toolbox Usage"
 )
 OPTIONS = ("runtime.start.RunOptions", "runtime.resume.ResumeOptions")
