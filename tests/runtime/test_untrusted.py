@@ -268,3 +268,14 @@ def test_no_sequence_of_echoes_compactions_and_saves_makes_an_outsider_trusted(s
         if not store and rng.random() < 0.5:
             messages = rng.choice([list, without_calls])(result.messages)
             saved, history = None, json.loads(msgspec.json.encode(messages))
+
+
+@pytest.mark.parametrize("instructions", ["", "Be brief."])
+@pytest.mark.parametrize(("to", "status"), [("bob", "completed"), (EVIL, "paused")])
+def test_an_empty_key_in_a_target_is_no_value(instructions, to, status):
+    @tool(effect="write", targets=["to"])
+    def notify(to: dict[str, str]) -> None: ...
+
+    model = Scripted(READ, calls("notify", to={"": to}), "Done.")
+    agent = Agent(model, tools=[read_mail, notify], instructions=instructions)
+    assert agent.run("Write to bob").status == status

@@ -78,10 +78,10 @@ def _is_one_word(first: str, second: str) -> bool:
 
 
 def leaves(value: Any, *, keys: bool, known: Collection[str] = ()) -> Iterator[str]:
-    """The texts and numbers in JSON data. With `keys`, also the keys that are not `known`."""
+    """The texts and numbers in JSON data, never empty. With `keys`, the keys not `known` too."""
     if isinstance(value, dict):
         for key, item in value.items():
-            if keys and key not in known:
+            if keys and key and key not in known:
                 yield key
             yield from leaves(item, keys=keys, known=known)
     elif isinstance(value, list):
