@@ -137,6 +137,23 @@ def test_a_started_write_finishes_before_the_process_exits():
 
 
 @pytest.mark.slow
+def test_the_exit_waits_for_a_write_of_a_daemon_thread():
+    code = """
+        import threading
+        started = threading.Event()
+        @tool(effect="write")
+        def pay():
+            started.set()
+            time.sleep(0.5)
+            print("paid")
+        agent = Agent(Scripted(calls("pay")), tools=[pay])
+        threading.Thread(target=agent.run, args=["go"], daemon=True).start()
+        started.wait()
+    """
+    assert output(start(code)) == ["paid"]
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("lives_on", [False, True])
 def test_a_second_ctrl_c_gives_up_only_on_the_writes_of_that_moment(lives_on):
     code = f"""

@@ -28,9 +28,11 @@ from toolturn._util.threads import WORKER_NAME, Job, Returned, shared, unwrap
 T = TypeVar("T")
 
 _EXIT_GRACE = 2.0
+_WORK = "toolturn-blocking-call"
 
 _loops: dict[int, BackgroundLoop] = {}
 """By depth: an async tool that calls `run` blocks its own loop, and is served by the next."""
+_cancelled_at_exit: set[asyncio.Task[Any]] = set()
 _abandoned: weakref.WeakSet[asyncio.Task[Any]] = weakref.WeakSet()
 """The writes that were running when Ctrl-C came twice. The exit does not wait for them."""
 
@@ -136,11 +138,12 @@ class Caller:
             try:
                 self._inbox.put((await work(), None))
             except BaseException as error:
-                self._inbox.put((None, error))
+                if self._task not in _cancelled_at_exit:  # its thread would print a traceback
+                    self._inbox.put((None, error))
 
         if (self.has_state or self._locale) and not self._task:
             self._context.run(self._share_state)
-        self._task = self.loop.create_task(report(), context=self._context)
+        self._task = self.loop.create_task(report(), name=_WORK, context=self._context)
 
     def _share_state(self) -> None:
         """On the loop: let async functions use what Django keeps on the thread."""
@@ -237,13 +240,23 @@ def _first(generator: AsyncGenerator[T]) -> Awaitable[T | None]:
 
 def _shut_down() -> None:
     for loop in _started_loops():
-        closing = asyncio.run_coroutine_threadsafe(loop.shutdown_asyncgens(), loop)
+        closing = asyncio.run_coroutine_threadsafe(_end_runs(), loop)
         # A started write is waited for, within its own time limit. A blocked loop is not.
         with contextlib.suppress(TimeoutError):
             while concurrent.futures.wait([closing], _EXIT_GRACE).not_done:
                 writing = asyncio.run_coroutine_threadsafe(_is_writing(), loop)
                 if not writing.result(_EXIT_GRACE):
                     break
+
+
+async def _end_runs() -> None:
+    """Cancel the runs of daemon threads, then close the streams that nobody is reading."""
+    if running := [task for task in asyncio.all_tasks() if task.get_name() == _WORK]:
+        _cancelled_at_exit.update(running)
+        for task in running:
+            task.cancel()
+        await asyncio.wait(running)
+    await asyncio.get_running_loop().shutdown_asyncgens()
 
 
 def _writes() -> list[asyncio.Task[Any]]:
