@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from toolturn import Reply, Request, ToolChoice, Usage
 from toolturn._util.generators import owned
-from toolturn.core.guidance import Cue
+from toolturn.core.cues import Cue
 from toolturn.core.steps import instruction_for
 from toolturn.errors import ContextOverflow
 from toolturn.events import ReasoningDelta, TextDelta

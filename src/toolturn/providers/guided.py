@@ -7,9 +7,10 @@ from msgspec.structs import replace
 from toolturn._util.generators import owned
 from toolturn._util.log import log
 from toolturn.core import guidance
+from toolturn.core.cues import ANSWER_UNAIDED, Cue
 from toolturn.core.events import TextDelta
-from toolturn.core.guidance import OPENING_CHARS, Cue
-from toolturn.core.messages import Note, Reply, Request, Usage
+from toolturn.core.guidance import OPENING_CHARS
+from toolturn.core.messages import Note, Reply, Request, Results, ToolsAdded, Usage
 from toolturn.providers.decoder import Delta
 from toolturn.providers.text.prompt import offered_tools
 
@@ -28,10 +29,14 @@ async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]
     """
     tools = offered_tools(request)
     sent = replace(request, instructions=guidance.guided_instructions(request.instructions))
+    reminder = guidance.language_note(request) if tools else None
+    reminded = replace(sent, messages=[*sent.messages, reminder]) if reminder else sent
+    has_results = bool(request.messages) and isinstance(request.messages[-1], Results)
+    first = reminded if has_results else sent  # before a call, it would invite an answer
     held: list[Delta | Reply] = []
     text, spent = "", Usage()
     cue: Cue | None = None
-    async with owned(ask(sent, guidance.cue_before(request, tools))) as draft:
+    async with owned(ask(first, guidance.cue_before(request, tools))) as draft:
         async for batch in draft:
             held += batch
             text += "".join(item.text for item in batch if isinstance(item, TextDelta))
@@ -50,8 +55,15 @@ async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]
                 yield batch
             return
     log.debug("Asking again: %s", cue.note)
-    async with owned(ask(sent, cue)) as batches:
+    again = _without_tools(reminded) if cue == ANSWER_UNAIDED else reminded
+    async with owned(ask(again, cue)) as batches:
         async for batch in batches:
             if isinstance(last := batch[-1], Reply):
                 batch = [*batch[:-1], replace(last, usage=last.usage + spent)]
             yield batch
+
+
+def _without_tools(request: Request) -> Request:
+    """While it sees tools, a small model will not answer by itself."""
+    messages = [message for message in request.messages if not isinstance(message, ToolsAdded)]
+    return Request(messages, request.instructions)
