@@ -43,7 +43,7 @@ _COMMON_STEMS = {
 _MOST_MENDS = 2
 _LONGEST_ID = 40
 _ID_NAME = lazy_pattern(r"(?:^|_)(?:id|ref|reference|sku)$|[a-z]I[dD]$|_(?:code|number)$")
-_ID_IN_RESULT = lazy_pattern(r'\b[A-Za-z]+[-_]?\d{2,}\b|(?:_id|"id|Id|reference)":')
+_ID_IN_RESULT = lazy_pattern(r'\b[A-Za-z]+[-_]?\d+\b|(?:_id|_code|_number|"id|Id|reference)":')
 _NOT_FOUND = lazy_pattern(
     r"\bno\b|not.found|unknown|invalid|n[o']t (?:exist|find|an?\b)|KeyError|找不到|不存在|查[無无]",
     re.IGNORECASE,
