@@ -14,6 +14,7 @@ from toolturn.testing import (
     Scripted,
     allow_real_models,
     block_real_models,
+    calls,
 )
 
 KEY = "sk-test-0123456789abcdef"
@@ -151,3 +152,14 @@ def test_the_block_holds_in_any_thread_and_stops_no_stand_in(server, recorded, m
         assert real.reply("Hi").text == "Real."
     ask(real)
     assert len(refused) == 3 and len(server.requests) == 1
+
+
+@pytest.mark.parametrize("reply", [{"cents": 5}, 5, None, ["Hi", [calls("pay")]], lambda _: None])
+def test_a_script_refuses_what_is_no_reply(reply):
+    with pytest.raises(UsageError, match="A scripted reply is text"):
+        Agent(Scripted(reply)).run("Hi")
+
+
+def test_a_scripted_call_takes_a_name_and_not_a_function():
+    with pytest.raises(UsageError, match="name as a string"):
+        calls(print)

@@ -226,6 +226,13 @@ def test_a_program_pauses_and_is_resumed_in_code_mode(toolturn, server, tmp_path
     assert "\n    → refund(cents=5)" in toolturn("run", "go", "--code", typed="y\n").stdout
     assert [t["function"]["name"] for t in server.requests[0].body["tools"]] == ["run_code"]
     run = json.loads(toolturn("runs", "--json").stdout)[0]["id"]
+    assert "Give cents too" in toolturn("approve", run, "--edit", '{"cent": 4}', status=1).stderr
+    shown = toolturn("runs", "show", run).stdout
+    assert f"toolturn approve {run} (or deny), then toolturn resume {run}\n" in shown
     toolturn("approve", run, "--edit", '{"cents": 4}')
     assert "Done." in toolturn("resume", run).stdout
     assert (tmp_path / "ledger").read_text() == "5\n4\n"
+
+
+def test_a_store_in_place_of_a_run_is_explained(toolturn):
+    assert "--store" in toolturn("view", "shop.py", status=1).stderr

@@ -1,7 +1,9 @@
 """What the model is told of the functions, from every kind of source."""
 
 import ast
+import datetime
 import sys
+import uuid
 
 import pytest
 from pydantic import BaseModel, Field
@@ -143,3 +145,18 @@ def test_the_stubs_of_real_apis_are_python_that_the_checker_takes(name):
         ast.parse(Stubs({function: item}, documented=True).text)
     code = f"if len([{', '.join(functions)}]) == 0:\n  await {next(iter(functions))}(1)"
     assert "Too many positional arguments" in run(some, code)[1][0].result.text
+
+
+def test_a_format_is_told_inside_a_union_or_a_list():
+    def find(since: datetime.date | None, ids: list[uuid.UUID] | None) -> str:
+        return ""
+
+    assert '"""since: date\n    ids: uuid"""' in run([find])[0]
+
+
+def test_a_mistake_is_told_once():
+    def find() -> str:
+        return ""
+
+    (call,) = run([find], "```python\nawait find()\n```")[1]
+    assert call.result.text.count("line 1: Got unexpected token") == 1

@@ -47,6 +47,11 @@ with Agent(Scripted(calls("list_movies", city="Hull"), "Alien."), tools=[shop]) 
 from toolturn import web
 web.app(Agent(Scripted(), store="web.db"), user=lambda request: "ada")
 """,
+    "code": """
+from toolturn.code import code_mode
+model = Scripted(calls("run_code", code="await list_movies(city='Hull')"), "Alien.")
+assert Agent(model, tools=[code_mode([list_movies])]).run("What is on?").calls[0].value == "Alien"
+""",
     "embeddings": """
 others = [Tool.from_schema(name, name, None, print) for name in ("pay_bill", "get_weather")]
 assert Toolbox([*others, list_movies], embeddings=True).search("films", k=1) == [list_movies]

@@ -224,3 +224,15 @@ def test_an_agent_takes_no_other_settings():
     error = CliRunner().invoke(app, ["app.py:agent", "--max-rounds", "3"]).exception
     assert isinstance(error, UsageError)
     assert "Leave out --max-rounds" in str(error)
+
+
+def test_a_message_to_a_stopped_server_is_kept_and_explained(page, start):
+    page.goto(start("--agent", "app.py:agent"))
+    say(page, "one")
+    expect(page.get_by_role("link", name="Raw request")).to_be_visible()
+    start.process.kill()
+    start.process.wait()
+    say(page, "two")
+    expect(page.get_by_role("alert")).to_contain_text("Start `toolturn serve` again")
+    expect(page.get_by_label("Message", exact=True)).to_have_value("two")
+    expect(page.get_by_role("log")).to_be_empty()

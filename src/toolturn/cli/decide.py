@@ -12,15 +12,15 @@ from toolturn import Pending
 from toolturn._util.blocking import block
 from toolturn._util.masking import Masker
 from toolturn._util.text import parse_arguments
+from toolturn.cli.advice import next_step
 from toolturn.cli.ask import os_user
-from toolturn.cli.options import AGENT_SPEC_KEY, RunArgument, StoreOption, existing_store, run_words
+from toolturn.cli.options import RunArgument, StoreOption, existing_store
 from toolturn.cli.show import Screen, call_text
 from toolturn.cli.terminal import complain, safe
 from toolturn.errors import ToolError, ToolturnError, UsageError
 from toolturn.events import TEMPORAL_ROUTE, RunState
 from toolturn.runtime.decisions import Decisions
 from toolturn.runtime.journal import StoredJournals
-from toolturn.runtime.paused_calls import SERVED_CALL
 from toolturn.tools.validation import SchemaValidator
 
 approve_app = typer.Typer(add_completion=False)
@@ -131,9 +131,14 @@ def _edited(state: RunState, pending: Pending, text: str) -> dict[str, Any]:
         json.loads(text)  # first, since the others word a syntax error for a model
         if tool := declared.get(pending.name):
             SchemaValidator(tool.name, tool.schema).validate(text)
-        return parse_arguments(text)
+        arguments = parse_arguments(text)
     except (ValueError, RecursionError, ToolError) as error:
         raise UsageError(f"--edit is not valid: {error}") from None
+    # The store has no declaration of an inner tool, and a failed call would use up the approval.
+    left_out = [name for name in pending.arguments if name not in arguments]
+    if left_out and not tool:
+        raise UsageError(f"--edit replaces all the arguments. Give {', '.join(left_out)} too.")
+    return arguments
 
 
 def _record(location: str | None, run_id: str, decide: Callable[[RunState], _Decided]) -> None:
@@ -161,13 +166,9 @@ def _say_next(state: RunState, location: str | None) -> None:
     screen = Screen()
     if undecided := [pending.id for pending in state.pending if pending.is_approval]:
         screen.line(safe(f"Still waiting: {', '.join(undecided)}"), "yellow")
-    if SERVED_CALL in metadata:
-        screen.line("Next, have the MCP client send the same call again.", "dim")
-    elif TEMPORAL_ROUTE not in metadata or state.status != "paused":
-        agent = "" if AGENT_SPEC_KEY in metadata else " --agent FILE_OR_MODULE:NAME"
-        deps = " --deps DEPS" if state.start.has_deps else ""
-        run = run_words(state.start.id, location)
-        screen.line(f"To resume: toolturn resume {run}{agent}{deps}", "dim")
+    if TEMPORAL_ROUTE not in metadata or state.status != "paused":
+        if step := next_step(state, location):
+            screen.line(step, "dim")
     elif not undecided:  # or a worker would have the lease just as the next decision comes
         try:
             from toolturn.temporal.connection import wake

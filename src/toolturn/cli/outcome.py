@@ -1,12 +1,11 @@
 """What `run`, `chat` and `resume` print once a run has stopped."""
 
 import contextlib
-import shlex
 from collections.abc import Callable
 from typing import Any
 
 from toolturn import Result
-from toolturn.cli.options import run_words
+from toolturn.cli.advice import next_step
 from toolturn.cli.show import Screen
 from toolturn.cli.terminal import print_json, stdout_to_stderr
 from toolturn.errors import ToolturnError
@@ -54,18 +53,5 @@ def say_how_to_resume(result: Result[Any], store: str | None, agent: str | None 
     status = result.status.capitalize()
     if result.journal.store is None:
         return Screen().line(f"{status}. With --no-store, it cannot be resumed.", "yellow")
-    run = run_words(result.id, store)
-    steps = f"toolturn resume {run}"
-    if agent:
-        steps += f" --agent {shlex.quote(agent)}"
-    if result.journal.state.start.has_deps:
-        steps += " --deps DEPS"
-    reasons = {pending.reason for pending in result.pending}
-    if "outcome_unknown" in reasons:
-        steps += " --result ID=TEXT (or --rerun ID)"
-    elif "external" in reasons:
-        steps += " --result ID=TEXT"
-    elif reasons and not agent:  # whose store `approve` would not find
-        every = " --all" if len(result.pending) > 1 else ""
-        steps = f"toolturn approve {run}{every} (or deny), then {steps}"
-    Screen().line(f"{status}. To resume: {steps}", "yellow")
+    step = next_step(result.journal.state, store, agent)
+    Screen().line(f"{status}. {step}" if step else f"{status}.", "yellow")

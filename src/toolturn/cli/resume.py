@@ -6,6 +6,7 @@ from typing import Annotated, Any
 import typer
 
 from toolturn import Agent, Result
+from toolturn.cli.advice import is_served_call, next_step
 from toolturn.cli.agent_spec import SpecOptions, deps_option, rebuild_agent, refuse_beside_agent
 from toolturn.cli.ask import ask_until_done, os_user
 from toolturn.cli.loading import load_agent
@@ -54,6 +55,7 @@ class Resume(SpecOptions):
         with self._make_agent() as agent:
             before = agent.get(self.run_id)
             state = before.journal.state
+            self._refuse_served_call(state)
             if state.start.has_deps and not state.final and not deps:
                 raise UsageError(
                     "This run began with deps, which are not stored. Give --deps JSON or --deps "
@@ -69,10 +71,19 @@ class Resume(SpecOptions):
     def _make_agent(self) -> Agent[Any]:
         if not self.agent:
             store = existing_store(self.store)
-            start = RunState.replay(store.read(self.run_id)).start
-            return rebuild_agent(start, store, self.given())
+            state = RunState.replay(store.read(self.run_id))
+            self._refuse_served_call(state)
+            return rebuild_agent(state.start, store, self.given())
         refuse_beside_agent(self.given())
         agent = load_agent(self.agent)
         if self.store or not agent.store:
             agent.store = existing_store(self.store)
         return agent
+
+    def _refuse_served_call(self, state: RunState) -> None:
+        settling = state.final and self.results
+        if is_served_call(state.start) and not settling:
+            step = next_step(state, self.store) or "It is not paused."
+            raise UsageError(
+                f"This is an MCP client's call, so only that client resumes it. {step}"
+            )

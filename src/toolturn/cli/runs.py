@@ -104,6 +104,7 @@ def show(
 ) -> None:
     """One run: its calls, decisions, results, text and what is pending."""
     from toolturn import Result
+    from toolturn.cli.advice import next_step
     from toolturn.cli.show import Screen
     from toolturn.messages import User
     from toolturn.runtime.journal import MemoryJournal
@@ -127,6 +128,8 @@ def show(
         screen.line(safe(f"? The outcome of {call.name} is unknown. Its id: {call.id}"), "yellow")
     if end and end.error:
         screen.line(one_line(end.error), "red")
+    if status != "running" and (step := next_step(journal.state, store)):
+        screen.line(step, "dim")
 
 
 def _with_inner_runs(store: Store, run_id: str, entries: Iterable["Entry"]) -> Iterator["Event"]:

@@ -13,7 +13,7 @@ import typer
 
 from toolturn import web
 from toolturn.cli.agent_spec import AgentOptions, AgentSpec, SpecOptions, deps_option
-from toolturn.cli.options import DepsOption, StoreOption
+from toolturn.cli.options import AgentOption, DepsOption, StoreOption
 from toolturn.cli.view import BrowseOption, PortOption, announce
 from toolturn.errors import UsageError, missing_extra
 
@@ -29,6 +29,7 @@ class Serve(SpecOptions):
         str | None,
         typer.Argument(metavar="[FILE_OR_MODULE:NAME]", help="Your agent, in place of --tools."),
     ] = None
+    agent: AgentOption = None
     deps: DepsOption = None
     store: StoreOption = None
     port: PortOption = 0
@@ -45,7 +46,9 @@ class Serve(SpecOptions):
         from toolturn.viewer.source import Source
         from toolturn.web.chats import Chats
 
-        options = AgentOptions(**self.given(), agent=self.target, store=self.store)
+        if self.target and self.agent:
+            raise UsageError("Name the agent once, with or without --agent.")
+        options = AgentOptions(**self.given(), agent=self.target or self.agent, store=self.store)
         agent, user, name = options.make_agent(), _user(), _name(options.spec)
         deps = deps_option(self.deps).get("deps")
         chat_app = web.app(agent, user=lambda _: user, deps=lambda *_: deps, name=name)

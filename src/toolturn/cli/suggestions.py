@@ -5,11 +5,14 @@ import shlex
 from collections.abc import Sequence
 from urllib.parse import parse_qs, urlsplit
 
+from toolturn.cli.advice import is_served_call
 from toolturn.cli.options import AGENT_SPEC_KEY
 from toolturn.events import TEMPORAL_ROUTE, RunStarted
 from toolturn.store import Store
 from toolturn.store.sqlite import SQLiteStore
 from toolturn.viewer.cards import Question
+
+_APPROVALS = ("approval", "untrusted")
 
 
 class Suggestions:
@@ -21,6 +24,8 @@ class Suggestions:
 
     def __call__(self, start: RunStarted, question: Question | None) -> dict[str, str]:
         """Commands by their labels: for a question, or without one to resume the run."""
+        if is_served_call(start) and question and question.reason in _APPROVALS:
+            return self._decide(start, question)  # its MCP client then sends it again
         if not start.model:  # a Toolbox's calls are decided by its own program
             return {}
         in_temporal = TEMPORAL_ROUTE in (start.metadata or {})  # a decision wakes its worker
@@ -34,14 +39,18 @@ class Suggestions:
             commands = {"If it took effect": result, "If it did not": rerun}
         elif question.reason == "external":
             commands = {"Give the result": result}
-        elif question.expired:
-            commands = {}
         else:
-            commands = {"Approve": _command("approve", self._store, start.id, question.id)}
-        commands["Deny"] = _command("deny", self._store, start.id, question.id)
+            commands = {}
+        commands |= self._decide(start, question)
         if not in_temporal:
             commands["Then resume"] = self._resume(start)
         return commands
+
+    def _decide(self, start: RunStarted, question: Question) -> dict[str, str]:
+        deny = {"Deny": _command("deny", self._store, start.id, question.id)}
+        if question.reason not in _APPROVALS or question.expired:
+            return deny
+        return {"Approve": _command("approve", self._store, start.id, question.id), **deny}
 
     def _resume(self, start: RunStarted, *decisions: str) -> str:
         options = [*self._store, *decisions]

@@ -9,9 +9,9 @@ from urllib.parse import urlencode
 
 import typer
 
+from toolturn._util.private import make_private
 from toolturn.cli.loading import load_agent
 from toolturn.cli.options import StoreOption, existing_store, store_location
-from toolturn.cli.private import make_private
 from toolturn.cli.terminal import safe
 from toolturn.errors import UsageError
 
@@ -49,6 +49,8 @@ def view(
     from toolturn.viewer.server import Viewer
     from toolturn.viewer.source import Source
 
+    if run_id and not store and (os.path.isfile(run_id) or "://" in run_id):
+        raise UsageError("RUN is the id of a run. Name a store with --store.")
     loaded = load_agent(agent) if agent else None
     opened = loaded.store if loaded and not store else None
     only_reports = report and not (store or run_id) and (export or not _has_default_store())

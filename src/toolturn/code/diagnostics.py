@@ -24,7 +24,7 @@ def mistakes(report: str, code: str, type_names: Collection[str]) -> list[str]:
         for line, rule, message in complaints
         if not _may_be_right(rule, message, code, type_names)
     ]
-    return certain[:_MAX_SHOWN]
+    return list(dict.fromkeys(certain))[:_MAX_SHOWN]
 
 
 def _may_be_right(rule: str, message: str, code: str, type_names: Collection[str]) -> bool:

@@ -96,7 +96,7 @@ class Stubs:
     def _note(self, node: Any, length: int) -> str:
         if not (self._documented and isinstance(node, dict)):
             return ""
-        words = str(node.get("description") or node.get("format") or "").split()
+        words = str(node.get("description") or _format_of(node)).split()
         return truncate(" ".join(words), length)
 
     def _type(self, node: Any, hint: str) -> str:
@@ -162,6 +162,14 @@ class Stubs:
             name = f"{stem}{count}"
         self._taken.add(name)
         return name
+
+
+def _format_of(node: Any) -> str:
+    """Such as `date`, which a bare `str` would hide. It may be in a union or a list."""
+    if not isinstance(node, dict):
+        return ""
+    inner = [*(node.get("anyOf") or node.get("oneOf") or ()), node.get("items")]
+    return str(node.get("format") or next(filter(None, map(_format_of, inner)), ""))
 
 
 def _result_schema(tool: Tool) -> tuple[Schema, Any]:

@@ -8,7 +8,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from toolturn.core.events import ArgumentsDelta, TextDelta
-from toolturn.core.messages import Assistant, CallReady, Reply, Request, Text, ToolCall
+from toolturn.core.messages import Assistant, CallReady, Part, Reply, Request, Text, ToolCall
 from toolturn.errors import UsageError
 from toolturn.providers.backend import Backend
 from toolturn.providers.decoder import Delta
@@ -21,6 +21,8 @@ Line = str | ToolCall | Sequence[str | ToolCall] | Reply | BaseException
 
 def calls(name: str, /, **arguments: Any) -> ToolCall:
     """A call for a script. Put several in a list to have them in one reply."""
+    if not isinstance(name, str):
+        raise UsageError(f"calls takes a tool's name as a string, not {type(name).__name__}.")
     return ToolCall("", name, as_json(arguments))
 
 
@@ -53,7 +55,7 @@ class _Script(Backend):
             raise line
         if not isinstance(line, Reply):
             items = line if isinstance(line, list | tuple) else [line]
-            line = Reply(Assistant(tuple(Text(i) if isinstance(i, str) else i for i in items)))
+            line = Reply(Assistant(tuple(map(_part, items))))
         for word in re.findall(r"\s*\S+|\s+", line.text):
             yield [TextDelta(word)]
         for index, call in enumerate(made := line.calls):
@@ -63,3 +65,14 @@ class _Script(Backend):
             if index < len(made) - 1:
                 yield [CallReady(index, call)]
         yield [line]
+
+
+def _part(item: object) -> Part:
+    if isinstance(item, str):
+        return Text(item)
+    if isinstance(item, Part):
+        return item
+    raise UsageError(
+        f"A scripted reply is text, calls(...) or a list of these, not {type(item).__name__}. "
+        "For a JSON answer, give its text."
+    )

@@ -3,9 +3,12 @@
 const { prefix } = JSON.parse(byId("served").textContent);
 const chatOf = (conversation) => (conversation?.startsWith(prefix) ? conversation.slice(prefix.length) : null);
 
+const STOPPED = "The server does not answer. Start `toolturn serve` again, and open the new address that it prints.";
+
 // `body` is JSON text, so that an edited number keeps every digit.
 async function post(path, body) {
-  const response = await fetch(address(path), { method: "POST", headers: { "Content-Type": "application/json" }, body });
+  const response = await fetch(address(path), { method: "POST", headers: { "Content-Type": "application/json" }, body })
+    .catch(() => { throw new Error(STOPPED); });
   if (response.ok) return response;
   const text = await response.text();
   throw new Error(isJson(text) ? JSON.parse(text).error : text);
@@ -211,9 +214,13 @@ class ChatView extends ThreadView {
       response = await post("chat", JSON.stringify({ id: this.chat, message, sdkVersion: 7 }));
       for await (const chunk of chunksOf(response)) this.following(() => live.take(chunk));
     } catch (error) {
-      live.error = error.message;
-      if (!response) this.field.value ||= text;
+      live.error = error instanceof TypeError ? STOPPED : error.message;
+      if (!response) {
+        live.node.remove();
+        this.field.value ||= text;
+      }
     }
+    live.working.remove();
     if (live.error) notify(live.error);
     this.live = this.version = null;
     this.button.ariaDisabled = false;
