@@ -330,3 +330,10 @@ def test_a_tool_that_a_program_calls_may_pause_in_its_own_inner_call():
     while result.pending:
         result = agent.resume(result, approve=result.pending)
     assert (paid, result.calls[0].value) == ([1, 2], 2)
+
+
+def test_the_model_is_not_told_to_send_a_denied_call_again():
+    bank = Bank(approval=True)
+    text = bank.run("await pay(cents=5)", approver=lambda pending: "too late").result.text
+    assert "too late" in text and "Do not make it again" in text
+    assert "send the whole of it again" not in text and bank.paid == []

@@ -20,6 +20,10 @@ from toolturn.tools.serialization import as_json
 
 _DIVERGED = "The program was resumed, but did not repeat its earlier calls, so it was stopped."
 _CORRECT_IT = "Correct the program, and send the whole of it again."
+_WAS_DENIED = (
+    "A call was denied. Do not make it again unless the reason says how. "
+    "Tell the user, or send a whole program without it."
+)
 _WRITES_ARE_KEPT = (
     " The calls in already_done took effect. If the new program makes one again with the same "
     "arguments, it gets the recorded result, and nothing is done twice."
@@ -161,9 +165,15 @@ class Program:
             "printed": self._sandbox.printed,
         }
         extras = {name: extra for name, extra in extras.items() if extra}
-        hint = (_DO_NOT_REPEAT if unknown else _CORRECT_IT) + (_WRITES_ARE_KEPT if done else "")
+        hint = self._advice() + (_WRITES_ARE_KEPT if done else "")
         details = {"message": str(failure), **extras} if extras else str(failure)
         return NoEffect(details, kind=failure.kind, hint=hint)
+
+    def _advice(self) -> str:
+        if self._unknown():
+            return _DO_NOT_REPEAT
+        denied = any(call.result and call.result.error == "permission" for call in self._calls)
+        return _WAS_DENIED if denied else _CORRECT_IT
 
     def _report(self, value: Any) -> Any:
         """The value alone, unless there is more to say."""
