@@ -2,12 +2,12 @@
 
 import functools
 import inspect
-import os
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from toolturn._util.fork import after_fork
 from toolturn._util.log import log
 from toolturn.errors import NoEffect
 
@@ -88,11 +88,10 @@ class BlockingCall:
         return _Key(name, code.co_filename, code.co_firstlineno) if code else _Key(name, "", 0)
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     global _lock
     _lock = threading.Lock()
     _abandoned.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)

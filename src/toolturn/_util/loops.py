@@ -5,7 +5,6 @@ import atexit
 import concurrent.futures
 import contextlib
 import contextvars
-import os
 import threading
 from collections.abc import (
     Callable,
@@ -14,6 +13,7 @@ from collections.abc import (
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from toolturn._util import green
+from toolturn._util.fork import after_fork
 
 if TYPE_CHECKING:
     from toolturn._util.blocking import Caller
@@ -119,7 +119,7 @@ def _at_exit() -> None:
     concurrent.futures.wait(filter(None, cleaning), _CLEAN_UP_SECONDS)
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     global _lock
     _lock = threading.Lock()
     while _running:
@@ -130,5 +130,4 @@ def _after_fork() -> None:
 
 
 atexit.register(_at_exit)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)

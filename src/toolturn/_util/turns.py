@@ -4,23 +4,24 @@ import asyncio
 import concurrent.futures
 import contextlib
 import contextvars
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
-_Line = tuple[int, "Turn | None"]
+from toolturn._util.fork import after_fork
+
+_Queue = tuple[int, "Turn | None"]
 """An object's id, and the turn within which it is asked for."""
 
-_last: dict[_Line, "Turn"] = {}
+_last: dict[_Queue, "Turn"] = {}
 _lock = threading.RLock()
 _held: contextvars.ContextVar[Mapping[int, "Turn"]] = contextvars.ContextVar("toolturn_turns")
 
 
 class Turn:
-    """A place in the line for each of some objects. First come, first served.
+    """A place in the queue for each of some objects. First come, first served.
 
-    What runs within a turn, such as inner calls, forms a line of its own for the same object.
+    What runs within a turn, such as inner calls, forms a queue of its own for the same object.
     """
 
     def __init__(self, objects: Sequence[Any]) -> None:
@@ -29,14 +30,14 @@ class Turn:
         self._over.set_running_or_notify_cancel()  # so that no waiter can cancel it
         self._behind: list[Turn] = []
         with _lock:
-            self._lines = [(id(each), _enclosing(each)) for each in objects]
-            ahead = {_last[line] for line in self._lines if line in _last}
+            self._queues = [(id(each), _enclosing(each)) for each in objects]
+            ahead = {_last[queue] for queue in self._queues if queue in _last}
             self._ahead = [earlier._over for earlier in ahead]
             # The earlier ones hold this too, so that giving up does not let the next in early.
             self._holders = 1 + len(ahead)
             for earlier in ahead:
                 earlier._behind.append(self)
-            _last.update(dict.fromkeys(self._lines, self))
+            _last.update(dict.fromkeys(self._queues, self))
 
     async def wait(self, timeout: float | None) -> bool:
         """Whether the turn came in time."""
@@ -66,17 +67,17 @@ class Turn:
             for turn in released:  # no recursion, since thousands may have given up
                 turn._holders -= 1
                 if turn._holders == 0:
-                    turn._leave_lines()
+                    turn._leave_queues()
                     released += turn._behind
                     turn._behind = []
                     ended.append(turn)
         for turn in ended:
             turn._over.set_result(None)
 
-    def _leave_lines(self) -> None:
-        for line in self._lines:
-            if _last.get(line) is self:
-                del _last[line]
+    def _leave_queues(self) -> None:
+        for queue in self._queues:
+            if _last.get(queue) is self:
+                del _last[queue]
 
 
 def _enclosing(wanted: Any) -> Turn | None:
@@ -84,11 +85,10 @@ def _enclosing(wanted: Any) -> Turn | None:
     return turn if turn and turn._holders else None
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     global _lock
     _lock = threading.RLock()
     _last.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)

@@ -8,6 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from toolturn._util.fork import after_fork
 from toolturn.computer.allowlist import AllowList, confining_proxy
 from toolturn.computer.device import minimal_environment
 from toolturn.errors import UsageError
@@ -43,8 +44,7 @@ def _close_driver_pipes() -> None:
     _driver_pipes.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_close_driver_pipes)
+after_fork(_close_driver_pipes)
 
 
 @contextlib.contextmanager

@@ -9,7 +9,6 @@ import asyncio
 import concurrent.futures
 import dataclasses
 import math
-import os
 import random
 import threading
 import weakref
@@ -17,6 +16,7 @@ from collections import Counter, deque
 from collections.abc import Hashable
 from time import monotonic, sleep
 
+from toolturn._util.fork import after_fork
 from toolturn.errors import ProviderError
 
 MAX_PAUSE = 60.0
@@ -247,7 +247,7 @@ def _keep(pacer: Pacer, now: float) -> None:
             del _kept[oldest]
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     """The child has neither the parent's threads nor its waiting requests."""
     global _lock
     _lock = threading.Lock()
@@ -255,5 +255,4 @@ def _after_fork() -> None:
         pacer._reset()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)

@@ -15,6 +15,7 @@ import aiohttp
 from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
+from toolturn._util.fork import after_fork
 from toolturn._util.log import log
 
 _LARGE_BODY = 1 << 20  # aiohttp warns about larger bytes objects
@@ -88,14 +89,13 @@ def _forget_pools(*, only_closed: bool = False) -> None:
                 found.closer.aclose().send(None)
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     _inherited.extend(_pools.values())  # kept, since closing them would disturb the parent
     _pools.clear()
 
 
 atexit.register(_forget_pools)
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)
 
 
 def proxy_for(url: URL) -> str | None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import os
 import time
 import weakref
 from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from typing import Any, Literal
 from msgspec.structs import replace
 
 from toolturn._util.blocking import Caller
+from toolturn._util.fork import after_fork
 from toolturn._util.generators import owned
 from toolturn._util.log import log
 from toolturn._util.loops import ShieldedTask, caller, run_on
@@ -56,8 +56,7 @@ _ANSWERING = "This conversation is already answering a prompt."
 
 _in_conversations: "weakref.WeakValueDictionary[str, Run]" = weakref.WeakValueDictionary()
 """This process's runs of stored conversations, by nonce, since two stores may use one id."""
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_conversations.clear)
+after_fork(_in_conversations.clear)
 
 
 class Run:
