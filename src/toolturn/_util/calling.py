@@ -71,15 +71,16 @@ async def invoke(
         if hold:
             task.add_done_callback(hold())
     elif inline:
-        done = _start_inline(_carried(lambda: read(call())), hold() if hold else None)
+        done = _start_inline(_with_locale(lambda: read(call())), hold() if hold else None)
     else:
         threaded = BlockingCall(call, name, timeout)
         if refusal := threaded.refusal():
             return None, refusal
-        work = _carried(lambda: threaded.run(lambda call: read(call())))
+        work = _with_locale(lambda: threaded.run(lambda call: read(call())))
         done = _start_on_worker(work, hold() if hold else None)
-    unlimited = timeout is None or (inline and not is_async)
-    timer = None if unlimited else loop.call_later(timeout or 0, _expire, done, timeout)
+    timer = None
+    if timeout is not None and (is_async or not inline):
+        timer = loop.call_later(timeout, _expire, done, timeout)
     try:
         outcome = await done
     finally:
@@ -94,7 +95,7 @@ async def invoke(
     value, error = outcome
     if inline and error and frameworks.is_interrupt(error) and (waiter := caller.get()):
         waiter.submit(lambda: unwrap(outcome))  # Ctrl-C and the like are the caller's
-        await asyncio.sleep(0.1)  # so that the cancel arrives before the run goes on
+        await asyncio.sleep(0.1)  # so that the cancel arrives before the run continues
     if inspect.isawaitable(value) or inspect.isasyncgen(value):  # under a sync decorator
         return await invoke(
             lambda: value, is_async=True, timeout=timeout, must_finish=must_finish, hold=hold
@@ -102,7 +103,7 @@ async def invoke(
     return outcome
 
 
-def _carried(call: Callable[[], T]) -> Callable[[], T]:
+def _with_locale(call: Callable[[], T]) -> Callable[[], T]:
     """The call, taking Django's time zone and language along to its thread."""
     if not (locale := frameworks.django_locale()):
         return call
@@ -162,5 +163,5 @@ async def _awaited(call: Callable[[], Any], done: asyncio.Future[Returned]) -> N
         settle(done, (None, error))
 
 
-def _expire(done: asyncio.Future[Returned], timeout: float | None) -> None:
+def _expire(done: asyncio.Future[Returned], timeout: float) -> None:
     settle(done, (None, TimedOut(f"no result within {timeout:g} s")))

@@ -9,9 +9,8 @@ from toolturn._util.options import check_each
 from toolturn._util.patterns import lazy_pattern
 
 MARKER = "[masked by toolturn]"
-MIN_CREDENTIAL_LENGTH = (
-    12  # shorter keys are placeholders, such as "ollama", that occur in real data
-)
+MIN_CREDENTIAL_LENGTH = 12
+"""Shorter keys are placeholders, such as "ollama", that occur in real data."""
 _RECENT_CREDENTIALS = 16
 
 _PATTERNS = lazy_pattern(

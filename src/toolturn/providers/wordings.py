@@ -34,7 +34,7 @@ class Wording(NamedTuple):
     unless: str = ""
 
 
-_LONGEST_READ = 8000  # characters
+_MAX_READ = 8000  # characters
 _INPUT = (
     r"\bcontext\b|\bn_ctx\b|\b(prompt|input|messages?|conversation|history|sequence|total|request)"
     r"(.s)?[ _](\w+ )?(tokens?|length|text)|\b(prompt|inputs?|messages?|conversation|history)"
@@ -119,7 +119,7 @@ def means(text: str, meaning: Meaning) -> bool:
     """Whether an error's text has this meaning."""
 
     def has(pattern: str) -> bool:
-        return bool(re.search(pattern, text[:_LONGEST_READ], re.IGNORECASE))
+        return bool(re.search(pattern, text[:_MAX_READ], re.IGNORECASE))
 
     return any(
         all(map(has, row.patterns)) and not (row.unless and has(row.unless))

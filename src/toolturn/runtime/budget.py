@@ -25,50 +25,54 @@ class Budget:
         if self._max_tokens is not None or self._max_dollars is not None:
             self.limited = [*self.limited, self]
         self._counted = 0
-        self._dollars = self._most_dollars = 0.0
-        self._most_tokens = 0
-        self._requests: set[asyncio.Future[None]] = set()
-        """Those in flight, of this run and its inner runs."""
+        self._dollars = self._max_reply_dollars = 0.0
+        self._max_reply_tokens = 0
+        self._in_flight: set[asyncio.Future[None]] = set()
+        """The requests of this run and its inner runs."""
 
     async def begin_request(self) -> asyncio.Future[None]:
         """Raises `LimitExceeded`. Give the future to `end_request` afterwards.
 
         Inner runs take turns near a limit, so that together they overshoot by about one request.
         """
-        while waiting := [r for b in self.limited if b._is_promised() for r in b._requests]:
+        while waiting := self._requests_to_wait_for():
             await asyncio.wait(waiting, return_when=asyncio.FIRST_COMPLETED)
         request: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         for budget in self.limited:
-            budget._requests.add(request)
+            budget._in_flight.add(request)
         return request
 
     def end_request(self, request: asyncio.Future[None]) -> None:
         for budget in self.limited:
-            budget._requests.discard(request)
+            budget._in_flight.discard(request)
         if not request.get_loop().is_closed():
             request.set_result(None)
 
-    def _is_promised(self) -> bool:
+    def _requests_to_wait_for(self) -> list[asyncio.Future[None]]:
+        near_limit = [budget for budget in self.limited if budget._may_run_out()]
+        return [request for budget in near_limit for request in budget._in_flight]
+
+    def _may_run_out(self) -> bool:
         """Whether the requests in flight may use up the rest. Raises if nothing is left."""
         self._count()
-        tokens, in_flight = self._state.tokens, len(self._requests)
-        promised = False
+        tokens, in_flight = self._state.tokens, len(self._in_flight)
+        may_run_out = False
         if (limit := self._max_tokens) is not None:
             if tokens >= limit:
                 raise LimitExceeded(f"{tokens} tokens used; the budget is {limit}.")
-            promised = tokens + in_flight * self._most_tokens >= limit
+            may_run_out = tokens + in_flight * self._max_reply_tokens >= limit
         if (dollars := self._max_dollars) is not None:
             if self._dollars >= dollars:
                 raise LimitExceeded(f"${self._dollars:.4f} spent; the cost budget is ${dollars:g}.")
-            promised |= self._dollars + in_flight * self._most_dollars >= dollars
-        return promised
+            may_run_out |= self._dollars + in_flight * self._max_reply_dollars >= dollars
+        return may_run_out
 
     def _count(self) -> None:
         for model, usage, when in self._state.charges[self._counted :]:
             dollars = (cost(model, usage, when) or 0) if self._max_dollars is not None else 0
             self._dollars += dollars
-            self._most_dollars = max(self._most_dollars, dollars)
-            self._most_tokens = max(self._most_tokens, usage.total_tokens)
+            self._max_reply_dollars = max(self._max_reply_dollars, dollars)
+            self._max_reply_tokens = max(self._max_reply_tokens, usage.total_tokens)
         self._counted = len(self._state.charges)
 
     def charge_outer_runs(self, reply: Reply) -> None:

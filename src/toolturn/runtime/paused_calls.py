@@ -52,7 +52,7 @@ async def open_call(
     name: str,
     key: str,
     new_start: NewStart,
-    patience: float,
+    timeout: float,
 ) -> Journal:
     """The journal of a call's open occurrence, or else a new one.
 
@@ -69,18 +69,18 @@ async def open_call(
         if journal := await journals.create(start, named=True):
             return journal
         with contextlib.suppress(UsageError):  # it has been deleted
-            if journal := await _join(journals, start, patience):
+            if journal := await _join(journals, start, timeout):
                 return journal
     raise AssertionError
 
 
-async def _join(journals: Journals, start: RunStarted, patience: float) -> Journal | None:
+async def _join(journals: Journals, start: RunStarted, timeout: float) -> Journal | None:
     """None if the occurrence with this id is no concern of a call that arrives now."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     state = (await journals.read(start.id)).state
     if state.final:
         return None
-    while not _runs_unasked(state):
+    while not _started_without_approval(state):
         try:
             journal = await journals.acquire(start.id)
         except RunBusy:
@@ -89,11 +89,11 @@ async def _join(journals: Journals, start: RunStarted, patience: float) -> Journ
             await asyncio.sleep(_POLL_SECONDS)
             state = (await journals.read(start.id)).state
         else:
-            return await _take_up(journal, start.scopes)
+            return await _resume_or_release(journal, start.scopes)
     return None
 
 
-async def _take_up(journal: Journal, scopes: tuple[str, ...]) -> Journal | None:
+async def _resume_or_release(journal: Journal, scopes: tuple[str, ...]) -> Journal | None:
     state, now = journal.state, time.time()
     if state.status == "paused":
         if all(pending.expires is not None and now > pending.expires for pending in state.pending):
@@ -106,7 +106,7 @@ async def _take_up(journal: Journal, scopes: tuple[str, ...]) -> Journal | None:
     return journal if state.status == "paused" or answered_for_both else None
 
 
-def _runs_unasked(state: RunState) -> bool:
+def _started_without_approval(state: RunState) -> bool:
     started = any(call.attempt for call in state.calls)
     return started and not (state.decided or state.pending)
 

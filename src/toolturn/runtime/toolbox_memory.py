@@ -178,7 +178,7 @@ class ToolboxMemory:
         return list(dict.fromkeys([*await self._journals.record_spaces(_SPACE), *lost]))
 
     async def create_for_reply(
-        self, start: RunStarted, reply_key: str, patience: float
+        self, start: RunStarted, reply_key: str, timeout: float
     ) -> tuple[Journal, dict[int, ToolResult]]:
         """A journal for one more delivery of a reply, and its writes' results so far, by position.
 
@@ -189,11 +189,11 @@ class ToolboxMemory:
             run_id = f"reply-{reply_key}-{delivery}"
             if journal := await self._journals.create(replace(start, id=run_id), named=True):
                 return journal, recorded
-            recorded = dict(_write_results(await self._wait_for(run_id, patience))) | recorded
+            recorded = dict(_write_results(await self._wait_for(run_id, timeout))) | recorded
         raise AssertionError
 
-    async def _wait_for(self, run_id: str, patience: float) -> RunState:
-        deadline = time.monotonic() + patience
+    async def _wait_for(self, run_id: str, timeout: float) -> RunState:
+        deadline = time.monotonic() + timeout
         while time.monotonic() < deadline:
             with contextlib.suppress(RunBusy):
                 return await self._ended(run_id)

@@ -195,7 +195,7 @@ class CallAssembly:
     def _is_renamed_piece(
         self, partial: PartialCall, call_id: str, name: str | None, arguments: Any
     ) -> bool:
-        """Whether a fragment with a fresh id, and the name again, goes on with these arguments."""
+        """Whether a fragment with a fresh id, and the name again, continues these arguments."""
         if call_id in self._by_id or name != self._name(partial) or not partial.id:
             return False
         if not partial.pieces or partial.is_complete():

@@ -79,7 +79,8 @@ class Attempt:
         """Lets the loop continue only after right calls, so a wrong call never runs."""
         self._usage += reply.usage
         self._text = self._unfinished + reply.text
-        self._unfinished = self._text if reply.ending == "continue" and not reply.calls else ""
+        is_continued = reply.ending == "continue" and not reply.calls
+        self._unfinished = self._text if is_continued else ""
         if reply.discarded:
             self._failed(refusal(reply))
             return _FINAL_REPLY

@@ -18,15 +18,15 @@ _SENDING = words_of(
 )
 _ADDRESSES = words_of("url uri link href webhook")
 _RECIPIENTS = words_of("recipient cc bcc iban payee webhook")
-_NAMED = 3
+_MAX_NAMED = 3
 
 
 def check(tools: Sequence[Subject]) -> Iterator[Finding]:
     sources = [tool for tool in tools if tool.untrusted is None and _reads_outside_text(tool)]
-    unasked = [tool for tool in tools if not tool.approval]
-    senders = [tool for tool in unasked if _sends(tool)]
+    unapproved = [tool for tool in tools if not tool.approval]
+    senders = [tool for tool in unapproved if _sends(tool)]
     # Data can leave in the address that is fetched, if there is another tool to get it from.
-    fetchers = [tool for tool in unasked if _takes_address(tool)] if len(tools) > 1 else []
+    fetchers = [tool for tool in unapproved if _takes_address(tool)] if len(tools) > 1 else []
     if not (sources and (senders or fetchers)):
         return
     # A bare declaration cannot show what it declares.
@@ -69,5 +69,5 @@ def _has_parameter(tool: Subject, words: frozenset[str]) -> bool:
 
 
 def _names(tools: Sequence[Subject]) -> str:
-    named = ", ".join(tool.name for tool in tools[:_NAMED])
-    return f"{named} and {len(tools) - _NAMED} more" if len(tools) > _NAMED else named
+    named = ", ".join(tool.name for tool in tools[:_MAX_NAMED])
+    return f"{named} and {len(tools) - _MAX_NAMED} more" if len(tools) > _MAX_NAMED else named
