@@ -15,6 +15,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 PROJECT = ROOT / "pyproject.toml"
 PEERS = ROOT / "benchmarks" / "requirements.txt"
+PARALLEL = "-n auto --maxprocesses 4 --dist loadfile"  # by file, as its tests share servers
 
 
 def environment(folder, extra, *requirements):
@@ -60,7 +61,7 @@ def main(command="--help", *arguments):
     if command in ("--help", "-h"):
         return print(__doc__)
     if command == "test":
-        return run(development(), "pytest", *arguments)
+        return run(development(), "pytest", *PARALLEL.split(), *arguments)
     if command == "check":
         checks = ["ruff check", "ruff format --check", "lint-imports"]
         checks += [f"mypy --platform {name}" for name in ("linux", "darwin", "win32")]
