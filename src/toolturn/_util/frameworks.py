@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 _STREAMLIT = "streamlit.runtime.scriptrunner"
+_WITH_STATE = (_STREAMLIT, "flask", "celery._state", "django.apps")
 _INTERRUPTS = {
     "streamlit.ScriptControlException",  # st.stop(), st.rerun(), and the user's next click
     "billiard.SoftTimeLimitExceeded",
@@ -21,6 +22,8 @@ _INTERRUPTS = {
 
 def thread_has_state() -> bool:
     """Whether a function would behave otherwise on another thread than on this one."""
+    if sys.modules.keys().isdisjoint(_WITH_STATE):
+        return False
     return (
         streamlit_session() is not None or _in_flask_context() or _in_celery_task() or _in_django()
     )

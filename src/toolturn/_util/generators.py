@@ -26,8 +26,8 @@ class owned(Generic[T]):
     async def __aenter__(self) -> AsyncGenerator[T]:
         return self._generator
 
-    async def __aexit__(self, *exception: object) -> None:
-        await self._closing
+    def __aexit__(self, *exception: object) -> Awaitable[None]:
+        return self._closing
 
 
 def leave_to_owner(generator: AsyncGenerator[Any, Any]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn, Protocol, TypeVar
 
 import msgspec
-from msgspec.structs import asdict, replace
+from msgspec.structs import asdict, astuple, replace
 
 from toolturn._util.limits import (
     MAX_CALLS_PER_REPLY,
@@ -225,8 +225,7 @@ class Decoder(ABC):
         """
         if self._lenient or type(text) is not str:
             text = self._complete_characters(text)
-        name = self.names.own(wire_name)
-        if text and wire_name in self.names and name not in self.names.renamed:
+        if text and (name := self.names.verbatim.get(wire_name)):
             self._deltas.append(ArgumentsDelta(index, name, text))
 
     def _complete_characters(self, text: str) -> str:
@@ -313,6 +312,8 @@ class Decoder(ABC):
 
 def _valid_usage(usage: Usage) -> Usage:
     """A figure that cannot be true counts as not reported."""
+    if all(0 < figure < MAX_TOKEN_COUNT for figure in filter(None, astuple(usage))):
+        return usage
     counts = asdict(usage)
     cost = counts.pop("cost")
     if cost is not None and not 0 <= cost < math.inf:

@@ -42,6 +42,8 @@ class Names:
         """By tool, the name to send for each parameter that cannot go under its own."""
         self._to_wire = dict(given or {})
         self._to_own = {wire: own for own, wire in self._to_wire.items()}
+        self.verbatim = {wire: own for wire, own in self._to_own.items() if own not in self.renamed}
+        """By the name that is sent, the tools whose arguments can be shown as they arrive."""
 
     def extended(self, names: Iterable[str]) -> "Names":
         """A copy that also maps these names."""

@@ -7,6 +7,14 @@ class ErrorEvent(bytes):
     """The data of an event that is named `error`, which may not say so itself."""
 
 
+def _plain_events(chunk: bytes) -> list[bytes] | None:
+    """The data, if the chunk has only whole events of one `data:` line each, as most chunks do."""
+    if chunk[:6] != b"data: " or chunk[-2:] != b"\n\n" or _CR in chunk:
+        return None
+    events = chunk[6:-2].split(b"\n\ndata: ")
+    return None if _LF in b"".join(events) else events
+
+
 class EventStream:
     """Turns bytes, cut anywhere, into the data of each event."""
 
@@ -17,6 +25,13 @@ class EventStream:
         self._started = self._failed = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
+        between_events = not (self._partial or self._data or self._failed)
+        if between_events and (events := _plain_events(chunk)):
+            self._started, self._after_return = True, False
+            return events
+        return self._feed_lines(chunk)
+
+    def _feed_lines(self, chunk: bytes) -> list[bytes]:
         if self._after_return and chunk:
             self._after_return = False
             chunk = chunk.removeprefix(b"\n")

@@ -53,10 +53,12 @@ class Executor:
         trust: Trust,
         queue: EventQueue,
         listeners: Sequence[Listener],
+        deps: Any,
     ) -> None:
         self._journal, self._state = journal, journal.state
         self._config, self._tools, self._gate = config, tools, gate
         self._trust, self._queue, self._listeners = trust, queue, listeners
+        self._deps = deps
         self._tasks: dict[asyncio.Task[None], bool] = {}
         """The running calls, and whether each must be left to finish."""
         self._early: dict[str, _EarlyCall] = {}
@@ -92,7 +94,7 @@ class Executor:
             alone = bool(tool and (tool.runs_alone or tool.external or call.attempt))
             while len(self._tasks) >= (1 if alone or previous_alone else limit):
                 yield await queue.next()
-            in_order = bool(tool and self._runs_in_order(tool, call))
+            in_order = bool(tool and self._runs_in_order(tool))
             while in_order and last_in_order in self._tasks:
                 yield await queue.next()
             if self._store_error:
@@ -128,14 +130,14 @@ class Executor:
                 async for events in batches:
                     yield events
 
-    def _connections(self, call: Call) -> list[Any]:
+    def _connections(self) -> list[Any]:
         """The database connections in the run's `deps`, looked for once in each round."""
         if self._found is None:
-            self._found = connections_in(self._gate._context_for(call).deps)
+            self._found = connections_in(self._deps)
         return self._found
 
-    def _runs_in_order(self, tool: Tool, call: Call) -> bool:
-        return runs_in_order(tool, self._connections(call), hooked=bool(self._config.hooks))
+    def _runs_in_order(self, tool: Tool) -> bool:
+        return runs_in_order(tool, self._connections(), hooked=bool(self._config.hooks))
 
     def _model_can_page(self) -> bool:
         """Where the model could not page through the rest of a result, it gets all of it."""
@@ -197,9 +199,9 @@ class Executor:
         self._running[call.id] = confirmed or call
         if self._listeners:
             with within_call(self._listeners, call.id):
-                outcome = await call_tool(config, allowed, self._connections(call))
+                outcome = await call_tool(config, allowed, self._connections())
         else:
-            outcome = await call_tool(config, allowed, self._connections(call))
+            outcome = await call_tool(config, allowed, self._connections())
         self._running.pop(call.id, None)
         if confirmed:
             call = await confirmed
@@ -249,7 +251,7 @@ class Executor:
         if parent_id not in self._inner:
             if not isinstance(parent, Call):
                 parent = await asyncio.shield(parent)
-            together = self._state.start.parallel and not self._connections(parent)
+            together = self._state.start.parallel and not self._connections()
             limit = self._config.max_concurrency if together else 1
             inner = InnerCalls(
                 parent, self._journal, self._tools, self._advance_inner, self._spawn_inner, limit
@@ -367,9 +369,9 @@ class Executor:
             return
         if self._gate.may_pause(tool) or not state.choice().allows(tool.name):
             return
-        call = Call(state.next_call_id(ready.index), ready.call)
-        if self._runs_in_order(tool, call):
+        if self._runs_in_order(tool):
             return
+        call = Call(state.next_call_id(ready.index), ready.call)
         confirmed: asyncio.Future[Call] = asyncio.get_running_loop().create_future()
         self._early[call.id] = _EarlyCall(
             call, confirmed, self._spawn(self._run_early(call, confirmed), must_finish=False)

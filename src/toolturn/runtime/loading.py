@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from toolturn._util.calling import drained
-from toolturn.tools.lazy import reader_for
 from toolturn.tools.serialization import loaded
 from toolturn.tools.structure import SCALARS, entry_for, objects_within
 
@@ -26,8 +24,6 @@ def load(value: Any) -> Loaded | Any:
         return Loaded(value)
     if hasattr(kind, "__await__") or hasattr(kind, "__anext__"):
         return value
-    if reader_for(kind) is list:  # a generator may have no end
-        value = drained(value)
     read = loaded(value)
     if read is value or any(map(_is_used_up, objects_within(value))):
         return Loaded(read)

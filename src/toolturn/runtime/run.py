@@ -97,6 +97,8 @@ class Run:
         self._loop = asyncio.get_running_loop()
         self._stopping: asyncio.Future[None] | None = None
         self._reader: Reader | None = None
+        self._has_consumer = True
+        """Without one, the loop is not woken for entries that nobody would read."""
         self._queue = queue = EventQueue()
         self._listeners = listeners_for_run(config.listeners, config.masker)
         answer_tool = _answer_tool(journal, config.output, scoped)
@@ -108,10 +110,14 @@ class Run:
         self._budget: Budget = Budget(
             journal, config, outer_run._budget if outer_run else None, self._parent_call
         )
-        gate = Gate(journal, config, tools, self.trust, self._context_for)
-        self._executor = Executor(journal, config, tools, gate, self.trust, queue, self._listeners)
+        # With no cycle, a finished run's results are freed at once. Until then its journal has it.
+        run = weakref.proxy(self)
+        gate = Gate(journal, config, tools, self.trust, lambda call: run._context_for(call))
+        self._executor = Executor(
+            journal, config, tools, gate, self.trust, queue, self._listeners, deps
+        )
         self._requester = Requester(
-            journal, config, tools, self._executor, queue, self._budget, self._context
+            journal, config, tools, self._executor, queue, self._budget, lambda: run._context()
         )
         if phase == "active":
             journal.on_commit = self._committed
@@ -187,7 +193,7 @@ class Run:
     async def finish(self) -> Result[Any]:
         """Advance the run until it completes or pauses."""
         outer = self._outer if self._outer and self._outer._requester.streaming else None
-        self._requester.streaming = outer is not None
+        self._requester.streaming = self._has_consumer = outer is not None
         async for batch in self.events():
             if outer:
                 own = (event for event in batch if not isinstance(event, Finished))
@@ -357,7 +363,8 @@ class Run:
                     listener(self.state, entry)
                 except Exception:
                     log.exception("A listener failed.")
-        self._queue.put(entries)
+        if self._has_consumer:
+            self._queue.put(entries)
 
     def _context_for(self, call: Call) -> Context:
         resumed = None

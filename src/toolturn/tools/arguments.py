@@ -13,6 +13,7 @@ from toolturn._util.limits import MAX_NESTING
 from toolturn._util.text import exact_json, fix_surrogates, parse_arguments
 from toolturn.errors import ToolError
 from toolturn.tools.serialization import to_jsonable
+from toolturn.tools.structure import SCALARS
 from toolturn.tools.validation import Validator
 
 Path = tuple[str | int, ...]
@@ -30,8 +31,10 @@ def as_shown(value: Any, depth: int = 0) -> Json:
     kind = type(value)
     if kind is str:
         return value if value.isascii() else fix_surrogates(value)
-    if depth > MAX_NESTING:
+    if kind in SCALARS or depth > MAX_NESTING:
         return to_jsonable(value)
+    if kind is dict:
+        return {_shown_key(key): as_shown(item, depth + 1) for key, item in value.items()}
     if kind is list or kind is tuple:
         return [as_shown(item, depth + 1) for item in value]
     if (fields := _fields(value)) is None:
@@ -45,9 +48,7 @@ def _fields(value: Any) -> dict[str, Any] | None:
     """By the key that it is shown under, each part's own key or attribute."""
     kind = type(value)
     if kind is dict:
-        return {key if type(key) is str else _shown_key(key): key for key in value}
-    if kind is int or kind is bool or kind is float or value is None:
-        return None
+        return {_shown_key(key): key for key in value}
     if hasattr(kind, "model_fields") and hasattr(kind, "model_computed_fields"):
         declared = {_sent_as(field) or name: name for name, field in kind.model_fields.items()}
         computed = {f.alias or name: name for name, f in kind.model_computed_fields.items()}
@@ -58,6 +59,8 @@ def _fields(value: Any) -> dict[str, Any] | None:
 
 
 def _shown_key(key: Any) -> str:
+    if type(key) is str:
+        return key
     (shown,) = to_jsonable({key: None})
     return str(shown)
 

@@ -75,7 +75,7 @@ def reader_for(kind: type) -> Reader | None:
         return reader
     if hasattr(kind, "fetchall") and hasattr(kind, "description"):
         return None if hasattr(kind, "__aiter__") else orm.cursor_rows
-    return list if issubclass(kind, Iterator) else None
+    return drained if issubclass(kind, Iterator) else None
 
 
 def _reader(value: Any) -> Reader | None:

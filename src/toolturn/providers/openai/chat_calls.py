@@ -91,8 +91,10 @@ class PartialCall(Struct):
     id: str
     chunk: int
     """The number of the chunk in which it began."""
-    joined_name: str = ""
     name: str = ""
+    """Whichever of the next two is meant."""
+    joined_name: str = ""
+    merged_name: str = ""
     """With the pieces that repeat or restate it counted once."""
     pieces: list[str] = field(default_factory=list)
     opaque: Any = None
@@ -109,12 +111,14 @@ class PartialCall(Struct):
         self.scanner = self.scanner or _ArgumentScanner()
         return self.scanner.scan(self.pieces)
 
-    def add_to_name(self, piece: str) -> None:
+    def add_to_name(self, piece: str, declared: Names) -> None:
         self.joined_name = (self.joined_name + piece)[:MAX_NAME_LENGTH]
-        if piece.startswith(self.name):  # get, get; or get, get_time
-            self.name = piece[:MAX_NAME_LENGTH]
+        if piece.startswith(self.merged_name):  # get, get; or get, get_time
+            self.merged_name = piece[:MAX_NAME_LENGTH]
         else:  # get, _time
-            self.name = (self.name + piece)[:MAX_NAME_LENGTH]
+            self.merged_name = (self.merged_name + piece)[:MAX_NAME_LENGTH]
+        # go, go: the tool `gogo` if there is one, and otherwise `go`
+        self.name = self.joined_name if self.joined_name in declared else self.merged_name
 
 
 class CallAssembly:
@@ -144,11 +148,12 @@ class CallAssembly:
         before = len(self.partials)
         self._chunks += 1
         for fragment in fragments:
-            function = fragment.function
-            if function is None and fragment.custom:
+            if function := fragment.function:
+                name, arguments = function.name, function.arguments
+            elif fragment.custom:
                 continue  # {"custom": {...}}: a free-text tool, which toolturn never declares
-            name = function.name if function else None
-            arguments = function.arguments if function else None
+            else:
+                name = arguments = None
             partial = None if unstreamed else self._by_index.get(fragment.index)
             # The usual fragment, (0, -, -, ':1}'), continues the call at its index and skips this.
             if partial is None or name or fragment.id:
@@ -164,7 +169,7 @@ class CallAssembly:
                 self._by_index[fragment.index] = self._by_index[None] = partial
                 self._by_id[call_id] = partial
                 if name:
-                    partial.add_to_name(name)
+                    partial.add_to_name(name, self._declared)
             partial.call = None
             if type(arguments) is not str and arguments is not None:  # {"x": 1}, not as text
                 arguments = encode(arguments).decode()
@@ -177,7 +182,7 @@ class CallAssembly:
         return len(self.partials) > before
 
     def _show(self, partial: PartialCall, show: Callable[[int, str, str], None]) -> None:
-        name = self._name(partial)
+        name = partial.name
         if not partial.shown and partial.position:
             earlier = self.partials[partial.position - 1]
             after_its_echo = earlier.index == partial.index and not earlier.pieces
@@ -196,7 +201,7 @@ class CallAssembly:
         self, partial: PartialCall, call_id: str, name: str | None, arguments: Any
     ) -> bool:
         """Whether a fragment with a fresh id, and the name again, continues these arguments."""
-        if call_id in self._by_id or name != self._name(partial) or not partial.id:
+        if call_id in self._by_id or name != partial.name or not partial.id:
             return False
         if not partial.pieces or partial.is_complete():
             return False
@@ -217,7 +222,7 @@ class CallAssembly:
         partial = self._begin(index, call_id)
         # (0, a, get, '{}') (0, a, get, '{}'): `finish` decides whether it is the same call.
         # Two fragments of one chunk are two calls, however alike.
-        if known and known.position < chunk_start and name == self._name(known):
+        if known and known.position < chunk_start and name == known.name:
             partial.repeats = known.repeats or known
         return partial
 
@@ -256,7 +261,7 @@ class CallAssembly:
             return False
         if partial.is_complete():  # (0, -, get, '{}') (0, -, put, -)
             return True
-        current = self._name(partial)
+        current = partial.name
         if name == current:  # (0, a, get, '{"x"') (0, a, get, ':1}')
             return False
         if current + name in self._declared:  # (0, a, get, -) (0, -, _time, -)
@@ -268,15 +273,11 @@ class CallAssembly:
         # (0, -, get, -) (0, -, put, -): the first call has no arguments
         return name in self._declared or not partial.pieces
 
-    def _name(self, partial: PartialCall) -> str:
-        # go, go: the tool `gogo` if there is one, and otherwise `go`
-        return partial.joined_name if partial.joined_name in self._declared else partial.name
-
     def call(self, partial: PartialCall) -> ToolCall:
         """What a call's fragments amount to so far."""
         if partial.call is None:
             arguments = join_arguments(partial.pieces)
-            partial.call = ToolCall(partial.id, self._name(partial), arguments, partial.opaque)
+            partial.call = ToolCall(partial.id, partial.name, arguments, partial.opaque)
         return partial.call
 
     def finish(self) -> list[ToolCall]:
@@ -299,7 +300,9 @@ class CallAssembly:
                     calls[original.position] = call if moved else replace(call, id=first.id)
                 case "duplicate":
                     pass
-        return self._without_echoes(calls) if len(calls) > 1 else list(calls.values())
+        if len(calls) > 1 and not all(call.arguments.strip() for call in calls.values()):
+            return self._without_echoes(calls)
+        return list(calls.values())
 
     def _without_echoes(self, calls: dict[int, ToolCall]) -> list[ToolCall]:
         """(0, a, get, '') (0, b, get, '{"x":1}') is one call, unless both came in one chunk."""
