@@ -3,6 +3,7 @@
 import sys
 from collections.abc import (
     AsyncGenerator,
+    Awaitable,
 )
 from typing import Any, Generic, TypeVar
 
