@@ -14,7 +14,7 @@ from toolturn.computer.allowlist import origin_of
 from toolturn.computer.inputs import chord
 from toolturn.computer.secrets import Secrets
 from toolturn.computer.tabs import MAX_TABS, Tabs
-from toolturn.errors import OutcomeUnknown, ToolError
+from toolturn.errors import NoEffect, OutcomeUnknown, ToolError
 from toolturn.events import CallDecided
 
 _READY_TIMEOUT_MS = 3000
@@ -172,7 +172,7 @@ class Actions:
             obstacles = _OBSTACLES.findall(error.message)
             why = obstacles[-1] if obstacles else self._summary(error)
             why = why.replace("intercepts pointer events", "another element covers it")
-            raise ToolError(f"Not done: {why}", hint=_LOOK_AGAIN) from None
+            raise NoEffect(f"Not done: {why}", hint=_LOOK_AGAIN) from None
 
     async def _element(self, ref: str) -> Locator:
         element = (await self.tabs.current()).get_by_ref(ref)
