@@ -7,6 +7,7 @@ from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from toolturn._util.calling import invoke, is_async
+from toolturn._util.text import describe
 from toolturn.errors import UsageError
 
 Headers = Mapping[str, str] | Awaitable[Mapping[str, str]]
@@ -35,6 +36,19 @@ def checked_headers(headers: Any) -> dict[str, str]:
         if not (isinstance(value, str) and _HEADER_VALUE.fullmatch(value.strip())):
             raise UsageError(f"The header {name} must be one line of ASCII text.")
     return {name: value.strip() for name, value in headers.items()}
+
+
+async def computed_headers(
+    function: Callable[[], Headers], timeout: float, failure: Callable[[str], Exception]
+) -> dict[str, str]:
+    """What a user's function gives. If it fails, `failure` masks the cause and makes the error."""
+    headers, error = await call_callback(function, timeout=timeout)
+    if error is None:
+        try:
+            return checked_headers(headers)
+        except UsageError as invalid:
+            error = invalid
+    raise failure(describe(error))  # outside the handler, so that no unmasked error is attached
 
 
 def secrets_in(values: Mapping[str, str]) -> Iterator[str]:

@@ -11,6 +11,9 @@ from toolturn.errors import ToolDefinitionError, UsageError
 SCREENSHOT_TOOLS = ("screenshot", "browser_screenshot", "*take?screenshot")
 """Names that promise a picture of the present. `get_screenshot` may fetch a stored one."""
 
+CONTEXT_KEYWORD = "toolturn context"
+"""How a mounted tool's handler is given the call's `Context`. No parameter has such a name."""
+
 _NOT_FOR_SERVERS = ("native", "inline", "inner_tools")
 _OPTIONS = [name for name in ToolOptions.__annotations__ if name not in _NOT_FOR_SERVERS]
 

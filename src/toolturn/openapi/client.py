@@ -12,13 +12,11 @@ from toolturn import Context
 from toolturn._toolsets.headers import (
     MIN_SECRET_LENGTH,
     Headers,
-    call_callback,
-    checked_headers,
+    computed_headers,
     secrets_in,
     secrets_in_url,
 )
 from toolturn._util.masking import Masker
-from toolturn._util.text import describe
 from toolturn.errors import NoEffect, UsageError
 from toolturn.openapi import styles
 from toolturn.openapi.arguments import Arguments, Request
@@ -45,6 +43,8 @@ def checked_url(option: str, url: Any) -> str:
 
 @dataclass(repr=False)
 class Client:
+    """Sends one API's requests, and masks the secrets in what comes back."""
+
     base_url: str | None
     auth: Auth | None
     headers: dict[str, str] | Callable[[], Headers]
@@ -124,14 +124,11 @@ class Client:
         return await self._computed(self.headers) if callable(self.headers) else self.headers
 
     async def _computed(self, function: Callable[[], Headers]) -> dict[str, str]:
-        headers, error = await call_callback(function, timeout=self.start_timeout)
-        try:
-            if error is None:
-                return checked_headers(headers)
-        except UsageError as invalid:
-            error = invalid
-        why = self._error_masker({}).error(describe(error))
-        raise NoEffect(f"Not sent: the headers cannot be computed: {why}")
+        def failure(why: str) -> NoEffect:
+            masked = self._error_masker({}).error(why)
+            return NoEffect(f"Not sent: the headers cannot be computed: {masked}")
+
+        return await computed_headers(function, self.start_timeout, failure)
 
     def _error_masker(self, headers: Mapping[str, str]) -> Masker:
         credentials = secrets_in({f"key {n}": s for n, s in enumerate(secrets_of(self.auth))})

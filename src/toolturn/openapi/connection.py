@@ -12,7 +12,8 @@ from urllib.parse import urljoin, urlsplit
 
 from toolturn import Context, Tool
 from toolturn._toolsets.headers import Headers, checked_headers
-from toolturn._toolsets.rules import ToolRules
+from toolturn._toolsets.pins import Pins
+from toolturn._toolsets.rules import CONTEXT_KEYWORD, ToolRules
 from toolturn._util.blocking import Closing, block
 from toolturn._util.masking import Masker
 from toolturn._util.options import as_list, check_each, check_number
@@ -29,7 +30,6 @@ from toolturn.openapi.routes import Routes
 from toolturn.openapi.scalars import text_of
 from toolturn.openapi.schemas import Converter
 from toolturn.openapi.tools import (
-    CONTEXT,
     Handler,
     OperationTool,
     OperationValidator,
@@ -38,7 +38,6 @@ from toolturn.openapi.tools import (
 from toolturn.tools.registry import SEARCH_ABOVE
 
 if TYPE_CHECKING:
-    from toolturn.mcp.pins import Pins
     from toolturn.store import StoreLocation
 
 Spec = str | os.PathLike[str] | Mapping[str, Any]
@@ -127,11 +126,7 @@ class Connection(Closing):
         self.name = name or _default_name(spec, client.base_url)
         """What errors, logs and pins call the API."""
         self._given_name = name
-        self._pins: Pins | None = None
-        if store is not None:
-            from toolturn.mcp import pins
-
-            self._pins = pins.Pins(store, self.name)
+        self._pins = None if store is None else Pins(store, self.name)
         self._client, self._rules, self._hidden_headers = client, rules, hidden
         self._url = ""
         self._tools: Sequence[Tool] | None = None
@@ -230,7 +225,7 @@ class Connection(Closing):
                 options.setdefault("preview", handler.preview)
             name = self._rules.prefix + operation.name
             tools.append(OperationTool(handler, name, description, validator, **options))
-            tools[-1].context_names = [CONTEXT]
+            tools[-1].context_names = [CONTEXT_KEYWORD]
         return tools
 
     def _options(self, operation: Operation) -> dict[str, Any]:
@@ -267,7 +262,8 @@ def _own_server(document: Document) -> str | None:
     addresses = [text_of(server, "url") for server in servers if isinstance(server, dict)] or ["/"]
     if document.is_swagger:
         host = text_of(document.root, "host")
-        addresses = [(host and f"//{host}") + (text_of(document.root, "basePath") or "/")]
+        path = text_of(document.root, "basePath") or "/"
+        addresses = [f"//{host}{path}" if host else path]
     for address in addresses:
         try:
             url = urljoin(document.uri, address)

@@ -18,12 +18,15 @@ Auth = Credential | Mapping[str, Credential]
 
 
 class Scheme(NamedTuple):
+    """Where a credential goes: in a header, the query or a cookie, under a name."""
+
     place: str
     name: str
     prefix: str = ""
 
     def takes(self, credential: Credential) -> bool:
-        return isinstance(credential, str) != (self == BASIC)
+        is_pair = not isinstance(credential, str)
+        return is_pair if self == BASIC else not is_pair
 
     def value(self, credential: Credential) -> str:
         return self.prefix + _token(credential)
@@ -59,6 +62,8 @@ def plain_headers(auth: Auth | None) -> dict[str, str]:
 
 
 class Credentials:
+    """The user's `auth`, checked against one description's security schemes."""
+
     def __init__(self, document: Document, auth: Auth | None) -> None:
         self._auth = auth
         self._default = document.root.get("security")

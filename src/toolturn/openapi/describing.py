@@ -70,7 +70,7 @@ def _described(item: OperationTool, path: str) -> dict[str, Any]:
             details = f"There is no {preview(steps[0])} there. There are: {', '.join(known)}."
             raise ToolError(details, kind="validation")
         found = property_schemas(schema, name, converter)
-        schema = {"anyOf": found} if found[1:] else found[0]
+        schema = {"anyOf": found} if len(found) > 1 else found[0]
         steps = steps[name.count(".") + 1 :]
     attempts = [(summary.WHOLE._replace(depth=depth), _MAX_BYTES) for depth in (24, 3, 2, 1)]
     attempts += [(summary.WHOLE._replace(depth=1, text=200), _MAX_RESULT_BYTES)]

@@ -22,6 +22,7 @@ _NEXT_HEADER = re.compile(
     r"(?i)(x-)?([a-z]+-)?(next|continuation)(-?(page|cursor|token|link|url))*"
 )
 _HEADERS_FOR_NO_BODY = ("Location", "ETag", "Last-Modified")
+_HEADERS_FOR_HEAD = (*_HEADERS_FOR_NO_BODY, "Content-Type", "Content-Length")
 _TEXT_TYPE = re.compile(r"text/.*|.*(xml|yaml|json|jsonl|javascript|urlencoded)")
 _MAX_ERROR_BYTES = 64 << 10
 
@@ -58,13 +59,13 @@ def raise_for_status(response: Response, masker: Masker) -> None:
     if status < 400:
         details["location"] = masker.error(response.headers.get("Location", ""))
         details["note"] = "Redirects are not followed."
-    kind: type[ToolError] = ReturnedError
+    error_type: type[ToolError] = ReturnedError
     if 400 <= status < 500:  # the server refused the request, whatever words it used
-        kind = ToolError
+        error_type = ToolError
     elif status in (302, 303):  # how some servers answer a write that they have carried out
-        kind = OutcomeUnknown
+        error_type = OutcomeUnknown
     retry_after = response.headers.get("Retry-After")
-    error = kind(details, kind=_KINDS.get(status, "failed"), retry_after=retry_after)
+    error = error_type(details, kind=_KINDS.get(status, "failed"), retry_after=retry_after)
     raise error from HttpStatus(status)
 
 
@@ -82,9 +83,9 @@ def value_of(response: Response, arguments: Arguments, masker: Masker) -> Any:
 
 def output_schema(body: Schema, headers: list[str]) -> Schema:
     """The schema of what `value_of` gives, for a response with this body and these headers."""
-    if not any(
-        str(name).lower() == "link" or _NEXT_HEADER.fullmatch(str(name)) for name in headers
-    ):
+    names = [str(name).lower() for name in headers]
+    is_paged = "link" in names or any(map(_NEXT_HEADER.fullmatch, names))
+    if not is_paged:
         return body
     properties = {"body": body, "next_page": {"type": "object"}}
     return {
@@ -94,7 +95,7 @@ def output_schema(body: Schema, headers: list[str]) -> Schema:
 
 def _body(response: Response, method: str, masker: Masker) -> Any:
     if not response.data:
-        names = [*_HEADERS_FOR_NO_BODY, *(["Content-Type", "Content-Length"] * (method == "HEAD"))]
+        names = _HEADERS_FOR_HEAD if method == "HEAD" else _HEADERS_FOR_NO_BODY
         headers = {n.lower(): response.headers[n] for n in names if n in response.headers}
         return {"status": response.status} | {n: masker.values(v) for n, v in headers.items()}
     if media := Media.recognise(response.data):
@@ -139,5 +140,7 @@ def _next_page(response: Response, arguments: Arguments, masker: Masker) -> dict
             if key in names:
                 values.setdefault(names[key], []).append(masker.values(value))
         found["url"] = masker.values(response.next_url)
-        found["arguments"] = {name: each if each[1:] else each[0] for name, each in values.items()}
+        found["arguments"] = {
+            name: each if len(each) > 1 else each[0] for name, each in values.items()
+        }
     return found

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from toolturn import Tool
+from toolturn._toolsets.rules import CONTEXT_KEYWORD
 from toolturn._util.schemas import Schema
 from toolturn._util.text import exact_json, truncate
 from toolturn.errors import ToolDefinitionError, ToolError
@@ -20,8 +21,6 @@ from toolturn.openapi.schemas import Converter
 from toolturn.providers.adapt import adapt
 from toolturn.providers.adapt.targets import TARGETS
 from toolturn.tools.validation import SchemaValidator, Validator
-
-CONTEXT = "toolturn context"  # a keyword that no parameter has
 
 MAX_BYTES = 6500
 """For a name, a description and a schema."""
@@ -63,10 +62,10 @@ class OperationValidator(Validator):
     @functools.cached_property
     def declared(self) -> summary.Summary:
         taken = len(json.dumps([self.arguments.operation.name, self._description]))
-        most = MAX_BYTES - taken
-        aim = SEARCHED_BYTES - taken if self._searched else most
+        limit = MAX_BYTES - taken
+        aim = SEARCHED_BYTES - taken if self._searched else limit
         attempts = [(detail, aim) for detail in summary.READABLE]
-        attempts += [(detail, most) for detail in (summary.TERSE, *summary.MINIMAL)]
+        attempts += [(detail, limit) for detail in (summary.TERSE, *summary.MINIMAL)]
         for found in summary.summaries(self.arguments.schema, self.arguments.converter, attempts):
             if taken + _largest_adapted(found.schema) <= MAX_ADAPTED_BYTES:
                 return found
@@ -106,7 +105,7 @@ class Handler:
         self._credentials, self._results = credentials, results
 
     async def __call__(self, /, **values: Any) -> Any:
-        context = values.pop(CONTEXT, None)
+        context = values.pop(CONTEXT_KEYWORD, None)
         return await self._client.call(self._arguments, values, self._credentials, context)
 
     def preview(self, /, **values: Any) -> str:

@@ -7,11 +7,11 @@ from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Se
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
 from toolturn import Context, Tool, tool
-from toolturn._toolsets.headers import Headers, call_callback, checked_headers
-from toolturn._toolsets.rules import SCREENSHOT_TOOLS, ToolRules
+from toolturn._toolsets.headers import Headers, checked_headers, computed_headers
+from toolturn._toolsets.pins import Pins
+from toolturn._toolsets.rules import CONTEXT_KEYWORD, SCREENSHOT_TOOLS, ToolRules
 from toolturn._util.blocking import Closing, block
 from toolturn._util.options import check_limit
-from toolturn._util.text import describe
 from toolturn.errors import (
     NoEffect,
     OutcomeUnknown,
@@ -35,7 +35,6 @@ from toolturn.mcp.client.target import (
     make_masker,
 )
 from toolturn.mcp.errors import ConnectionLost, ErrorReply, NotRun, ServerError
-from toolturn.mcp.pins import Pins
 from toolturn.messages import Media, Message
 from toolturn.tools.validation import SchemaValidator
 
@@ -43,8 +42,6 @@ if TYPE_CHECKING:
     from toolturn.store import StoreLocation
 
 T = TypeVar("T")
-
-_CONTEXT = "toolturn context"  # a keyword that no server's parameter has
 
 
 def connect(
@@ -236,7 +233,7 @@ class Connection(Closing):
         if targets := options.get("targets"):
             options["targets"] = _parameters_among(targets, item) or None
         made = Tool(_Handler(self, item), name, item.description, validator, **options)
-        made.context_names = [_CONTEXT]
+        made.context_names = [CONTEXT_KEYWORD]
         return made
 
     async def _run(self, work: Callable[[], Awaitable[T]], context: Context | None = None) -> T:
@@ -250,14 +247,13 @@ class Connection(Closing):
 
     async def _compute_headers(self, function: Callable[[], Headers]) -> dict[str, str]:
         target = self._server.target
-        headers, error = await call_callback(function, timeout=target.start_timeout)
-        try:
-            if error is None:
-                return checked_headers(headers)
-        except UsageError as invalid:
-            error = invalid
-        why = target.masker.error(describe(error))
-        raise NotRun(f"The headers for {target} cannot be computed: {why}")
+
+        def failure(why: str) -> NotRun:
+            return NotRun(
+                f"The headers for {target} cannot be computed: {target.masker.error(why)}"
+            )
+
+        return await computed_headers(function, target.start_timeout, failure)
 
     async def _call(self, name: str, arguments: dict[str, Any], context: Context | None) -> Any:
         async def report(progress: float, total: float | None, message: str | None) -> None:
@@ -273,7 +269,7 @@ class Connection(Closing):
             if result.is_error:
                 words = current_request.get().mask(content.as_text(value))
                 raise content.result_error(result, words)
-            if context and context.record and context.record.parent:
+            if context and context.record and context.record.parent:  # a program wants data
                 return content.result_data(result)
             return content.as_screenshots(value) if self._rules.takes_screenshots(name) else value
 
@@ -380,7 +376,7 @@ class _Handler:
         return definition
 
     async def __call__(self, /, **arguments: Any) -> Any:
-        context = arguments.pop(_CONTEXT, None)
+        context = arguments.pop(CONTEXT_KEYWORD, None)
         return await self._connection._call(self._name, arguments, context)
 
     def __eq__(self, other: object) -> bool:

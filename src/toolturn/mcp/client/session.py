@@ -30,8 +30,6 @@ from toolturn.mcp.errors import ConnectionLost, ErrorReply, NotRun, ServerError,
 T = TypeVar("T")
 
 _CLOSING_SECONDS = 3
-
-
 _REJECTION_KINDS = {
     types.METHOD_NOT_FOUND: "failed",
     types.URL_ELICITATION_REQUIRED: "permission",

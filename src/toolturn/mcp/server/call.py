@@ -95,7 +95,7 @@ class ServedCall:
             why = "an earlier write's outcome is unknown, so " if pending.unsettled else ""
             denial = f"{why}it needs a person's approval, and this client has no way to ask for it"
             return f"{denial}. {pending.preview}" if pending.reason == "untrusted" else denial
-        question = await self._wording(pending)
+        question = await self._question_text(pending)
         try:
             answer = await asyncio.wait_for(self._ask(question), self._approval_ttl)
         except TimeoutError:
@@ -119,7 +119,7 @@ class ServedCall:
         self._question.set_result(types.ElicitRequest(params=form))
         return await self._answer
 
-    async def _wording(self, pending: Pending) -> str:
+    async def _question_text(self, pending: Pending) -> str:
         arguments = json.dumps(as_shown(pending.arguments), indent=2, ensure_ascii=False)
         parts = [f"Run {pending.name} with these arguments?", arguments, pending.preview]
         if pending.unsettled:

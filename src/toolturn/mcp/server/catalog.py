@@ -8,8 +8,7 @@ from typing import Any
 from mcp import types
 
 from toolturn import Tool, Toolbox
-from toolturn.mcp.base import upstream_definition
-from toolturn.mcp.pins import fingerprint
+from toolturn._toolsets.pins import fingerprint, upstream_definition
 from toolturn.mcp.server.results import ResultWriter
 from toolturn.tools.mcp_declarations import mcp_declaration, output_of
 from toolturn.tools.serialization import as_json

@@ -12,6 +12,7 @@ from mcp.server import Server, ServerRequestContext
 from mcp.types.version import MODERN_PROTOCOL_VERSIONS
 
 from toolturn import Toolbox, Tools, Toolset
+from toolturn._toolsets.pins import PinnedToolset, Pins, store_option
 from toolturn._util.options import check_limit
 from toolturn.errors import (
     ApprovalRequired,
@@ -20,18 +21,19 @@ from toolturn.errors import (
     ToolturnError,
     UsageError,
 )
-from toolturn.mcp.base import LAST_ANSWERS_SECONDS, store_option
-from toolturn.mcp.pins import PinnedToolset, Pins
+from toolturn.mcp.base import LAST_ANSWERS_SECONDS
 from toolturn.mcp.server.call import QUESTION, ServedCall
 from toolturn.mcp.server.catalog import Catalog
 from toolturn.mcp.server.results import failure, paused
 from toolturn.runtime.paused_calls import CallPaused, Pausing
 from toolturn.runtime.toolbox_memory import Client, digest
 
-_MOST_WAITING = 1024
+_MAX_WAITING = 1024
 
 
 class ToolServer:
+    """The handlers for every transport. `serve` describes the options."""
+
     def __init__(
         self,
         tools: Tools | Toolbox,
@@ -163,7 +165,7 @@ class ToolServer:
         handle = secrets.token_urlsafe(32)
         self._waiting[handle] = call
         call.task.add_done_callback(lambda _: self._waiting.pop(handle, None))
-        if len(self._waiting) > _MOST_WAITING:
+        if len(self._waiting) > _MAX_WAITING:
             oldest = next(iter(self._waiting))
             self._waiting.pop(oldest).cancel()
         return handle

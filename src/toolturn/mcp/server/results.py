@@ -11,10 +11,11 @@ import msgspec
 from mcp import types
 
 from toolturn import Call, Media
+from toolturn._toolsets.pins import store_option
 from toolturn._util.masking import Masker
 from toolturn.core.failures import error_fields
 from toolturn.errors import OutcomeUnknown, ToolError
-from toolturn.mcp.base import OUTCOME, store_option
+from toolturn.mcp.base import OUTCOME
 from toolturn.runtime.paused_calls import CallPaused
 from toolturn.tools.mcp_declarations import WRAPPER, Output
 from toolturn.tools.serialization import as_json

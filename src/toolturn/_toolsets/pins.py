@@ -4,17 +4,20 @@ import asyncio
 import difflib
 import hashlib
 import json
+import logging
+import shlex
 from collections.abc import Collection, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
 from toolturn import Tool, Toolset
 from toolturn.errors import UsageError
-from toolturn.mcp.base import log, store_option, upstream_definition
 
 if TYPE_CHECKING:
     from toolturn.store import Store, StoreLocation
+
+log = logging.getLogger("toolturn.mcp")
 
 # Apart, so that a server which notes a change cannot overwrite an acceptance.
 _PINNED, _CHANGED = "pinned:", "changed:"
@@ -74,19 +77,25 @@ def accept_changes(store: "StoreLocation", ids: Sequence[str]) -> list[ToolChang
     return accepted
 
 
+class _Checked(NamedTuple):
+    """One value, so that every thread sees the three together."""
+
+    listed: Sequence[Tool] | None
+    unchanged: Sequence[Tool]
+    withheld: dict[str, ToolChange]
+
+
 class Pins:
     """Checks one server's tools against a store."""
 
     def __init__(self, store: "StoreLocation", server: str) -> None:
         self._store, self._server = _opened(store), server
-        self._checked: tuple[Sequence[Tool] | None, Sequence[Tool], dict[str, ToolChange]]
-        self._checked = None, (), {}
-        """A listing, its unchanged tools and the rest, which threads must see together."""
+        self._checked = _Checked(None, (), {})
 
     @property
     def withheld(self) -> dict[str, ToolChange]:
         """By the name that each would be mounted under."""
-        return self._checked[2]
+        return self._checked.withheld
 
     async def unchanged(self, listed: Sequence[Tool]) -> Sequence[Tool]:
         """The same object until it differs. The store is read again only while a change waits."""
@@ -96,7 +105,7 @@ class Pins:
         changes = await asyncio.to_thread(self._compare, listed)
         if listed is not source or changes != withheld:
             tools = tuple(_without(changes, tool) for tool in listed if tool.name not in changes)
-            self._checked = listed, tools, changes
+            self._checked = _Checked(listed, tools, changes)
         if new := [name for name, change in changes.items() if withheld.get(name) != change]:
             log.warning(
                 "Tools of %r have changed, and are left out: %s. See `toolturn mcp diff %s`.",
@@ -142,6 +151,16 @@ class PinnedToolset:
 
     async def aclose(self) -> None:
         await self._toolset.aclose()
+
+
+def upstream_definition(tool: Tool) -> dict[str, Any] | None:
+    """A mounted MCP tool as its own server declares it. None for any other tool."""
+    return getattr(tool.function, "mcp_definition", None)
+
+
+def store_option(store: object) -> str:
+    """How to name a store in a command that we suggest. A URL may hold a password."""
+    return f"--store {shlex.quote(str(getattr(store, 'path', 'URL')))}"
 
 
 def _opened(store: "StoreLocation") -> "Store":
