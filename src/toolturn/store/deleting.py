@@ -16,7 +16,9 @@ from toolturn.store.listing import LATEST_TURN, TOP_LEVEL
 from toolturn.store.parts import Place
 from toolturn.store.tables import UNSETTLED, Execute, batches, check_id, marks, run_row
 
-_PRUNE_BATCH = 200  # so that running agents never wait long for the database
+# In one transaction, so that running agents never wait long for the database.
+_RUNS_PER_PRUNE = 200
+_CONVERSATIONS_PER_PRUNE = 10
 
 
 def check_is_run(execute: Execute, run_id: str) -> None:
@@ -34,9 +36,11 @@ def delete_run(execute: Execute, now: str, run_id: str, force: bool) -> None:
     if (row := execute(query, (run_id,)).fetchone()) is None:  # this is a retry
         return
     conversation, turn = row
-    ids = [run_id] if conversation is None else _lock_turns(execute, now, conversation, run_id)
     if conversation is None:
+        ids = [run_id]
         _lock(execute, now, ids)
+    else:
+        ids = _lock_turns(execute, now, conversation, run_id)
     position = ids.index(run_id)
     later = list(journals.read_own(execute, ids[position + 1 :]))
     if not force:
@@ -93,7 +97,9 @@ def prune(transact: Callable[..., Any], now: str, seconds: float, conversations:
         return execute(query + "ORDER BY number LIMIT ?", (after, seconds, size)).fetchall()
 
     count = 0
-    kinds = [(finished, _PRUNE_BATCH), (idle, 10)] if conversations else [(finished, _PRUNE_BATCH)]
+    kinds = [(finished, _RUNS_PER_PRUNE)]
+    if conversations:
+        kinds.append((idle, _CONVERSATIONS_PER_PRUNE))
     for condition, size in kinds:
         after = 0
         while rows := transact(functools.partial(select, condition, after, size), write=False):

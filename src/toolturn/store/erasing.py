@@ -63,7 +63,8 @@ def without_run(
     for entries in later:
         own = start_of(own_part(entries))
         # As the next turn's own messages, they outlast a further deletion.
-        own, handed_on = replace(own, messages=(*handed_on, *own.messages)), []
+        own = replace(own, messages=(*handed_on, *own.messages))
+        handed_on = []
         rest = [_portable(entry) for entry in entries[1:]]
         start = replace(
             own,

@@ -37,8 +37,8 @@ from toolturn.store.summaries import Tally, short_prompt
 from toolturn.store.tables import Execute, batches, damaged, insert_rows, marks, run_row
 
 
-class _Hollow(msgspec.Struct, array_like=True):
-    """An entry with placeholders for its parts. It is a JSON array, and a whole entry an object."""
+class _Skeleton(msgspec.Struct, array_like=True):
+    """An entry with placeholders for its parts, and the references to those."""
 
     references: list[Reference]
     entry: Entry
@@ -47,9 +47,14 @@ class _Hollow(msgspec.Struct, array_like=True):
 
 
 _decode_row = msgspec.json.Decoder(Entry).decode
-_decode_hollow = msgspec.json.Decoder(_Hollow).decode
+_decode_skeleton = msgspec.json.Decoder(_Skeleton).decode
 _decode_tools = msgspec.json.Decoder(tuple[Declaration, ...]).decode
 _decode_result = msgspec.json.Decoder(ToolResult).decode
+
+
+def _is_skeleton(row: bytes) -> bool:
+    """A skeleton is stored as a JSON array, and a whole entry as an object."""
+    return row.startswith(b"[")
 
 
 def check_readable(start: RunStarted) -> None:
@@ -86,10 +91,16 @@ def _number(text: str) -> float:
     return int(number) if number.is_integer() else number
 
 
+def write_labels(execute: Execute, start: RunStarted) -> None:
+    """Let the run be found by its metadata."""
+    if start.metadata:
+        rows = [(label, start.id) for label in labels(start.metadata)]
+        insert_rows(execute, "toolturn_labels", rows)
+
+
 def write_start(execute: Execute, start: RunStarted) -> Place | None:
     """Store the first entry of a run that has its row, and say where its next part goes."""
-    if start.metadata:
-        insert_rows(execute, "toolturn_labels", [(x, start.id) for x in labels(start.metadata)])
+    write_labels(execute, start)
     if start.conversation is None:
         _insert(execute, start.id, 0, [encode(start)])
         return None
@@ -97,8 +108,8 @@ def write_start(execute: Execute, start: RunStarted) -> Place | None:
     link = _link_to_turn_before(execute, start, writer)
     link.added = [writer.message(message) for message in start.messages[link.kept :]]
     setup: list[Reference] = [writer.part(start.instructions), writer.part(start.tools)]
-    hollow = replace(start, messages=(), instructions="", tools=())
-    _insert(execute, start.id, 0, [encode(_Hollow(setup, hollow, len(start.messages)))])
+    skeleton = replace(start, messages=(), instructions="", tools=())
+    _insert(execute, start.id, 0, [encode(_Skeleton(setup, skeleton, len(start.messages)))])
     execute("UPDATE toolturn_runs SET history = ? WHERE id = ?", (encode(link).decode(), start.id))
     if start.follows is None:
         execute(
@@ -111,14 +122,14 @@ def write_start(execute: Execute, start: RunStarted) -> Place | None:
 
 def _link_to_turn_before(execute: Execute, start: RunStarted, writer: PartWriter) -> Link:
     data = row_at(execute, start.follows, 0) if start.follows else None
-    hollow = _decode_hollow(data) if data and data.startswith(b"[") else None
-    if hollow is None or not isinstance(before := hollow.entry, RunStarted):
+    skeleton = _decode_skeleton(data) if data and _is_skeleton(data) else None
+    if skeleton is None or not isinstance(before := skeleton.entry, RunStarted):
         return Link(0, 0, [])
-    kept = min(start.unchanged, start.inherited, hollow.messages)
+    kept = min(start.unchanged, start.inherited, skeleton.messages)
     rewritten = []
-    if kept < hollow.messages:
+    if kept < skeleton.messages:
         rewritten = history_of(execute, writer.place.conversation, before.turn)[kept:]
-    writer.reuse(before.turn, [*hollow.references, *rewritten])
+    writer.reuse(before.turn, [*skeleton.references, *rewritten])
     return Link(before.turn, kept, [])
 
 
@@ -132,7 +143,7 @@ def write(
         writer = PartWriter(execute, place)
         if any(isinstance(entry, Compacted) for entry in entries):
             writer.reuse(place.turn, history_of(execute, place.conversation, place.turn))
-        rows = [encode(_hollowed(entry, writer)) for entry in entries]
+        rows = [encode(_without_parts(entry, writer)) for entry in entries]
         place = writer.save()
     _insert(execute, run_id, position, rows)
     return rows, place
@@ -142,10 +153,10 @@ def rewrite(execute: Execute, start: RunStarted, rest: Sequence[Entry]) -> None:
     """Store a whole journal in place of the run's entries. Its turn must have no parts."""
     execute("DELETE FROM toolturn_entries WHERE run = ?", (start.id,))
     write(execute, start.id, 1, rest, write_start(execute, start))
-    describe(execute, start, rest)
+    update_row(execute, start, rest)
 
 
-def describe(execute: Execute, start: RunStarted, rest: Sequence[Entry]) -> None:
+def update_row(execute: Execute, start: RunStarted, rest: Sequence[Entry]) -> None:
     """Make a run's row agree with its journal."""
     fields = {**start_columns(start), **Tally.of([start, *rest]).columns()}
     changes = ", ".join(f"{name} = ?" for name in fields)
@@ -157,17 +168,17 @@ def _insert(execute: Execute, run_id: str, position: int, rows: Sequence[bytes])
     insert_rows(execute, "toolturn_entries", numbered)
 
 
-def _hollowed(entry: Entry, writer: PartWriter) -> Entry | _Hollow:
+def _without_parts(entry: Entry, writer: PartWriter) -> Entry | _Skeleton:
     match entry:
         case ModelReplied(reply=reply):
-            hollow = replace(entry, reply=replace(reply, message=Assistant(())))
-            return _Hollow([writer.part(reply.message)], hollow)
+            skeleton = replace(entry, reply=replace(reply, message=Assistant(())))
+            return _Skeleton([writer.part(reply.message)], skeleton)
         case CallFinished(result=result):
-            return _Hollow([writer.part(result)], replace(entry, result=ToolResult("", "", "")))
+            return _Skeleton([writer.part(result)], replace(entry, result=ToolResult("", "", "")))
         case MessageAdded(message=message):
-            return _Hollow([writer.message(message)], replace(entry, message=Note("")))
+            return _Skeleton([writer.message(message)], replace(entry, message=Note("")))
         case Compacted(messages=messages):
-            return _Hollow([writer.message(m) for m in messages], replace(entry, messages=()))
+            return _Skeleton([writer.message(m) for m in messages], replace(entry, messages=()))
     return entry
 
 
@@ -179,14 +190,14 @@ class _Reader:
         self._tools = functools.cache(lambda number: _decode_tools(parts.data[number]))
 
     def entries(self, rows: Sequence[bytes], history: Sequence[Reference]) -> list[Entry]:
-        stored = [_decode_hollow(row) if row[:1] == b"[" else _decode_row(row) for row in rows]
-        wanted = [r for item in stored if isinstance(item, _Hollow) for r in item.references]
+        stored = [_decode_skeleton(row) if _is_skeleton(row) else _decode_row(row) for row in rows]
+        wanted = [r for item in stored if isinstance(item, _Skeleton) for r in item.references]
         self.parts.fetch([*history, *wanted])
-        return [self._filled(i, history) if isinstance(i, _Hollow) else i for i in stored]
+        return [self._with_parts(i, history) if isinstance(i, _Skeleton) else i for i in stored]
 
-    def _filled(self, hollow: _Hollow, history: Sequence[Reference]) -> Entry:
-        parts, references = self.parts, hollow.references
-        match entry := hollow.entry:
+    def _with_parts(self, skeleton: _Skeleton, history: Sequence[Reference]) -> Entry:
+        parts, references = self.parts, skeleton.references
+        match entry := skeleton.entry:
             case RunStarted():
                 instructions, tools = numbers_in(references)
                 return replace(
@@ -245,9 +256,9 @@ def read(execute: Execute, run_id: str, start: int = 0) -> list[Entry]:
         if conversation is None:
             return [_decode_row(row) for row in rows]
         history = []
-        if start == 0 and rows[0].startswith(b"["):
+        if start == 0 and _is_skeleton(rows[0]):
             history = history_of(execute, conversation, turn)
-            if len(history) != _decode_hollow(rows[0]).messages:
+            if len(history) != _decode_skeleton(rows[0]).messages:
                 raise ValueError("messages are missing from its history")
         return _Reader(execute, conversation).entries(rows, history)
 
@@ -280,7 +291,7 @@ def read_own(execute: Execute, run_ids: Sequence[str]) -> Iterator[list[Entry]]:
 def _own_entries(reader: _Reader, rows: Sequence[bytes], link: str | None) -> list[Entry]:
     if link is None:
         return own_part(reader.entries(rows, ()))
-    start = _decode_hollow(rows[0]).entry
+    start = _decode_skeleton(rows[0]).entry
     if not isinstance(start, RunStarted):
         raise ValueError("it does not begin with run_started")
     history = decode_link(link)

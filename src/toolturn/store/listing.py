@@ -10,7 +10,7 @@ from toolturn.errors import UsageError
 from toolturn.store import journals
 from toolturn.store.base import STATUSES, Charge, ConversationSummary, RunSummary
 from toolturn.store.leases import is_held
-from toolturn.store.summaries import mentions, standing
+from toolturn.store.summaries import mentions, status_and_unsettled
 from toolturn.store.tables import STOPPED, UNSETTLED, Execute, batches, check_id, marks, run_row
 
 TOP_LEVEL = (
@@ -40,7 +40,7 @@ def _summarised(row: Any) -> RunSummary:
     *fields, metadata, failed_calls, unsettled, writing, charges, holder, unexpired = row
     stored = RunSummary(*fields)
     held = stored.status == "running" and is_held(holder, unexpired)
-    status, unsettled = standing(stored.status, unsettled, writing, held=held)
+    status, unsettled = status_and_unsettled(stored.status, unsettled, writing, held=held)
     return msgspec.structs.replace(
         stored,
         status=status,
@@ -81,13 +81,13 @@ class Search:
     def batch(
         self, now: str, before: str | None, wanted: int, execute: Execute
     ) -> tuple[list[RunSummary], str | None]:
-        """The matches among the next few runs, and the id to go on from if there may be more."""
+        """The matches among the next few runs, and the id to continue from if there may be more."""
         order = "turn" if self.conversation else "number"
         conditions = self._conditions()
         if before is not None:
             conditions.append((f"{order} < ?", _position(execute, "run", order, before)))
-        exact = not (self.text or self.unsettled or self.status in ("running", "interrupted"))
-        size = int(min(wanted, _BATCH)) if exact else _BATCH
+        filtered_here = self.text or self.unsettled or self.status in ("running", "interrupted")
+        size = _BATCH if filtered_here else int(min(wanted, _BATCH))
         rows = execute(
             f"SELECT {_columns(now)} FROM toolturn_runs AS runs "
             f"WHERE {' AND '.join(sql for sql, _ in conditions)} ORDER BY {order} DESC LIMIT ?",
@@ -97,7 +97,8 @@ class Search:
         if self.text:
             read = zip(runs, journals.read_own(execute, [run.id for run in runs]), strict=True)
             runs = [run for run, entries in read if mentions(entries, self.text)]
-        return runs, rows[-1][0] if rows and len(rows) == size else None
+        last_id = rows[-1][0] if rows and len(rows) == size else None
+        return runs, last_id
 
     def _conditions(self) -> list[tuple[str, Any]]:
         """Each with its one parameter, or None."""
@@ -123,7 +124,9 @@ class Search:
 
     def _matches(self, run: RunSummary) -> bool:
         """What the database cannot tell, since it depends on whether the holder is alive."""
-        return self.status in (None, run.status) and bool(run.unsettled or not self.unsettled)
+        if self.unsettled and not run.unsettled:
+            return False
+        return self.status in (None, run.status)
 
 
 def _position(execute: Execute, kind: str, column: str, before: str) -> int:

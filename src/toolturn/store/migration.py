@@ -10,7 +10,7 @@ from toolturn.core.state import RunState
 from toolturn.core.transcript import shared_start
 from toolturn.errors import StoreError
 from toolturn.store import journals
-from toolturn.store.tables import ENTRIES, TABLES, Execute, insert_rows
+from toolturn.store.tables import ENTRIES, TABLES, Execute
 
 MIGRATION_SECONDS = 3600
 """How long a process waits for another one's migration."""
@@ -54,9 +54,8 @@ def _migrate(execute: Execute) -> None:
         if journals.row_at(execute, run_id, len(entries)) is not None:
             continue  # so does one with more entries than it records
         if start.conversation is None:
-            labels = journals.labels(start.metadata) if start.metadata else []
-            insert_rows(execute, "toolturn_labels", [(label, run_id) for label in labels])
-            journals.describe(execute, start, entries[1:])
+            journals.write_labels(execute, start)
+            journals.update_row(execute, start, entries[1:])
             continue
         if before and before.start.conversation == start.conversation:
             start = _following(before, start)

@@ -153,7 +153,9 @@ class SQLStore(Store):
         return self.transact(lambda execute: journals.turns(execute, conversation), write=False)
 
     def summary(self, run_id: str) -> RunSummary:
-        return self.transact(lambda run: listing.summary(run, self.now, run_id), write=False)
+        return self.transact(
+            lambda execute: listing.summary(execute, self.now, run_id), write=False
+        )
 
     def runs(
         self,
@@ -182,12 +184,15 @@ class SQLStore(Store):
     ) -> list[ConversationSummary]:
         check_number("limit", limit, 0)
         return self.transact(
-            lambda run: listing.conversations(run, self.now, prefix, limit, before), write=False
+            lambda execute: listing.conversations(execute, self.now, prefix, limit, before),
+            write=False,
         )
 
     def delete(self, run_id: str, *, force: bool = False) -> None:
         self.transact(lambda execute: deleting.check_is_run(execute, run_id), write=False)
-        self.transact(lambda run: deleting.delete_run(run, self.now, run_id, force), write=True)
+        self.transact(
+            lambda execute: deleting.delete_run(execute, self.now, run_id, force), write=True
+        )
         self.reclaim(much=False)
 
     def delete_conversation(self, conversation: str) -> int:

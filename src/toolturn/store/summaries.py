@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from toolturn._util.text import encode, truncate
+from toolturn.core.calls import REPEATABLE
 from toolturn.core.events import (
     CallFinished,
     CallHeld,
@@ -21,7 +22,6 @@ from toolturn.core.events import (
 )
 from toolturn.core.history import unsettled_in
 from toolturn.core.messages import Note, User
-from toolturn.core.state import REPEATABLE
 from toolturn.core.transcript import start_of
 from toolturn.store.base import Charge, RunSummary
 
@@ -103,11 +103,14 @@ def short_prompt(start: RunStarted) -> str:
     return truncate(next(prompts, ""), 200).replace("\0", " ")
 
 
-def standing(status: str, unsettled: int, writing: int, *, held: bool) -> tuple[str, int]:
+def status_and_unsettled(
+    status: str, unsettled: int, writing: int, *, held: bool
+) -> tuple[str, int]:
     """A run's status and its number of unknown outcomes, which depend on whether it is held."""
     if status == "running" and held:
         return status, unsettled
-    return "interrupted" if status == "running" else status, unsettled + writing
+    stopped_as = "interrupted" if status == "running" else status
+    return stopped_as, unsettled + writing
 
 
 def summarise(
@@ -115,7 +118,9 @@ def summarise(
 ) -> RunSummary:
     """The summary of a whole journal."""
     start, tally = start_of(entries), Tally.of(entries)
-    status, unsettled = standing(tally.status, len(tally.unsettled), len(tally.writing), held=held)
+    status, unsettled = status_and_unsettled(
+        tally.status, len(tally.unsettled), len(tally.writing), held=held
+    )
     return RunSummary(
         id=start.id,
         conversation=start.conversation,
@@ -141,10 +146,10 @@ def mentions(entries: Sequence[Entry], text: str) -> bool:
     Case is ignored, and JSON's escapes count as what they stand for.
     """
     wanted = text.casefold()
-    for said in _texts(entries):
-        if wanted in said.casefold():
+    for found in _texts(entries):
+        if wanted in found.casefold():
             return True
-        if "\\" in said and wanted in _JSON_ESCAPES.sub(_unescaped, said).casefold():
+        if "\\" in found and wanted in _JSON_ESCAPES.sub(_unescaped, found).casefold():
             return True
     return False
 

@@ -48,7 +48,7 @@ TABLES = (
 Execute = Callable[[str, Sequence[Any]], Any]
 """Runs one statement with `?` placeholders, and returns a DB-API cursor."""
 
-_MAX_ID_LENGTH = 200
+MAX_ID_LENGTH = 200
 _ROWS_PER_STATEMENT = 200
 
 
@@ -69,9 +69,9 @@ def damaged(run_id: str, why: object) -> StoreError:
 
 def check_id(kind: str, value: str) -> None:
     """Refuse what cannot be the id of a run or a conversation."""
-    if not (isinstance(value, str) and 0 < len(value) <= _MAX_ID_LENGTH and value.isprintable()):
+    if not (isinstance(value, str) and 0 < len(value) <= MAX_ID_LENGTH and value.isprintable()):
         raise UsageError(
-            f"A {kind}'s id is printable text of 1 to {_MAX_ID_LENGTH} characters, "
+            f"A {kind}'s id is printable text of 1 to {MAX_ID_LENGTH} characters, "
             f"not {truncate(repr(value), 80)}."
         )
 
