@@ -11,12 +11,11 @@ from toolturn.errors import UsageError
 from toolturn.events import CallFinished, Entry, Event, Finished, RunStarted
 from toolturn.messages import Media, User
 from toolturn.store import ConversationSummary, RunSummary, Store
+from toolturn.store.tables import MAX_ID_LENGTH
 from toolturn.web.errors import HttpError
 from toolturn.web.inputs import ChatInput
 from toolturn.web.resends import fingerprint, is_resent, may_be_resent
 from toolturn.web.transcripts import Item
-
-_MAX_STORED_ID = 200
 
 
 class Chats:
@@ -33,13 +32,13 @@ class Chats:
     def prefix(self, owner: str) -> str:
         escaped = owner.replace("%", "%25").replace("/", "%2F")
         prefix = f"{self._name}/{escaped}/"
-        if len(prefix) >= _MAX_STORED_ID:
+        if len(prefix) >= MAX_ID_LENGTH:
             raise HttpError(400, "The user's id is too long to be part of a conversation's id.")
         return prefix
 
     def stored_id(self, owner: str, chat: str) -> str:
         prefix = self.prefix(owner)
-        longest = _MAX_STORED_ID - len(prefix)
+        longest = MAX_ID_LENGTH - len(prefix)
         if not (0 < len(chat) <= longest and chat.isprintable()):
             message = f"A conversation's id is printable text of 1 to {longest} characters."
             raise HttpError(400, message)

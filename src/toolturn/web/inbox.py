@@ -2,90 +2,35 @@
 
 import asyncio
 import itertools
-import json
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Iterable, Iterator
 from typing import Any
 
-from toolturn import Pending
-from toolturn._util.text import sendable_arguments
 from toolturn.errors import RunBusy, UsageError
-from toolturn.events import CallDecided, Entry, Event, RunState
+from toolturn.events import Event
 from toolturn.runtime.decisions import Decisions
 from toolturn.store import RunSummary
 from toolturn.web.chats import Chats
 from toolturn.web.errors import HttpError
-from toolturn.web.ids import call_of, interrupted_question, likely_run
+from toolturn.web.ids import call_of, likely_run
 from toolturn.web.inputs import ChatInput, Decision
-from toolturn.web.stream import arguments_of
+from toolturn.web.stored_runs import StoredRun
 from toolturn.web.transcripts import Item, described
 
 _PAGE = 200
-_PATIENCE_SECONDS = 30
+_BUSY_WAIT_SECONDS = 30
 """How long a decision waits for a run that another decision has set to work."""
 _POLL_SECONDS = 0.1
 _RECENT_SECONDS = 600
-_OPEN: list[dict[str, Any]] = [{"status": "paused"}, {"status": "interrupted"}, {"unsettled": True}]
-_CUT_OFF = ("interrupted", "failed", "cancelled")
-_OPTIONS = {"deny": "deny", "edit": "edit", "result": "results"}
-_ANSWERS = {
-    "approval": ("approve", "deny", "edit"),
-    "untrusted": ("approve", "deny", "edit"),
-    "external": ("result", "deny"),
-    "outcome_unknown": ("result", "rerun", "deny"),
-}
+_OPEN_FILTERS: list[dict[str, Any]] = [
+    {"status": "paused"},
+    {"status": "interrupted"},
+    {"unsettled": True},
+]
+_ENDED_EARLY = ("interrupted", "failed", "cancelled")
+_RESUME_OPTIONS = {"deny": "deny", "edit": "edit", "result": "results"}
 
 GetDeps = Callable[[], Awaitable[Any]]
-
-
-class StoredRun:
-    """A run as the store had it at one moment. Making one blocks."""
-
-    def __init__(self, chats: Chats, summary: RunSummary) -> None:
-        self.id, self.summary = summary.id, summary
-        self.owner, self.chat = chats.locate(summary) or ("", "")
-        self.entries: list[Entry] = chats.store.read(summary.id)
-        self.state = state = RunState.replay(self.entries)
-        self.pending = {} if state.final else {pending.id: pending for pending in state.pending}
-        self.interrupted = {} if summary.status == "running" else _interrupted_writes(state)
-        self.questions = {**_unknown_outcomes(state), **self.interrupted, **self.pending}
-        """By id, all that a person can decide."""
-
-    def knows(self, pending_id: str) -> bool:
-        return pending_id in self.questions or pending_id in self.state.decided
-
-    def has_expired(self, pending_id: str) -> bool:
-        pending = self.questions.get(pending_id)
-        return bool(pending and pending.expires and pending.expires < time.time())
-
-    def verdicts(self, pending: Pending) -> tuple[str, ...]:
-        """The decisions that a question takes. A call that has ended can only be settled."""
-        return ("result",) if pending.id in self.state.stops else _ANSWERS[pending.reason]
-
-    def position_of(self, pending_ids: list[str]) -> int:
-        """Where in the journal the first of these was decided."""
-        decisions = ((i, e) for i, e in enumerate(self.entries) if isinstance(e, CallDecided))
-        return next(position for position, entry in decisions if entry.id in pending_ids)
-
-
-def _unknown_outcomes(state: RunState) -> dict[str, Pending]:
-    return {
-        key: Pending(
-            key, call.name, json.loads(sendable_arguments(call.arguments)), "outcome_unknown"
-        )
-        for key, call in state.unsettled.items()
-    }
-
-
-def _interrupted_writes(state: RunState) -> dict[str, Pending]:
-    """Writes that a crash cut off. They become pending only when their run is resumed."""
-    found = {}
-    for call in [] if state.final else state.calls:
-        if call.outcome_unknown and not call.questions:
-            key = interrupted_question(call.id, call.attempts)
-            arguments = call.arguments or arguments_of(call.request)
-            found[key] = Pending(key, call.name, arguments, "outcome_unknown")
-    return found
 
 
 class Inbox:
@@ -109,7 +54,7 @@ class Inbox:
 
     def _open_runs(self, owner: str | None) -> Iterator[StoredRun]:
         """Newest first. Inner agents' runs are left out: their callers have their questions."""
-        found = {run.id: run for each in _OPEN for run in self._summaries(owner, each)}
+        found = {run.id: run for each in _OPEN_FILTERS for run in self._summaries(owner, each)}
         yield from self._read_visible(sorted(found.values(), key=lambda run: -run.created), owner)
 
     def _active_runs(self, owner: str | None) -> Iterator[StoredRun]:
@@ -175,7 +120,7 @@ class Inbox:
             return False
         if decision.verdict == "deny":
             return True
-        again = Decisions(**_options({pending_id: decision}))
+        again = Decisions(**_resume_options({pending_id: decision}))
         try:
             return not again.entries(run.state, self._agent.config.masker, lambda _: None)
         except UsageError:
@@ -186,9 +131,9 @@ class Inbox:
     ) -> AsyncGenerator[Event]:
         """Resume a run with those decisions that are still open.
 
-        If all were made before, there are no events, and a run that was cut off since goes on.
+        If all were made before, there are no events, and a run that has since ended early resumes.
         """
-        deadline = time.monotonic() + _PATIENCE_SECONDS
+        deadline = time.monotonic() + _BUSY_WAIT_SECONDS
         while True:
             try:
                 async for event in self._decide_once(run_id, decisions, by, deps):
@@ -218,11 +163,11 @@ class Inbox:
             if decision.verdict not in (allowed := run.verdicts(run.questions[key])):
                 raise HttpError(400, f"This call takes only: {', '.join(allowed)}.")
         if still_open:
-            options = _options(still_open)
+            options = _resume_options(still_open)
             options |= {"by": by, "deps": await deps()}
             async for event in self._agent.astream_resume(run_id, **options):
                 yield event
-        elif summary.status in _CUT_OFF:
+        elif summary.status in _ENDED_EARLY:
             if any(self.is_recorded(run, key, made, by) for key, made in decisions.items()):
                 await self._agent.aresume(run_id, deps=await deps())
 
@@ -257,12 +202,12 @@ class Inbox:
                 yield event
 
 
-def _options(decisions: dict[str, Decision]) -> dict[str, Any]:
+def _resume_options(decisions: dict[str, Decision]) -> dict[str, Any]:
     """The decisions as `resume` takes them."""
     options: dict[str, Any] = {}
     for key, decision in decisions.items():
         if decision.verdict in ("approve", "rerun"):
             options.setdefault(decision.verdict, []).append(key)
         else:
-            options.setdefault(_OPTIONS[decision.verdict], {})[key] = decision.value
+            options.setdefault(_RESUME_OPTIONS[decision.verdict], {})[key] = decision.value
     return options

@@ -61,7 +61,7 @@ class DecisionBody(msgspec.Struct, forbid_unknown_fields=True):
 
 @dataclasses.dataclass
 class ChatInput:
-    """What a chat request asks for: an answer to `prompt`, or else that the run goes on."""
+    """What a chat request asks for: an answer to `prompt`, or else that the run resumes."""
 
     chat: str
     """The client's id for the conversation."""

@@ -23,7 +23,7 @@ _running: set[asyncio.Task[Any]] = set()
 
 
 def detached(work: Coroutine[Any, Any, T]) -> asyncio.Future[T]:
-    """Start work that goes on if whoever waits for it is cancelled."""
+    """Start work that continues if whoever waits for it is cancelled."""
     task = asyncio.create_task(work)
     _running.add(task)  # the loop keeps only a weak reference
     task.add_done_callback(_running.discard)
@@ -52,7 +52,7 @@ class RunResponse(Response):
     def __init__(self, events: AsyncIterable[Event], stream: Stream) -> None:
         self._events, self._stream = events, stream
         self._unsent: list[bytes] = []
-        self._news = asyncio.Event()
+        self._has_output = asyncio.Event()
         self._began = self._ended = False
         self._refusal: Response | None = None
         self.status_code, self.background = 200, None
@@ -61,7 +61,7 @@ class RunResponse(Response):
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         run = detached(self._follow_run())
         with contextlib.suppress(OSError):  # the client has gone
-            await self._news.wait()
+            await self._has_output.wait()
             if self._refusal:
                 await self._refusal(scope, receive, send)
             else:
@@ -81,12 +81,12 @@ class RunResponse(Response):
         finally:
             self._unsent.append(self._stream.trailer)
             self._ended = True
-            self._news.set()
+            self._has_output.set()
 
     def _add(self, chunks: list[Chunk]) -> None:
         if chunks:
             self._unsent += map(frame, chunks)
-            self._news.set()
+            self._has_output.set()
 
     async def _send_stream(self, send: Send) -> None:
         await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
@@ -94,8 +94,8 @@ class RunResponse(Response):
         try:
             more = True
             while more:
-                await self._news.wait()
-                self._news.clear()
+                await self._has_output.wait()
+                self._has_output.clear()
                 body, more = b"".join(self._unsent), not self._ended
                 self._unsent.clear()
                 await send({"type": "http.response.body", "body": body, "more_body": more})
@@ -107,5 +107,5 @@ class RunResponse(Response):
 
     def _keep_alive(self) -> None:
         self._unsent.append(b": keep-alive\n\n")
-        self._news.set()
+        self._has_output.set()
         self._keep_alive_later()

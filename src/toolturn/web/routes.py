@@ -21,9 +21,10 @@ from toolturn.errors import UsageError
 from toolturn.web import ag_ui, vercel
 from toolturn.web.chats import Chats
 from toolturn.web.errors import HttpError, for_client
-from toolturn.web.inbox import GetDeps, Inbox, StoredRun
+from toolturn.web.inbox import GetDeps, Inbox
 from toolturn.web.inputs import Decision, DecisionBody, decode
 from toolturn.web.responses import RunResponse, detached, error_response, json_response
+from toolturn.web.stored_runs import StoredRun
 
 Handler = Callable[[Request, str], Awaitable[Response]]
 
@@ -224,9 +225,9 @@ def _limited(receive: Receive, limit: int) -> Receive:
     return receive_within_limit
 
 
-def _number(request: Request, name: str, default: int, most: int) -> int:
+def _number(request: Request, name: str, default: int, maximum: int) -> int:
     text = request.query_params.get(name, str(default))
-    least = min(default, 1)
-    if not (text.isdecimal() and len(text) < 10 and least <= int(text) <= most):
-        raise HttpError(400, f"{name} is a whole number from {least} to {most}.")
+    minimum = min(default, 1)
+    if not (text.isdecimal() and len(text) < 10 and minimum <= int(text) <= maximum):
+        raise HttpError(400, f"{name} is a whole number from {minimum} to {maximum}.")
     return int(text)
