@@ -14,7 +14,7 @@ Headers = Mapping[str, str] | Awaitable[Mapping[str, str]]
 
 _SECRET_NAME = re.compile("(?i)key|token|secret|pass|auth|credential|cookie")
 MIN_SECRET_LENGTH = 8  # under any other name, shorter values are settings such as "debug"
-_HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _HEADER_VALUE = re.compile(r"[\t -~]*")
 
 
@@ -31,7 +31,7 @@ def checked_headers(headers: Any) -> dict[str, str]:
     if not isinstance(headers, Mapping):
         raise UsageError(f"Headers are a dict of strings, not {type(headers).__name__}.")
     for name, value in headers.items():
-        if not (isinstance(name, str) and _HEADER_NAME.fullmatch(name)):
+        if not (isinstance(name, str) and HEADER_NAME.fullmatch(name)):
             raise UsageError("A header's name may hold only letters, digits and hyphens.")
         if not (isinstance(value, str) and _HEADER_VALUE.fullmatch(value.strip())):
             raise UsageError(f"The header {name} must be one line of ASCII text.")

@@ -37,7 +37,7 @@ class Document:
         self._read = read
         self._files: dict[str, Any] = {uri: root}
         self._targets: dict[str, Any] = {}
-        self._sound: set[str] = set()
+        self._checked: set[str] = set()
         try:
             self.paths = self.follow(root.get("paths") or {}, "`paths`")
         except Malformed as error:
@@ -116,11 +116,11 @@ class Document:
                 if count > MAX_SCHEMA_NODES or depth > MAX_NESTING:
                     raise Malformed("a schema is too large or nested too deeply")
                 reference = node.get("$ref")
-                is_new = isinstance(reference, str) and reference not in self._sound
+                is_new = isinstance(reference, str) and reference not in self._checked
                 if is_new and reference not in seen:
                     seen.add(node["$ref"])
                     waiting.append(self.target(node["$ref"]))
-        self._sound |= seen
+        self._checked |= seen
 
     def _file(self, uri: str) -> Any:
         if uri not in self._files:

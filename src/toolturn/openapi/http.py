@@ -42,7 +42,7 @@ async def send(
 
 
 class _NotResent(Exception):
-    pass
+    """Hides a broken connection from aiohttp, which would send the request again."""
 
 
 async def _without_resending(request: Any, handler: Any) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+from toolturn._toolsets.headers import HEADER_NAME
 from toolturn._util.options import as_list
 from toolturn._util.schemas import Schema
 from toolturn._util.text import preview
@@ -15,11 +16,9 @@ from toolturn.openapi.scalars import as_string, is_set, text_of
 METHODS = ("get", "head", "post", "put", "patch", "delete", "options", "trace")
 BODY = "body"
 VARIABLE = re.compile(r"\{([^{}]+)\}")
-FORM, MULTIPART, JSON = (
-    "application/x-www-form-urlencoded",
-    "multipart/form-data",
-    "application/json",
-)
+FORM = "application/x-www-form-urlencoded"
+MULTIPART = "multipart/form-data"
+JSON = "application/json"
 
 BodyKind = Literal["json", "form", "multipart", "raw"]
 
@@ -31,7 +30,6 @@ _STYLES = {  # the first is the default
     "cookie": ("form",),
 }
 _COLLECTION_FORMATS = {"ssv": "spaceDelimited", "pipes": "pipeDelimited", "tsv": "tabDelimited"}
-_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
 _JSON_TYPE = re.compile(r"[\w.+-]+/([\w.+-]+[+-])?json")
 
 
@@ -123,7 +121,9 @@ class Operation:
                 holder = self.document.follow(forms[0] or {}, "content") if forms else response
                 if "schema" in holder and holder["schema"] not in schemas:
                     schemas.append(holder["schema"])
-        return {"anyOf": schemas} if schemas[1:] else next(iter(schemas), None), headers
+        if len(schemas) > 1:
+            return {"anyOf": schemas}, headers
+        return next(iter(schemas), None), headers
 
     def _declared_parameters(self) -> list[Schema]:
         found = {}
@@ -152,15 +152,17 @@ class Operation:
         name, place = given["name"], given["in"]
         if place not in _STYLES:
             raise Malformed(f"the parameter {preview(name)} cannot be in {preview(place)}")
-        if place in ("header", "cookie") and not _TOKEN.fullmatch(name):
+        if place in ("header", "cookie") and not HEADER_NAME.fullmatch(name):
             raise Malformed(f"{preview(name)} cannot be the name of a {place}")
         if self.document.is_swagger:
             parameter = styled(name, place, _swagger_encoding(given))
             parameter.schema = given.get("schema") or _swagger_schema(given)
         else:
             parameter = styled(name, place, given)
-            in_swagger_form = "type" in given and _swagger_schema(given)
-            parameter.schema = given.get("schema", in_swagger_form or True)
+            in_swagger_form = "type" in given
+            parameter.schema = given.get(
+                "schema", _swagger_schema(given) if in_swagger_form else True
+            )
         for media_type, form in list(_object(given, "content").items())[:1]:
             parameter.schema = self.document.follow(form or {}, "content").get("schema", True)
             parameter.style = "json" if is_json(media_type) else parameter.style

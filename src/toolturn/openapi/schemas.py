@@ -103,12 +103,12 @@ class Converter:
     def convert(self, source: Any, unwanted: frozenset[str] = frozenset()) -> Any:
         """`unwanted` are the properties that another part of an `allOf` rules out."""
         if not isinstance(source, dict):
-            return source is not False and {}
+            return False if source is False else {}
         if self._use == "upload" and _is_file(source):
             about = source.get("description")
             return FILE | ({"description": about} if isinstance(about, str) else {})
         reference = source.get("$ref")
-        node = _modern(source)
+        node = _own_keywords(source)
         if isinstance(reference, str) and self._document.ignores_beside_ref:
             node = {key: node[key] for key in ("description", "default") if key in node}
         if "required" in node or "allOf" in node:
@@ -121,7 +121,7 @@ class Converter:
             node["allOf"] = parts
         if "properties" in node:
             node["properties"] = {
-                str(name): not self._is_unwanted(source["properties"][name]) and converted
+                str(name): False if self._is_unwanted(source["properties"][name]) else converted
                 for name, converted in node["properties"].items()
             }
         if "required" in node:
@@ -206,15 +206,15 @@ def _is_file(source: Schema) -> bool:
     return is_bytes or source.get("type") == "file" or source.get("format") == "binary"
 
 
-def _modern(source: Schema) -> Schema:
-    """One node's own keywords, as today's draft spells them."""
+def _own_keywords(source: Schema) -> Schema:
+    """One node's own keywords, as JSON Schema 2020-12 spells them."""
     meant = ((k, _as_meant(k, v, source.get("type"))) for k, v in source.items() if k in _KEYWORDS)
     node = {keyword: value for keyword, value in meant if _KEYWORDS[keyword](value)}
     kinds = as_list(source.get("type"))
     if node.get("format") == "int-or-string":  # Kubernetes
         kinds = ["string", "integer"]
     if kinds and all(kind in _TYPES for kind in kinds):
-        node = {"type": list(dict.fromkeys(kinds)) if kinds[1:] else kinds[0], **node}
+        node = {"type": list(dict.fromkeys(kinds)) if len(kinds) > 1 else kinds[0], **node}
     for exclusive, bound in ("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum"):
         if is_set(source, exclusive) and bound in node:
             node[exclusive] = node.pop(bound)
@@ -262,14 +262,13 @@ def flattened(schema: Any, converter: Converter) -> Schema:
         if not isinstance(part, dict) or id(part) in seen:
             continue
         seen.add(id(part))
-        waiting += [converter.definition(part["$ref"])] if "$ref" in part else []
+        if "$ref" in part:
+            waiting.append(converter.definition(part["$ref"]))
         waiting += part.get("allOf", ())
         merged = part | merged
         required += part.get("required", ())
         for name, own in part.get("properties", {}).items():
-            both = [properties.get(name, own), own]
-            is_new = name not in properties
-            properties[name] = own if is_new else False not in both and {"allOf": both}
+            properties[name] = _both(properties[name], own) if name in properties else own
     for keyword in "$ref", "allOf":
         merged.pop(keyword, None)
     if properties:
@@ -277,6 +276,11 @@ def flattened(schema: Any, converter: Converter) -> Schema:
     if required:
         merged["required"] = list(dict.fromkeys(required))
     return merged
+
+
+def _both(first: Any, second: Any) -> Any:
+    """The schema of what fits two schemas."""
+    return False if False in (first, second) else {"allOf": [first, second]}
 
 
 def alternatives(schema: Any, converter: Converter) -> Iterator[Schema]:

@@ -137,7 +137,7 @@ class _Writer:
             names = sorted(names, key=lambda name: name not in required)[:width]
         if "properties" in source:
             # The arguments themselves are the top level, whether they are required or not.
-            shallow = set(required if within[1:] else names)
+            shallow = set(required if len(within) > 1 else names)
             node["properties"] = {
                 name: self.write(
                     properties[name], depth + (name not in shallow), within, name in required

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 import random
 import re
 import threading
@@ -11,6 +10,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
+from toolturn._util.fork import after_fork
 from toolturn._util.options import check_number
 from toolturn.errors import StoreError, UsageError, missing_extra
 from toolturn.store.migration import MIGRATION_SECONDS, set_up
@@ -247,11 +247,10 @@ def _our_tables(connection: _Connection) -> list[str]:
     return [name for (name,) in rows]
 
 
-def _after_fork() -> None:
+def _reset_in_child() -> None:
     for store in _stores:
         _inherited.extend(store._idle)  # kept, since closing them would end the parent's sessions
         store._reset_pool()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+after_fork(_reset_in_child)

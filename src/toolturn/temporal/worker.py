@@ -29,7 +29,7 @@ from toolturn.temporal.connection import (
 from toolturn.temporal.workflow import RunWorkflow
 
 _MAX_RUNS = 100
-_SHORTEST_BEAT = timedelta(seconds=MIN_HEARTBEAT_SECONDS / BEATS_PER_TIMEOUT)
+_MIN_BEAT_INTERVAL = timedelta(seconds=MIN_HEARTBEAT_SECONDS / BEATS_PER_TIMEOUT)
 
 
 class Worker:
@@ -89,7 +89,7 @@ class Worker:
                 activities=[self._activities.advance, self._activities.cancel],
                 max_concurrent_activities=self.max_runs,
                 graceful_shutdown_timeout=timedelta(seconds=self._drain_seconds),
-                max_heartbeat_throttle_interval=_SHORTEST_BEAT,  # the activities set the pace
+                max_heartbeat_throttle_interval=_MIN_BEAT_INTERVAL,  # the activities set the pace
                 # How long a signal waits for the worker that last had the run, which may be dead.
                 sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             ):

@@ -139,6 +139,7 @@ class AgUiStream(Stream):
 
 
 def interrupt(pending: Pending) -> Chunk:
+    """A pending call as an AG-UI interrupt."""
     fields = {
         "id": pending.id,
         "reason": "tool_call" if pending.is_approval else pending.reason,
@@ -245,17 +246,17 @@ def read_request(data: bytes) -> tuple[ChatInput, AgUiStream]:
     """What the last message and `resume` ask for. The client's tools and context are not read."""
     body = decode(data, _Body)
     messages = [decode(message, _Message) for message in body.messages]
-    said = [message for message in messages if message.role in ("user", "assistant", "tool")]
+    turns = [message for message in messages if message.role in ("user", "assistant", "tool")]
     resume = body.resume or []
     asked = ChatInput(body.thread_id)
     # A client must cancel its interrupts before it may send another prompt.
-    moves_on = len(said) > 1 and all(entry.status == "cancelled" for entry in resume)
-    if said and said[-1].role == "user" and (moves_on or not resume):
-        asked.prompt, asked.message_id = checked_prompt(_prompt(said[-1])), said[-1].id
-    elif said or resume:
+    cancels_all = len(turns) > 1 and all(entry.status == "cancelled" for entry in resume)
+    if turns and turns[-1].role == "user" and (cancels_all or not resume):
+        asked.prompt, asked.message_id = checked_prompt(_prompt(turns[-1])), turns[-1].id
+    elif turns or resume:
         asked.decisions = {entry.interrupt_id: entry.decision() for entry in resume}
-        while said and said[-1].role == "tool":
-            result = said.pop()
+        while turns and turns[-1].role == "tool":
+            result = turns.pop()
             asked.outputs[result.tool_call_id] = Decision("result", _prompt_or_text(result))
     else:
         raise HttpError(400, "The body has no user message.")

@@ -24,6 +24,7 @@ def frame(chunk: Chunk) -> bytes:
 
 
 def arguments_of(call: ToolCall) -> dict[str, Any]:
+    """A call's arguments as JSON data, even where the model wrote no valid object."""
     arguments: dict[str, Any] = json.loads(sendable_arguments(call.arguments))
     return arguments
 

@@ -6,7 +6,6 @@ An unquoted YAML value is kept as `Unquoted` text until its use says what it mea
 import csv
 import difflib
 import io
-import logging
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from decimal import Decimal
@@ -14,13 +13,12 @@ from pathlib import Path
 from typing import Any
 
 from toolturn._util.limits import MAX_NESTING
+from toolturn._util.log import log
 from toolturn._util.options import as_list
 from toolturn._util.text import fix_surrogates, truncate
 from toolturn._util.textfile import at_line, bad_line, read_text
 from toolturn.quality.files import JSON_SUFFIXES, Record, json_records
 from toolturn.quality.spelling import key_name, suggestion
-
-log = logging.getLogger("toolturn")
 
 MAX_TITLE_LINES = 100
 MAX_YAML_VALUES = 1_000_000
