@@ -50,7 +50,7 @@ def test_a_traceback_forges_no_line(caplog, text, wrap):
     assert "Traceback" in caplog.text
 
 
-@pytest.mark.parametrize("name", ["toolturn", "toolturn.mcp"])
+@pytest.mark.parametrize("name", ["toolturn", "toolturn.mcp", "toolturn.openapi"])
 def test_a_message_stays_one_line(caplog, name):
     logging.getLogger(name).warning("The server said %s", FORGED)
     assert len(caplog.records[0].getMessage().splitlines()) == 1

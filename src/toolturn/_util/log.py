@@ -55,5 +55,5 @@ def _clean(record: logging.LogRecord) -> bool:
 
 log = logging.getLogger("toolturn")
 # A logger's filter does not see the records of its children.
-for _logger in log, log.getChild("mcp"):
+for _logger in log, log.getChild("mcp"), log.getChild("openapi"):
     _logger.addFilter(_clean)
