@@ -1,6 +1,8 @@
 import asyncio
 import contextvars
+import gc
 import threading
+import weakref
 
 import pytest
 from support import call_once, told
@@ -254,3 +256,21 @@ def test_each_retry_gets_the_arguments_afresh():
 
     call_once(send, {"items": [1, 2]})
     assert seen == [[1, 2]] * 3
+
+
+async def test_a_finished_run_is_freed_without_the_garbage_collector():
+    class Deps:
+        pass
+
+    async def look(ctx: Context[Deps]):
+        return "found"
+
+    agent, deps = Agent(Scripted(calls("look"), "done"), tools=[look]), Deps()
+    kept = weakref.ref(deps)
+    gc.disable()
+    try:
+        assert (await agent.arun("go", deps=deps)).text == "done"
+        del deps
+        assert kept() is None
+    finally:
+        gc.enable()

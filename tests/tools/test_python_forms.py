@@ -1,5 +1,6 @@
 """Less usual ways to write a tool's parameters and its result."""
 
+import itertools
 from collections.abc import Iterable
 from typing import Annotated, Union
 
@@ -103,3 +104,17 @@ def test_a_pydantic_1_model_is_shown_as_json():
         return [Order(itemIds=[1]), Ids(__root__=[2])]
 
     assert told(call_once(orders)) == [{"itemIds": [1]}, [2]]
+
+
+@pytest.mark.parametrize("wrap", [lambda items: items, lambda items: {"items": items}])
+def test_an_endless_iterator_fails_its_call(wrap):
+    def blocking():
+        return wrap(itertools.repeat(1))
+
+    async def awaited():
+        return wrap(itertools.repeat(1))
+
+    for function in blocking, awaited:
+        result = call_once(function).result
+        assert result.error
+        assert "yielded over 1000000 items" in result.text
