@@ -46,10 +46,10 @@ def run_worker(python, driver, case, port, args):
 
 def takes_part(driver, case):
     if case == "anchor":
-        return driver in ("toolturn", "autoagents", "floor_aiohttp")
+        return driver in ("toolturn", "toolturn_unstreamed", "autoagents", "floor_aiohttp")
     if driver == "toolturn_store":
         return case == "turn"
-    return driver != "autoagents"
+    return driver not in ("toolturn_unstreamed", "autoagents")
 
 
 def run_case(python, driver, case, port, args):

@@ -23,6 +23,7 @@ TARGETS = [
     ("64 blocking tools, wall ms", "sync_tools", "64_calls_wall_ms", "peer", 1.7),
 ]
 STORED = ("CPU per request with SQLite and writes, ms", "turn", "cpu_ms_per_request", "peer", 2)
+UNSTREAMED = ("one tool, with `stream=False`", "anchor", "1_tools_cpu_ms_per_request", "peer", 1)
 
 
 def figure(value):
@@ -31,7 +32,8 @@ def figure(value):
 
 def target_rows(results):
     rows = [["Case", "toolturn", "Best peer", "Bare loop", "Against the peer", "Target", "Met"]]
-    for driver, target in [*(("toolturn", t) for t in TARGETS), ("toolturn_store", STORED)]:
+    variants = [("toolturn_store", STORED), ("toolturn_unstreamed", UNSTREAMED)]
+    for driver, target in [*(("toolturn", t) for t in TARGETS), *variants]:
         label, case, metric, against, bound = target
         found = {name: m[metric] for name, m in results.get(case, {}).items() if metric in m}
         peers = {name: found[name] for name in PEERS if name in found}

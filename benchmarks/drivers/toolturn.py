@@ -4,9 +4,9 @@ from toolturn import Agent, Model, tool
 from toolturn.events import Finished, TextDelta
 
 
-def make(base_url, model, tools, effect="read", store=None):
+def make(base_url, model, tools, effect="read", store=None, stream=None):
     agent = Agent(
-        Model(f"compatible:{model}", base_url=base_url, api_key="unused"),
+        Model(f"compatible:{model}", base_url=base_url, api_key="unused", stream=stream),
         tools=[tool(function, effect=effect) for function in tools],
         max_rounds=1000,
         tool_search=False,

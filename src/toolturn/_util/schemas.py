@@ -84,3 +84,9 @@ def may_have(schema: Any, root: Schema, path: Sequence[str], hops: int = 0) -> b
     if parts:
         return any(may_have(part, root, path, hops + 1) for part in parts)
     return "properties" not in schema and schema.get("type") in (None, "object")
+
+
+def one_string(name: str, **keywords: Any) -> Schema:
+    """The parameters of a tool that takes one string."""
+    properties = {name: {"type": "string", **keywords}}
+    return {"type": "object", "properties": properties, "required": [name]}

@@ -11,10 +11,10 @@ from typing import Any
 from toolturn._util.text import truncate
 from toolturn.code.limits import Failed
 from toolturn.code.sandbox import Finished, Request, Sandbox, Step
-from toolturn.core.state import Call
+from toolturn.core.calls import Call, took_effect
 from toolturn.errors import NoEffect, ToolError
 from toolturn.runtime.failures import classify
-from toolturn.runtime.inner_calls import arguments_that_ran, is_same_call, took_effect, value_of
+from toolturn.runtime.inner_calls import arguments_that_ran, is_same_call, value_of
 from toolturn.tools.context import Context, Paused
 from toolturn.tools.serialization import as_json
 

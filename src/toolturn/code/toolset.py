@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from toolturn._util.options import check_number
+from toolturn._util.schemas import one_string
 from toolturn.code.limits import MAX_CODE, Limits
 from toolturn.code.stubs import Stubs, functions_of
 from toolturn.errors import NoEffect, missing_extra
@@ -102,7 +103,7 @@ class _Catalogue:
         return Tool.from_schema(
             "run_code",
             f"{_DESCRIPTION}{advice}\n{stubs}".strip(),
-            _one_string("code", "The program."),
+            one_string("code", description="The program."),
             self._run_code,
             effect="idempotent",  # after a crash it is replayed
             retries=0,
@@ -127,7 +128,7 @@ class _Catalogue:
             return await asyncio.to_thread(self._search, query, ctx.scopes)
 
         about = "The stubs of the functions that best match a query."
-        schema = _one_string("query", "What the function should do, or its name.")
+        schema = one_string("query", description="What the function should do, or its name.")
         return Tool.from_schema(SEARCH, about, schema, search, **OWN_READ)
 
     def _within(self, scopes: frozenset[str]) -> ScopedTools:
@@ -143,8 +144,3 @@ def _with_inner_tools(tools: Iterable[Tool]) -> Iterator[Tool]:
     for tool in tools:
         yield from _with_inner_tools(tool.inner_tools)
         yield tool
-
-
-def _one_string(name: str, description: str) -> dict[str, Any]:
-    properties = {name: {"type": "string", "description": description}}
-    return {"type": "object", "properties": properties, "required": [name]}

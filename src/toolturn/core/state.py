@@ -6,8 +6,7 @@ from typing import assert_never
 from msgspec.structs import replace
 
 from toolturn._util.text import is_object
-from toolturn.core.calls import Call as Call
-from toolturn.core.calls import apply_decision, apply_pause, apply_start, stand_in
+from toolturn.core.calls import Call, apply_decision, apply_pause, apply_start, stand_in
 from toolturn.core.compaction import without_old_screenshots, without_tools
 from toolturn.core.events import (
     CallDecided,

@@ -15,8 +15,7 @@ from typing import Any
 import msgspec
 
 from toolturn._util.text import exact_json
-from toolturn.core.calls import Call
-from toolturn.core.calls import took_effect as took_effect
+from toolturn.core.calls import Call, took_effect
 from toolturn.core.events import CallRequested
 from toolturn.core.messages import ToolCall, ToolResult
 from toolturn.core.state import RunState

@@ -5,6 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Protocol, Self, runtime_checkable
 
+from toolturn._util.schemas import one_string
 from toolturn.core.calls import Call
 from toolturn.core.compaction import tools_by_recency, undeclared
 from toolturn.core.messages import Declaration, Message, Results, ToolsAdded
@@ -271,7 +272,7 @@ class ScopedTools:
             SEARCH,
             "Find more tools. Only a few are declared; use this when none of them fits the task. "
             "The tools that it finds can then be called.",
-            _one_string("query", description="What the tool should do, or its exact name."),
+            one_string("query", description="What the tool should do, or its exact name."),
             search_tools,
             **OWN_READ | {"max_result_bytes": PAGE_BYTES},
         )
@@ -285,7 +286,7 @@ class ScopedTools:
         return Tool.from_schema(
             OPEN,
             f"Open a group of tools, which can then be called. The groups:\n{menu}",
-            _one_string("group", enum=names, description="The group to open."),
+            one_string("group", enum=names, description="The group to open."),
             open_tools,
             **OWN_READ | {"max_result_bytes": PAGE_BYTES},
         )
@@ -375,11 +376,6 @@ class DeclaredTools:
             undeclared(message, self._withdrawn) if isinstance(message, ToolsAdded) else message
             for message in self._state.messages
         ]
-
-
-def _one_string(name: str, **keywords: Any) -> dict[str, Any]:
-    properties = {name: {"type": "string", **keywords}}
-    return {"type": "object", "properties": properties, "required": [name]}
 
 
 def _revealing(tools: list[Tool]) -> Revealing:
