@@ -4,6 +4,7 @@ import ast
 import datetime
 import sys
 import uuid
+from decimal import Decimal
 
 import pytest
 from pydantic import BaseModel, Field
@@ -160,3 +161,35 @@ def test_a_mistake_is_told_once():
 
     (call,) = run([find], "```python\nawait find()\n```")[1]
     assert call.result.text.count("line 1: Got unexpected token") == 1
+
+
+def test_a_returned_decimal_is_not_shown_as_plain_text():
+    class Bill(BaseModel):
+        net: Decimal
+        tax: Decimal | None = Field(description="In euros.")
+
+    def bill() -> Bill: ...
+
+    def total() -> Decimal: ...
+
+    def prices() -> dict[str, list[Decimal]]: ...
+
+    stubs = run([bill, total, prices])[0]
+    assert "net: str  # decimal" in stubs
+    assert "# In euros. (decimal)" in stubs
+    assert stubs.count("Returns: decimal") == 2
+
+
+def test_an_agent_can_have_two_code_modes():
+    def one() -> int:
+        return 1
+
+    def two() -> int:
+        return 2
+
+    replies = calls("run_code", code="await one()"), calls("other", code="await two()"), "Done."
+    tools = [code_mode([one]), code_mode([two], name="other")]
+    with Agent(Scripted(*replies), tools=tools) as agent:
+        made = agent.run("Go").calls
+    assert [call.name for call in made] == ["run_code", "one", "other", "two"]
+    assert not any(call.error for call in made)

@@ -82,6 +82,8 @@ class Stubs:
             parameters.append("**more_: Any")
         self._fields_left = _MAX_FIELDS
         self._root, returned = _result_schema(tool)
+        if self._documented and (returned_format := _format_of(returned)):
+            notes.append(f"Returns: {returned_format}")
         head = f"async def {name}({', '.join(parameters)}) -> {self._type(returned, name)}:"
         about = "\n".join([tool.description.strip(), *notes]).strip()
         if not (self._documented and about):
@@ -96,8 +98,10 @@ class Stubs:
     def _note(self, node: Any, length: int) -> str:
         if not (self._documented and isinstance(node, dict)):
             return ""
-        words = str(node.get("description") or _format_of(node)).split()
-        return truncate(" ".join(words), length)
+        form = _format_of(node)
+        about = truncate(" ".join(str(node.get("description") or form).split()), length)
+        # A program that takes an amount for plain text would join or sort it as text.
+        return f"{about} (decimal)" if form == "decimal" and about != form else about
 
     def _type(self, node: Any, hint: str) -> str:
         """Never narrower than the schema: the gate checks the rest."""
@@ -165,10 +169,11 @@ class Stubs:
 
 
 def _format_of(node: Any) -> str:
-    """Such as `date`, which a bare `str` would hide. It may be in a union or a list."""
+    """Such as `date`, which a bare `str` would hide. It may be in a union or a container."""
     if not isinstance(node, dict):
         return ""
-    inner = [*(node.get("anyOf") or node.get("oneOf") or ()), node.get("items")]
+    members = node.get("anyOf") or node.get("oneOf") or ()
+    inner = [*members, node.get("items"), node.get("additionalProperties")]
     return str(node.get("format") or next(filter(None, map(_format_of, inner)), ""))
 
 

@@ -10,7 +10,7 @@ from toolturn._util.options import check_number
 from toolturn._util.schemas import one_string
 from toolturn.code.limits import MAX_CODE, Limits
 from toolturn.code.stubs import Stubs, functions_of
-from toolturn.errors import NoEffect, missing_extra
+from toolturn.errors import NoEffect, UsageError, missing_extra
 from toolturn.tools.context import Context
 from toolturn.tools.registry import SEARCH_ABOVE, ScopedTools, ToolRegistry, Tools
 from toolturn.tools.tool import OWN_READ, Tool
@@ -39,18 +39,19 @@ _SEARCH_FIRST = (
 class CodeMode:
     """The toolset that `code_mode` gives."""
 
-    def __init__(self, tools: Tools, limits: Limits) -> None:
+    def __init__(self, tools: Tools, limits: Limits, name: str) -> None:
         self._registry, self._limits = ToolRegistry(tools).unguarded(), limits
+        self._name = name
         self._source: ScopedTools | None = None
         self._listing: Sequence[Tool] = ()
 
     async def list_tools(self) -> Sequence[Tool]:
-        """`run_code`, which is made anew when the tools change."""
+        """The one tool, which is made anew when the tools change."""
         await self._registry.refresh()
         source = self._registry.scoped(frozenset())  # the same object until they do
         if source is not self._source:
             catalogue = _Catalogue(self._registry.all(), self._limits)
-            self._source, self._listing = source, [catalogue.as_tool()]
+            self._source, self._listing = source, [catalogue.as_tool(self._name)]
         return self._listing
 
     async def aclose(self) -> None:
@@ -61,6 +62,7 @@ class CodeMode:
 def code_mode(
     tools: Tools,
     *,
+    name: str = "run_code",
     cpu_seconds: float = 10,
     memory_bytes: int = 256_000_000,
     max_calls: int = 2000,
@@ -69,16 +71,19 @@ def code_mode(
 
     Args:
         tools: Functions, tools and toolsets.
+        name: The tool's name. Each `code_mode` of an agent needs its own.
         cpu_seconds: For a program's own work. Its tools' time does not count.
         memory_bytes: For a program's values.
         max_calls: How many calls one program may make.
     """
     if importlib.util.find_spec("pydantic_monty") is None:
         raise missing_extra("code", "code_mode")
+    if not (isinstance(name, str) and name.strip()):
+        raise UsageError(f"name must be text that is not empty, not {name!r}.")
     check_number("cpu_seconds", cpu_seconds, 0.001)
     check_number("memory_bytes", memory_bytes, 10_000_000, whole=True)
     check_number("max_calls", max_calls, 1, whole=True)
-    return CodeMode(tools, Limits(cpu_seconds, memory_bytes, max_calls))
+    return CodeMode(tools, Limits(cpu_seconds, memory_bytes, max_calls), name)
 
 
 class _Catalogue:
@@ -89,7 +94,7 @@ class _Catalogue:
         self._functions = functions_of(tools)
         self._granted = functools.lru_cache(64)(self._within)
 
-    def as_tool(self) -> Tool:
+    def as_tool(self, own_name: str) -> Tool:
         # Every run gets the same description, so it has no tool that needs a scope.
         shown = {name: tool for name, tool in self._functions.items() if not tool.scopes}
         stubs = Stubs(shown, documented=True).text if len(shown) <= SEARCH_ABOVE else None
@@ -101,7 +106,7 @@ class _Catalogue:
             advice = _SEARCH_FIRST
             self._functions = functions_of([*self._tools, self._search_tool()])
         return Tool.from_schema(
-            "run_code",
+            own_name,
             f"{_DESCRIPTION}{advice}\n{stubs}".strip(),
             one_string("code", description="The program."),
             self._run_code,

@@ -45,11 +45,11 @@ def output_of(tool: Tool) -> Output | None:
         return None
     from pydantic import TypeAdapter
 
-    from toolturn.tools.pytypes import portable
+    from toolturn.tools.pytypes import ResultGenerator, portable
 
     try:
         adapter: TypeAdapter[Any] = TypeAdapter(portable(returns, {}, {}))
-        schema = adapter.json_schema(mode="serialization")
+        schema = adapter.json_schema(mode="serialization", schema_generator=ResultGenerator)
     except Exception:  # any type may be returned, and is then served without a schema
         return None
     if _is_reshaped(adapter.core_schema):

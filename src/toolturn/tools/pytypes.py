@@ -12,6 +12,7 @@ from typing import Any, get_args, get_origin
 
 import typing_extensions
 from pydantic import TypeAdapter, ValidationError
+from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaValidator
 
 from toolturn._util.schemas import Schema, nodes, resolve, transform
@@ -55,6 +56,13 @@ class _Generator(core_schemas.UnionFinder):
         if keys.get("type") in _KEYS_WITH_SPELLINGS:
             node[KEY_CHECK] = partial(_key_problems, keys["type"])
         return node
+
+
+class ResultGenerator(GenerateJsonSchema):
+    """For what a tool returns. A `Decimal` is sent as text, so its schema says what it holds."""
+
+    def decimal_schema(self, schema: Any) -> Schema:
+        return {**super().decimal_schema(schema), "format": "decimal"}
 
 
 def _key_problems(kind: str, value: dict[str, Any]) -> Iterator[tuple[str, str]]:
