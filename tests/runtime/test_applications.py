@@ -6,6 +6,7 @@ import threading
 
 import pytest
 from pydantic import BaseModel
+from support import need_module
 
 from toolturn import (
     Agent,
@@ -288,3 +289,18 @@ def test_a_write_that_paused_at_an_inner_call_is_not_run_again(verdict):
     assert done == ["paid", "notified"][: 2 if verdict == "approve" else 1]
     assert "never runs twice" in again.calls[0].result.text
     assert again.pending[0].unsettled == (again.calls[0].id,)
+
+
+@pytest.mark.parametrize("verdict", ["Not in stock.", ["Not in stock."], "", 0, ToolError("No.")])
+def test_validate_cannot_accept_an_answer_by_mistake(verdict):
+    with pytest.raises(UsageError, match="validate returned"):
+        Agent(Scripted("Caviar."), validate=lambda text: verdict).run("?")
+
+
+def test_validate_may_return_the_answer_or_a_numpy_boolean():
+    need_module("numpy")
+    import numpy
+
+    assert Agent(Scripted("Tea."), validate=lambda text: text).run("?").text == "Tea."
+    agent = Agent(Scripted("Caviar.", "Tea."), validate=lambda text: numpy.bool_(text == "Tea."))
+    assert agent.run("?").text == "Tea."

@@ -30,7 +30,14 @@ from toolturn.core.events import (
 )
 from toolturn.core.messages import Note
 from toolturn.core.state import FINAL_ANSWER
-from toolturn.errors import LimitExceeded, ProviderError, RunBusy, ToolError, ToolturnError
+from toolturn.errors import (
+    LimitExceeded,
+    ProviderError,
+    RunBusy,
+    ToolError,
+    ToolturnError,
+    UsageError,
+)
 from toolturn.runtime.budget import Budget
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.executor import Executor
@@ -228,7 +235,8 @@ class Run:
         try:
             if validate := self.config.validate:
                 value = output.read(answer) if output and answer else self.state.text
-                if await self.config.call_function(validate, self._context(), value) is False:
+                verdict = await self.config.call_function(validate, self._context(), value)
+                if not _accepts(verdict, value):
                     raise ToolError("It failed the application's check.")
         except ToolError as error:
             return self._reject(error, "answer")
@@ -419,3 +427,15 @@ async def _next_batch_before(deadline: float, work: Batches) -> Sequence[Event] 
         if not scope.expired():
             raise
     raise LimitExceeded("The run has used up its time budget.")
+
+
+def _accepts(verdict: Any, answer: Any) -> bool:
+    """Read what `validate` returned. A complaint or a mended answer must not pass for consent."""
+    if type(verdict).__name__ in ("bool", "bool_"):  # NumPy has its own
+        return bool(verdict)
+    if verdict is None or verdict is answer:
+        return True
+    raise UsageError(
+        f"validate returned {type(verdict).__name__}. Return None or True to accept the answer. "
+        "To send it back, raise ToolError with the reason, or return False."
+    )
