@@ -7,6 +7,7 @@ import sys
 import textwrap
 from datetime import date
 from decimal import Decimal
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import pytest
@@ -243,3 +244,53 @@ def test_django_querysets_and_objects():
         assert word == "Montag"
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(program)], check=True)
+
+
+def test_peewee_rows_and_queries(tmp_path):
+    peewee = library("peewee")
+    database = peewee.SqliteDatabase(tmp_path / "shop.db", check_same_thread=False)
+
+    class User(database.Model):
+        name = peewee.CharField()
+        password = peewee.CharField()
+
+    class Sale(database.Model):
+        user = peewee.ForeignKeyField(User, backref="sales")
+        total = peewee.DecimalField()
+
+    database.create_tables([User, Sale])
+    Sale.create(user=User.create(name="ann", password="pbkdf2"), total=Decimal("1.5"))
+    ann, users = {"id": 1, "name": "ann", "password": "[hidden]"}, User.select()
+    assert seen(User.get()) == ann
+    for every in users.dicts(), users.tuples(), users.namedtuples(), users.clone().execute():
+        assert seen(every) == [ann]
+    assert seen(User.raw("select * from user")) == [ann]
+    assert seen(peewee.prefetch(User.select(), Sale.select())) == [ann]
+    assert seen(Sale.select(Sale, User).join(User)) == [{"id": 1, "user": 1, "total": "1.5"}]
+    counted = User.select(User.name, peewee.fn.COUNT(Sale.id).alias("n")).join(Sale)
+    assert seen(counted) == [{"name": "ann", "n": 1}]
+    assert "does not execute" in seen(Sale.delete())["note"]
+    assert Sale.select().count() == 1
+    database.close()
+
+
+def test_a_statement_does_not_read_as_work_done():
+    sqlalchemy = library("sqlalchemy")
+    shown = seen(sqlalchemy.table("orders").delete())
+    assert shown["statement"] == "DELETE FROM orders"
+    assert "does not execute" in shown["note"]
+
+
+def test_a_page_of_flask_sqlalchemy_and_a_namespace():
+    app = library("flask").Flask("shop")
+    app.config["SQLALCHEMY_DATABASE_URI"] = "sqlite://"
+    db = library("flask_sqlalchemy").SQLAlchemy(app)
+
+    class Item(db.Model):
+        id = db.Column(db.Integer, primary_key=True)
+
+    with app.app_context():
+        db.create_all()
+        db.session.add_all([Item(), Item()])
+        shown = seen(SimpleNamespace(found=db.paginate(db.select(Item), per_page=1)))
+    assert shown == {"found": {"items": [{"id": 1}], "page": 1, "per_page": 1, "total": 2}}

@@ -1,11 +1,11 @@
-"""The columns of SQLAlchemy, SQLModel and Django objects. No relationship is followed."""
+"""The columns of SQLAlchemy, SQLModel, Django and peewee objects. No relationship is followed."""
 
 import contextlib
 import functools
 import re
 from typing import Any
 
-from toolturn.tools.structure import SCALARS, is_orm_class, records
+from toolturn.tools.structure import SCALARS, entry_for, is_orm_class, records
 
 HIDDEN = "[hidden]"
 NOT_LOADED = "[not loaded: it has expired, and its session cannot read it again]"
@@ -32,8 +32,8 @@ def _without_credentials(row: dict[str, Any]) -> dict[str, Any]:
 
 def columns(instance: Any) -> dict[str, Any]:
     """Those that are loaded. Deferred ones are left out, and no query is made."""
-    is_sqlalchemy = hasattr(type(instance), "_sa_class_manager")
-    return _without_credentials((_sqlalchemy if is_sqlalchemy else _django)(instance))
+    read = entry_for(type(instance), {"django.Model": _django, "peewee.Model": _peewee})
+    return _without_credentials((read or _sqlalchemy)(instance))
 
 
 def only_columns(dumped: dict[str, Any], instance: Any) -> dict[str, Any]:
@@ -64,14 +64,25 @@ def _sqlalchemy(instance: Any) -> dict[str, Any]:
 
 
 def _django(instance: Any) -> dict[str, Any]:
-    held, kind = vars(instance), type(instance)
+    held = vars(instance)
     names = [field.attname for field in instance._meta.concrete_fields]
-    annotations = {
+    return {name: held[name] for name in names if name in held} | _annotations(instance)
+
+
+def _peewee(instance: Any) -> dict[str, Any]:
+    held = instance.__data__  # where a foreign key is only its id
+    names = instance._meta.sorted_field_names
+    return {name: held[name] for name in names if name in held} | _annotations(instance)
+
+
+def _annotations(instance: Any) -> dict[str, Any]:
+    """What the query selected beside the columns, such as a count."""
+    kind = type(instance)
+    return {
         name: value
-        for name, value in held.items()
+        for name, value in vars(instance).items()
         if not (name.startswith("_") or hasattr(kind, name) or _is_related(value))
     }
-    return {name: held[name] for name in names if name in held} | annotations
 
 
 def _is_related(value: Any) -> bool:
@@ -114,6 +125,19 @@ def queryset_rows(queryset: Any) -> list[Any]:
     if not chosen and isinstance(rows[0], dict):
         return [_without_credentials(row) for row in rows]
     return rows
+
+
+def peewee_rows(cursor: Any) -> list[Any]:
+    """Of an executed peewee query."""
+    rows = list(cursor)
+    if rows and isinstance(rows[0], tuple) and hasattr(cursor, "columns"):
+        rows = records(cursor.columns, rows)
+    return [_without_credentials(row) if isinstance(row, dict) else row for row in rows]
+
+
+def statement(query: Any) -> dict[str, str]:
+    """Its text alone would read as work that was done."""
+    return {"statement": str(query), "note": "Returning a statement does not execute it."}
 
 
 def result_rows(result: Any) -> Any:

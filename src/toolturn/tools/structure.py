@@ -33,8 +33,9 @@ def entry_for(kind: type, table: Mapping[str, T]) -> T | None:
 
 
 def is_orm_class(kind: type) -> bool:
-    """Whether SQLAlchemy or Django maps it to a table."""
-    return hasattr(kind, "_sa_class_manager") or bool(entry_for(kind, {"django.Model": True}))
+    """Whether SQLAlchemy, Django or peewee maps it to a table."""
+    bases = {"django.Model": True, "peewee.Model": True}
+    return hasattr(kind, "_sa_class_manager") or bool(entry_for(kind, bases))
 
 
 @by_type

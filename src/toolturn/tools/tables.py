@@ -4,6 +4,7 @@ from collections.abc import Callable
 from operator import methodcaller
 from typing import Any
 
+from toolturn.tools import orm
 from toolturn.tools.structure import records
 
 
@@ -63,6 +64,10 @@ def _numpy_time(time: Any) -> str | None:
     return None if str(time) == "NaT" else str(time)
 
 
+def _flask_page(page: Any) -> Any:
+    return {"items": page.items, "page": page.page, "per_page": page.per_page, "total": page.total}
+
+
 def named_row(row: Any) -> Any:
     return records(row._fields, [row])[0]
 
@@ -91,6 +96,10 @@ EXPORTS: dict[str, Callable[[Any], Any]] = {
     "numpy.longdouble": str,
     "sqlalchemy.Row": named_row,
     "sqlalchemy.RowMapping": lambda row: records(map(str, row), [row._data])[0],
+    "sqlalchemy.Executable": orm.statement,
+    "peewee._WriteQuery": orm.statement,
+    "flask_sqlalchemy.Pagination": _flask_page,
+    "types.SimpleNamespace": vars,
     "sqlite3.Row": lambda row: records(row.keys(), [row])[0],
 }
 """By class, what gives a value in simpler terms."""
