@@ -37,7 +37,8 @@ class Wording(NamedTuple):
 _MAX_READ = 8000  # characters
 _INPUT = (
     r"\bcontext\b|\bn_ctx\b|\b(prompt|input|messages?|conversation|history|sequence|total|request)"
-    r"(.s)?[ _](\w+ )?(tokens?|length|text)|\b(prompt|inputs?|messages?|conversation|history)"
+    r"(.s)?[ _]\(?(\w+ )?(tokens?|length|text)"
+    r"|\b(prompt|inputs?|messages?|conversation|history)( \([^)]{1,40}\))?"
     r"( is| are| was)? (too|exceed|longer)"
     r"|(length|size) of (\w+ ){0,2}(prompt|input|messages)"
     r"|tokens in (the|your) (prompt|input|request|messages)|token (count|limit)"
@@ -86,6 +87,7 @@ WORDINGS = (
     Wording("no credit", (r"credit.balance.exhausted|arrear|overdue|余额不足|欠费",)),
     Wording("no credit", (r"free.?(tier|quota|trial)", r"exhausted|expired"), "resource.exhausted"),
     Wording("bad key", (_KEY, _NOT_ACCEPTED), unless=r"schema|\btools?[.\[]|\bmcp\b|function"),
+    Wording("bad key", (r"authentication[ _]error",), unless=r"\btools?[.\[]|\bmcp\b"),
     Wording("malformed call", (r"tool_use_failed|output_parse_failed",)),
     Wording("malformed call", (r"invalid sequence as part of ToolUse|error parsing tool call",)),
     # What a 429 with no telling code says about its limit.
