@@ -254,6 +254,9 @@ def test_an_empty_reply_to_a_prompt_is_no_answer(server, dialect, caplog):
     "spec, words, kept",
     [
         ("compatible:vision", "Upstream error, try again.", True),
+        ("compatible:vision", "Bad request. See the documentation.", True),
+        ("compatible:vision", "Bad request. See https://help.example/document_detail/1.", True),
+        ("compatible:vision", "The document is corrupt.", False),
         ("compatible:vision", "Could not fetch the image.", False),
         ("compatible:text-only", "Invalid.", False),
     ],

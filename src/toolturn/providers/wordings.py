@@ -99,7 +99,8 @@ WORDINGS = (
     Wording("minute quota", (r"allocated quota|allocationquota|aliyun|alibabacloud",)),
     Wording("lasting quota", (r"\bfree|arrear|overdue|balance|\b(hour|day|daily|week|month)",)),
     Wording("about attachments", (r"image|audio|video|multi.?modal|\bvision|\bmedia|mime",)),
-    Wording("about attachments", (r"\bpdf|document|attachment|\bfile_(url|data|id)|图[片像]",)),
+    Wording("about attachments", (r"\bpdf|attachment|\bfile_(url|data|id)|图[片像]",)),
+    Wording("about attachments", (r"(?<!/)document(?!ation|ed)",)),  # not a pointer to the manual
     Wording("about attachments", (r"\bcontent\b", r"string|array|\blist\b|\bparts?\b")),
     Wording("roles must alternate", (r"role|user|assistant", r"alternat|successive|consecutive")),
     Wording("roles must alternate", (r"(unexpected|expected last) role",)),
