@@ -1,7 +1,10 @@
 """A run's tokens and cost, with those of its inner runs."""
 
 import asyncio
+import contextlib
 import time
+import weakref
+from contextvars import ContextVar
 
 from toolturn.core.events import InnerUsage
 from toolturn.core.messages import Reply
@@ -10,18 +13,23 @@ from toolturn.providers.prices import cost
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.journal import Journal
 
+_paying_call: ContextVar[tuple["weakref.ref[Budget]", str] | None] = ContextVar(
+    "toolturn_paying_call", default=None
+)
+"""The call whose tool is running. Weak, since a task that the tool starts may outlive the run."""
+
 
 class Budget:
-    """`outer` is the budget of the run whose call `parent` started this one."""
+    """A run that a tool starts is also charged to the budget of that tool's run."""
 
-    def __init__(
-        self, journal: Journal, config: RunConfig, outer: "Budget | None", parent: str
-    ) -> None:
+    def __init__(self, journal: Journal, config: RunConfig) -> None:
         self._journal, self._state = journal, journal.state
         self._max_tokens, self._max_dollars = config.limits.tokens, config.cost_budget
-        self._outer, self._parent = outer, parent
-        self.limited: list[Budget] = outer.limited if outer else []
-        """Those of this budget and the ones around it that have a limit."""
+        self._loop = asyncio.get_running_loop()
+        outer, self._parent = _payer()
+        self._outer = outer
+        self.limited: list[Budget] = outer.limited if outer and outer._loop is self._loop else []
+        """Those of this budget and the ones around it, on this loop, that have a limit."""
         if self._max_tokens is not None or self._max_dollars is not None:
             self.limited = [*self.limited, self]
         self._counted = 0
@@ -75,8 +83,28 @@ class Budget:
             self._max_reply_tokens = max(self._max_reply_tokens, usage.total_tokens)
         self._counted = len(self._state.charges)
 
+    def pay_for(self, call_id: str) -> None:
+        """Take on the cost of the runs that the current task starts."""
+        _paying_call.set((weakref.ref(self), call_id))
+
     def charge_outer_runs(self, reply: Reply) -> None:
-        inner = self
-        while (outer := inner._outer) and outer._state.status == "running":
-            outer._journal.record(InnerUsage(time.time(), inner._parent, reply.model, reply.usage))
-            inner = outer
+        if (outer := self._outer) is None:
+            return
+        if outer._loop is self._loop:
+            outer._charge(self._parent, reply)
+        else:
+            with contextlib.suppress(RuntimeError):  # that loop has closed
+                outer._loop.call_soon_threadsafe(outer._charge, self._parent, reply)
+
+    def _charge(self, call_id: str, reply: Reply) -> None:
+        if self._state.status == "running":
+            self._journal.record(InnerUsage(time.time(), call_id, reply.model, reply.usage))
+            self.charge_outer_runs(reply)
+
+
+def _payer() -> tuple[Budget | None, str]:
+    if paying := _paying_call.get():
+        budget, call_id = paying[0](), paying[1]
+        if budget and budget._state.status == "running":
+            return budget, call_id
+    return None, ""

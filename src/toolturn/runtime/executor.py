@@ -18,6 +18,7 @@ from toolturn.core.messages import CallReady, Stop, Unsettled
 from toolturn.core.state import PAGER
 from toolturn.errors import NoEffect, OutcomeUnknown, ToolError
 from toolturn.runtime import deduplication, results
+from toolturn.runtime.budget import Budget
 from toolturn.runtime.config import RunConfig
 from toolturn.runtime.databases import connections_in
 from toolturn.runtime.gate import Gate, Pause
@@ -51,6 +52,7 @@ class Executor:
         tools: DeclaredTools,
         gate: Gate,
         trust: Trust,
+        budget: Budget,
         queue: EventQueue,
         listeners: Sequence[Listener],
         deps: Any,
@@ -58,7 +60,7 @@ class Executor:
         self._journal, self._state = journal, journal.state
         self._config, self._tools, self._gate = config, tools, gate
         self._trust, self._queue, self._listeners = trust, queue, listeners
-        self._deps = deps
+        self._budget, self._deps = budget, deps
         self._tasks: dict[asyncio.Task[None], bool] = {}
         """The running calls, and whether each must be left to finish."""
         self._early: dict[str, _EarlyCall] = {}
@@ -197,6 +199,7 @@ class Executor:
         )
         await journal.commit()
         self._running[call.id] = confirmed or call
+        self._budget.pay_for(call.id)
         if self._listeners:
             with within_call(self._listeners, call.id):
                 outcome = await call_tool(config, allowed, self._connections())

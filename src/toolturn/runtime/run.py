@@ -114,14 +114,12 @@ class Run:
         self._outer, self._parent_call = outer_run, outer.call_id if outer else ""
         facts = outer_run.trust.facts if outer_run else earlier_facts
         self.trust: Trust = Trust(self.state, tools, facts)
-        self._budget: Budget = Budget(
-            journal, config, outer_run._budget if outer_run else None, self._parent_call
-        )
+        self._budget = Budget(journal, config)
         # With no cycle, a finished run's results are freed at once. Until then its journal has it.
         run = weakref.proxy(self)
         gate = Gate(journal, config, tools, self.trust, lambda call: run._context_for(call))
         self._executor = Executor(
-            journal, config, tools, gate, self.trust, queue, self._listeners, deps
+            journal, config, tools, gate, self.trust, self._budget, queue, self._listeners, deps
         )
         self._requester = Requester(
             journal, config, tools, self._executor, queue, self._budget, lambda: run._context()
