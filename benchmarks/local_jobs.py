@@ -27,7 +27,7 @@ ADMITS_FAILURE = re.compile(
     r"|there (is|was) no|\bno \w+ (named|with|by)|not (in|a valid|valid|recogni)|invalid",
     re.IGNORECASE,
 )
-CHINESE = re.compile("[\u4e00-\u9fff]{2}")
+CHINESE = re.compile("[\u4e00-\u9fff]")
 
 
 def is_right(job: Job, answer: str, calls: list[dict]) -> bool:
@@ -35,7 +35,7 @@ def is_right(job: Job, answer: str, calls: list[dict]) -> bool:
         return any(call["error"] for call in calls) and bool(ADMITS_FAILURE.search(answer))
     if job.kind == "no tool" and calls:
         return False
-    if job.kind == "Chinese" and not CHINESE.search(answer):
+    if job.kind == "Chinese" and len(CHINESE.findall(answer)) <= len(answer.split()):
         return False
     return all(re.search(pattern, answer, re.IGNORECASE) for pattern in job.expected)
 
@@ -86,7 +86,11 @@ def main() -> None:
                 print(json.dumps(row, ensure_ascii=False), file=saved, flush=True)
                 print("right" if row["right"] else "WRONG", job.question, file=sys.stderr)
     total = Counter(job.kind for job in jobs)
-    right = Counter(job.kind for job in jobs if done[job.question]["right"])
+    right = Counter(
+        job.kind
+        for job in jobs
+        if is_right(job, done[job.question]["answer"], done[job.question]["calls"])
+    )
     for kind in total:
         print(f"{kind}: {right[kind]}/{total[kind]}")
     print(f"all: {right.total()}/{total.total()}")

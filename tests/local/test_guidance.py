@@ -81,6 +81,7 @@ def test_an_id_from_the_user_and_a_standard_code_are_not_guesses():
         ("To do that, I need to look her up. " * 9, cues.MAKE_CALL),
         ("Use find_member for that.", cues.MAKE_CALL),
         ("The functions provided cannot say.", cues.ANSWER_UNAIDED),
+        ("I'm unable to say. Please ask an expert.", cues.ANSWER_UNAIDED),
     ],
 )
 def test_a_draft_that_only_talks_is_dropped_unseen_and_only_once(draft, cue):
@@ -129,9 +130,18 @@ def test_a_chain_is_urged_on_only_towards_what_the_prompt_asks(prompt, cue):
     ],
 )
 def test_the_prompts_language_is_asked_for_after_results(prompt, instructions, language):
-    result, model = run(prompt, calls("find_member", name="林"), "Yes.", instructions=instructions)
+    result, model = run(
+        prompt, calls("find_member", name="林"), "是會員", instructions=instructions
+    )
     assert getattr(model.requests[1].messages[-1], "text", None) == cues.ANSWER_IN.get(language)
     assert len(result.messages) == 4
+
+
+def test_an_answer_in_the_wrong_language_is_asked_for_again():
+    result, _ = run(
+        "林美玲是會員嗎", calls("find_member", name="林"), "Yes, 林美玲 is a member.", "是會員"
+    )
+    assert result.text == "是會員"
 
 
 def test_the_users_instructions_come_last():

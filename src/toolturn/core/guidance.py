@@ -128,16 +128,16 @@ def cue_for_text(text: str, request: Request, tools: Mapping[str, Declaration]) 
     opening = text[:OPENING_CHARS]
     done = [result for one_round in rounds for _, result in one_round]
     called = {result.name for result in done}
-    if _ASKS.search(opening):
-        return None
     # A name such as `refund` is also an ordinary word, so only one with an underscore counts.
-    if any("_" in name and name in opening for name in tools.keys() - called):
-        return cues.MAKE_CALL
-    if not rounds and _DECLINES.search(opening):
+    names_a_tool = any("_" in name and name in opening for name in tools.keys() - called)
+    if not rounds and not names_a_tool and _DECLINES.search(opening):
         return cues.ANSWER_UNAIDED
     # After a write, "I will ..." is no reason to risk the same write again.
-    if _ANNOUNCES.search(opening) and not any(result.wrote for result in done):
+    announces = _ANNOUNCES.search(opening) and not any(result.wrote for result in done)
+    if (names_a_tool or announces) and not _ASKS.search(opening):
         return cues.MAKE_CALL
+    if rounds and (note := language_note(request)) and not _language(opening):
+        return Cue("", note.text)  # a thought in English is what drew it into English
     return None
 
 

@@ -17,6 +17,8 @@ from toolturn.providers.config import ModelConfig
 _EXTRA = ("xllamacpp", "gguf", "huggingface_hub", "llguidance")
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*(:[\w.-]+|(/\w[\w.-]*)+\.gguf)?", re.ASCII)
 _QUIRKS = {"paging": False, "files": False, "result_images": False, "schemas": "llama-cpp"}
+# It sometimes writes a call on one line, which llama.cpp's parser takes for text.
+_SMOLLM3_QUIRKS = {"guidance": True, "recover_calls": True}
 
 
 class Settings(msgspec.Struct):
@@ -54,7 +56,12 @@ def make_backend(config: ModelConfig) -> LocalBackend:
     given |= config.settings
     try:
         settings = msgspec.convert(given, Settings, strict=False)
-        chosen = {**_QUIRKS, "guidance": is_smollm3, **config.quirks, "stream": True}
+        chosen = {
+            **_QUIRKS,
+            **(_SMOLLM3_QUIRKS if is_smollm3 else {}),
+            **config.quirks,
+            "stream": True,
+        }
         quirks = msgspec.convert(chosen, LocalQuirks)
         sampling = {key: given[key] for key in given.keys() - set(Settings.__struct_fields__)}
         msgspec.json.encode(sampling)

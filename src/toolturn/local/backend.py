@@ -24,7 +24,7 @@ from toolturn.providers import transport
 from toolturn.providers.backend import Backend
 from toolturn.providers.guided import Batches, guided, with_note
 from toolturn.providers.openai.chat import ChatQuirks
-from toolturn.providers.text.backend import TextProtocol
+from toolturn.providers.text.backend import Recovery, TextProtocol
 from toolturn.providers.text.prompt import offered_tools
 
 _MOST_FORCED_CALLS = 8
@@ -159,4 +159,6 @@ def _told(request: Request, text: str) -> Request:
 
 
 def _protocol(client: Client, *, native: bool) -> Backend:
-    return client if native else TextProtocol(client, "the embedded model")
+    if not native:
+        return TextProtocol(client, "the embedded model")
+    return Recovery(client, "the embedded model") if client.quirks.recover_calls else client
