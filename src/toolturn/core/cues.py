@@ -28,7 +28,7 @@ ASK_FOR_ID = Cue(
     "I don't know the {parameter} and must not make it up, so I ask the user for it.",
     "Do not guess the {parameter}. Ask me for it.",
 )
-MEND_ID = Cue(
+FIND_RIGHT_ID = Cue(
     "That was not a {parameter}, so {tool} was the wrong function. "
     "I first call the function that finds the {parameter}.",
     "If another function can find the right {parameter}, call it. If not, tell me what failed.",

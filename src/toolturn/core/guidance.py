@@ -26,7 +26,7 @@ Round = list[tuple[ToolCall, ToolResult]]
 OPENING_CHARS = 120
 """A reply is judged by this much of its text, so that the rest can stream."""
 
-_MENDABLE = ("validation", "unknown_tool", "transient")
+_CORRECTABLE = ("validation", "unknown_tool", "transient")
 _COMMON_STEMS = {
     "abou",
     "from",
@@ -40,8 +40,8 @@ _COMMON_STEMS = {
     "whic",
     "with",
 }
-_MOST_MENDS = 2
-_LONGEST_ID = 40
+_MAX_CORRECTIONS = 2
+_MAX_ID_LENGTH = 40
 _ID_NAME = lazy_pattern(r"(?:^|_)(?:id|ref|reference|sku)$|[a-z]I[dD]$|_(?:code|number)$")
 _ID_IN_RESULT = lazy_pattern(r'\b[A-Za-z]+[-_]?\d+\b|(?:_id|_code|_number|"id|Id|reference)":')
 _NOT_FOUND = lazy_pattern(
@@ -90,13 +90,13 @@ def cue_before(request: Request, tools: Mapping[str, Declaration]) -> Cue | None
     if not rounds or not isinstance(request.messages[-1], Results):
         return None
     *earlier, latest = rounds
-    if any(result.error in _MENDABLE for _, result in latest):
+    if any(result.error in _CORRECTABLE for _, result in latest):
         return None  # their own hints say what to do
     if all(result.error for _, result in latest):
         failed = [any(result.error for _, result in one) for one in earlier]
-        stuck = sum(failed) >= _MOST_MENDS or any(failed[-1:])
+        stuck = sum(failed) >= _MAX_CORRECTIONS or any(failed[-1:])
         if not stuck and len(tools) > 1 and (wrong := _maybe_wrong_id(latest)):
-            return cues.MEND_ID.about(tool=wrong.tool, parameter=wrong.parameter)
+            return cues.FIND_RIGHT_ID.about(tool=wrong.tool, parameter=wrong.parameter)
         return cues.REPORT_FAILURE
     if any(result.error for _, result in latest):
         return None
@@ -215,7 +215,7 @@ def _ids(call: ToolCall, tool: Declaration | None) -> Iterator[_Id]:
         if type(value) in (str, int) and _ID_NAME.search(name) and not offered:
             text = str(value)
             standard = name.endswith("_code") and _STANDARD_CODE.fullmatch(text)
-            if len(text) <= _LONGEST_ID and not standard:
+            if len(text) <= _MAX_ID_LENGTH and not standard:
                 yield _Id(call.name, name, text)
 
 

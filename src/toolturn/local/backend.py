@@ -27,7 +27,7 @@ from toolturn.providers.openai.chat import ChatQuirks
 from toolturn.providers.text.backend import Recovery, TextProtocol
 from toolturn.providers.text.prompt import offered_tools
 
-_MOST_FORCED_CALLS = 8
+_MAX_FORCED_CALLS = 8
 _TYPED = "Answer with one JSON object that fits this schema:"
 
 
@@ -121,7 +121,7 @@ class LocalBackend(Backend):
         if native and request.tools:
             client = client.sending(parallel_tool_calls=request.parallel)
         elif forced and request.tools and self._grammar:
-            most = _MOST_FORCED_CALLS if request.parallel else 1
+            most = _MAX_FORCED_CALLS if request.parallel else 1
             grammar = await asyncio.to_thread(calls_grammar, request.tools, most)
             client = client.sending(grammar=grammar)
         async with owned(_protocol(client, native=native).respond(request)) as batches:
