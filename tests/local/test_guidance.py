@@ -104,7 +104,11 @@ def test_a_model_is_not_urged_on_after_a_write():
 def test_a_wrong_id_gets_one_more_try_and_then_its_failure_is_reported():
     tries = [calls("get_fines", member_id=member) for member in ("Ada", "Byrne")]
     _, model = run("Ada Byrne's fines?", *tries, "I cannot get_fines.")
-    assert model.cues == [None, cues.MEND_ID.about(tool="get_fines", **ID), cues.REPORT_FAILURE]
+    assert model.cues == [
+        None,
+        cues.FIND_RIGHT_ID.about(tool="get_fines", **ID),
+        cues.REPORT_FAILURE,
+    ]
 
 
 def test_a_refusal_is_reported_and_not_worked_around():
