@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Annotated
@@ -182,3 +183,21 @@ async def test_fastapi_tools_take_turns_with_an_async_session(tmp_path):
     async with httpx.AsyncClient(transport=httpx.ASGITransport(app), base_url="http://app") as web:
         assert (await web.get("/")).json() == [[{"twice": 2 * n}] for n in range(4)]
     await engine.dispose()
+
+
+def test_in_flask_a_tool_keeps_its_own_time_limit_and_the_context():
+    need_module("flask")
+    import flask
+
+    seen, release = [], threading.Event()
+
+    @tool(effect="read", timeout=0.2)
+    def hang():
+        seen.append(flask.g.user)
+        release.wait(5)
+
+    with flask.Flask(__name__).app_context():
+        flask.g.user = "ann"
+        result = Agent(Scripted(calls("hang"), "Sorry."), tools=[hang]).run("Go")
+    release.set()
+    assert (result.calls[0].error, seen) == ("timeout", ["ann"])

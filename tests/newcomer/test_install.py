@@ -34,7 +34,8 @@ url = os.environ.get("SERVICE_URL")
 USES = {
     "local": """
 model = Model("local:HuggingFaceTB/SmolLM2-135M-Instruct", max_tokens=100, threads=1)
-reply = model.reply("What is on in Hull?", tools=[list_movies], tool_choice="list_movies")
+forced = {"tool_choice": "list_movies", "parallel": False}  # so small a model repeats its call
+reply = model.reply("What is on in Hull?", tools=[list_movies], **forced)
 assert reply.calls[0].name == "list_movies"
 """,
     "mcp": """

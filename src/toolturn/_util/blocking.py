@@ -65,7 +65,7 @@ class Caller:
         """The thread may never come back, so nothing more is left for it to run."""
         self._outer = caller.get()
         self._thread = threading.get_ident()
-        self.has_state = frameworks.thread_has_state()
+        self.state = frameworks.thread_state()
         """A framework keeps something on the thread, so all blocking functions run there."""
         self.streamlit_session = frameworks.streamlit_session()
         self._locale = frameworks.django_locale()
@@ -141,18 +141,18 @@ class Caller:
                 if self._task not in _cancelled_at_exit:  # its thread would print a traceback
                     self._inbox.put((None, error))
 
-        if (self.has_state or self._locale) and not self._task:
+        if (self.state or self._locale) and not self._task:
             self._context.run(self._share_state)
         self._task = self.loop.create_task(report(), name=_WORK, context=self._context)
 
     def _share_state(self) -> None:
         """On the loop: let async functions use what Django keeps on the thread."""
         frameworks.activate(self._locale)
-        if self.has_state:
+        if self.state:
             frameworks.route_sync_to_async(self._submit_while_waiting)
 
     def _submit_while_waiting(self, job: Job) -> None:
-        (self if self.has_state and not self.dismissed else shared).submit(job)
+        (self if self.state and not self.dismissed else shared).submit(job)
 
     def _cancel(self) -> None:
         if self._task and not self._task.done():
@@ -190,6 +190,7 @@ class Caller:
 
 
 async def _close(generator: Any) -> None:
+    await collector.finished()  # it may yet finalise the generators inside this one
     if not generator.ag_running:  # the loop may be closing it at exit
         await generator.aclose()
 
@@ -199,7 +200,7 @@ def block(work: Callable[[], Awaitable[T]]) -> T:
     try:
         return waiter.wait(work)
     finally:
-        waiter.has_state = False  # a task that outlives the call must not wait for the thread
+        waiter.state = None  # a task that outlives the call must not wait for the thread
 
 
 def blocked_caller() -> Caller | None:
@@ -208,10 +209,10 @@ def blocked_caller() -> Caller | None:
     return waiter if waiter and waiter.loop is asyncio._get_running_loop() else None
 
 
-def thread_is_needed() -> bool:
-    """Whether blocking functions must run on the application's own thread."""
+def caller_state() -> frameworks.ThreadState | None:
+    """What a framework keeps on the application's own thread."""
     waiter = blocked_caller()
-    return waiter.has_state if waiter else frameworks.thread_has_state()
+    return waiter.state if waiter else frameworks.thread_state()
 
 
 def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
@@ -226,7 +227,7 @@ def iterate(batches: AsyncGenerator[Sequence[T]]) -> Generator[T]:
     except BaseException:
         waiter.close(batches)
         raise
-    waiter.has_state = False
+    waiter.state = None
 
 
 def _first(generator: AsyncGenerator[T]) -> Awaitable[T | None]:

@@ -1,5 +1,6 @@
 """Whether the garbage collector is what runs this code. It may have interrupted a lock's holder."""
 
+import asyncio
 import functools
 import gc
 import threading
@@ -15,6 +16,12 @@ def watch() -> None:
 
 def is_collecting() -> bool:
     return _thread == threading.get_ident()
+
+
+async def finished() -> None:
+    """Wait for the end of a collection that another thread is making."""
+    while _thread is not None and not is_collecting():
+        await asyncio.sleep(0.001)
 
 
 def _note(phase: str, info: dict[str, int]) -> None:

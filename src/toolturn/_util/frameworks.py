@@ -6,7 +6,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Literal
 
 _STREAMLIT = "streamlit.runtime.scriptrunner"
 _WITH_STATE = (_STREAMLIT, "flask", "celery._state", "django.apps")
@@ -20,13 +20,17 @@ _INTERRUPTS = {
 }
 
 
-def thread_has_state() -> bool:
-    """Whether a function would behave otherwise on another thread than on this one."""
+ThreadState = Literal["bound", "portable"]
+"""Portable state, which is Flask's, follows a function to another thread. Bound state does not."""
+
+
+def thread_state() -> ThreadState | None:
+    """What a framework keeps on this thread, if anything."""
     if sys.modules.keys().isdisjoint(_WITH_STATE):
-        return False
-    return (
-        streamlit_session() is not None or _in_flask_context() or _in_celery_task() or _in_django()
-    )
+        return None
+    if streamlit_session() is not None or _in_celery_task() or _in_django():
+        return "bound"
+    return "portable" if _in_flask_context() else None
 
 
 def is_interrupt(error: BaseException) -> bool:

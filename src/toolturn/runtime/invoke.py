@@ -134,6 +134,7 @@ async def _attempt(
         is_async=tool.is_async,
         inline=tool.inline,
         timeout=timeout,
+        own_timeout=tool.timeout is not None,
         must_finish=allowed.must_finish,
         name=tool.name,
         read=load,

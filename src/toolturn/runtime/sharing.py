@@ -3,7 +3,7 @@
 import functools
 from typing import Any
 
-from toolturn._util.blocking import blocked_caller, thread_is_needed
+from toolturn._util.blocking import blocked_caller, caller_state
 from toolturn._util.calling import invoke
 from toolturn._util.threads import Returned
 from toolturn._util.turns import Turn
@@ -15,7 +15,7 @@ from toolturn.tools.tool import Tool
 
 def runs_in_order(tool: Tool, connections: list[Any], *, hooked: bool) -> bool:
     """Whether its calls, with their callbacks and hooks, wait for earlier calls of this sort."""
-    if not tool.is_async and thread_is_needed():
+    if not tool.is_async and caller_state():
         return True
     if not connections:
         return False
@@ -28,14 +28,17 @@ async def invoke_sharing(
     *,
     timeout: float | None,
     inline: bool = False,
+    own_timeout: bool = False,
     connections: list[Any] | None = None,
     **options: Any,
 ) -> Returned:
     """`invoke` a bound function, on the thread that it needs and alone with its connections.
 
-    `connections` are those in `deps`, if they are known already.
+    `connections` are those in `deps`, if they are known already. A tool's `own_timeout` needs a
+    worker thread, which it gets unless the caller's state could not follow.
     """
-    inline = inline or thread_is_needed()
+    state = caller_state()
+    inline = inline or state == "bound" or (state == "portable" and not own_timeout)
     if connections is None:
         connections = connections_in(context.deps)
     if not (connections and _may_use(call, context, connections)):
