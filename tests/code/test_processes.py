@@ -8,22 +8,12 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.servers import Postgres
 
 from toolturn.store import open_store
 
 PAYER = Path(__file__).with_name("payer.py")
 ITEMS = ["a", "bb", "ccc", "dddd"]
 pytestmark = [pytest.mark.long, pytest.mark.timeout(1800)]
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def location(request, tmp_path):
-    if request.param == "sqlite":
-        yield str(tmp_path / "runs.db")
-    else:
-        with Postgres() as server:
-            yield server.new_store()
 
 
 def payer(*arguments):

@@ -2,7 +2,6 @@ import multiprocessing
 
 import pytest
 from store.shop import Shop
-from support.servers import Postgres
 
 pytest.register_assert_rewrite("toolturn.store.contract")
 
@@ -14,20 +13,6 @@ _PRELOADED = [
     "toolturn.tools.signature",
     "pytest",
 ]
-
-
-@pytest.fixture(scope="session")
-def postgres():
-    with Postgres() as server:
-        yield server
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
-def location(request, tmp_path):
-    """An empty store of each kind."""
-    if request.param == "sqlite":
-        return str(tmp_path / "runs.db")
-    return request.getfixturevalue("postgres").new_store()
 
 
 @pytest.fixture

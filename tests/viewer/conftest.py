@@ -3,7 +3,6 @@ import threading
 
 import pytest
 from support import need_module, need_program
-from support.servers import Postgres
 
 from toolturn.cli.suggestions import Suggestions
 from toolturn.store import open_store
@@ -30,19 +29,6 @@ def serve():
             return viewer.url
 
         yield start
-
-
-@pytest.fixture(scope="session")
-def database():
-    with Postgres() as started:
-        yield started
-
-
-@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
-def location(request, tmp_path):
-    if request.param == "sqlite":
-        return str(tmp_path / "runs.db")
-    return request.getfixturevalue("database").new_store()
 
 
 @pytest.fixture

@@ -1,13 +1,6 @@
 import pytest
 from support import need_module
-from support.servers import Postgres
 from support.web import Shop
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with Postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.slow)])
