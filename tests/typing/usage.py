@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal, assert_type
 
-from toolturn import Agent, Context, Result, Tool, events, tool, tools_of
+from toolturn import Agent, Context, Hooks, Model, Result, Tool, events, tool, tools_of
+from toolturn.testing import Recorded, block_real_models
 
 
 @dataclass
@@ -71,3 +72,21 @@ async def use_in_an_application() -> None:
             assert_type(event.result.output, City)
         elif isinstance(event, events.InnerEvent):
             assert_type(event.parent, str)
+        elif isinstance(event, events.ArgumentsDelta):
+            assert_type(event.text, str)
+        elif isinstance(event, events.PartialOutput):
+            assert_type(event.value, Any)  # it is not validated yet
+
+
+def use_in_a_test() -> None:
+    @tool(final=True)
+    def hand_over(team: str) -> City:
+        return City(team)
+
+    assert_type(hand_over("billing"), City)
+    tool(final="yes")  # type: ignore[call-overload]
+    Hooks(before_prompt=5)  # type: ignore[arg-type]
+    Recorded(5, "local:")  # type: ignore[arg-type]
+    with block_real_models():
+        model: Model = Recorded("greeting.json", "local:")
+        assert_type(Agent(model, hooks=Hooks(before_prompt=str.strip)).run("hi"), Result[str])
