@@ -19,7 +19,8 @@ def connected(location):
     if "://" in location:
         import psycopg
 
-        connection, mark = psycopg.connect(location, autocommit=True), "%s"
+        # Its own prepared statements would stay in a pooler's sessions, and pass for the store's.
+        connection, mark = psycopg.connect(location, autocommit=True, prepare_threshold=None), "%s"
     else:
         connection, mark = sqlite3.connect(location, isolation_level=None), "?"
 
