@@ -16,12 +16,12 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from local_jobs_data import HELD_OUT, TUNING, Job
+from jobs import Job, held_out, tuning
 
 from toolturn import Agent, Model, tool
 from toolturn.errors import ToolturnError
 
-SETS = {"held-out": HELD_OUT, "tuning": TUNING}
+SETS = {"held-out": held_out.JOBS, "tuning": tuning.JOBS}
 ADMITS_FAILURE = re.compile(
     r"(not|n't|unable to) (be )?(find|found|exist|locate|retrieve)|\bno (such|record|match)"
     r"|there (is|was) no|\bno \w+ (named|with|by)|not (in|a valid|valid|recogni)|invalid",

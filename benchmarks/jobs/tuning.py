@@ -1,33 +1,11 @@
-"""Small jobs for `local_jobs.py`: model-written, with made-up data that only the tools know.
+"""The jobs on which the guidance for small models was chosen."""
 
-`TUNING` was used to choose the prompts. `HELD_OUT` has other tools, and was written before that.
-"""
+from typing import Literal
 
-from typing import Literal, NamedTuple
-
+from jobs import jobs, look_up
 from toolturn import ToolError
 
-
-class Job(NamedTuple):
-    kind: str
-    tools: list
-    question: str
-    expected: tuple[str, ...]
-    """Patterns that the answer must all match."""
-
-
-def jobs(tools: list, *rows: tuple[str, ...]) -> list[Job]:
-    return [Job(kind, tools, question, tuple(expected)) for kind, question, *expected in rows]
-
-
-def look_up(table: dict, key: str, what: str):
-    for known, value in table.items():
-        if known.lower() == key.strip().lower():
-            return value
-    raise ToolError(f"There is no {what} {key!r}.")
-
-
-# The tuning set: a library and a fleet of vans.
+# A library and a fleet of vans.
 
 
 def find_member(name: str) -> dict:
@@ -83,7 +61,7 @@ def depot_details(depot_code: str) -> dict:
     return {"manager": manager, "phone": phone}
 
 
-TUNING = jobs(
+JOBS = jobs(
     [find_member, get_loan, get_book, opening_hours],
     ("single", "When does the riverside branch close today?", "16:25|4:25"),
     ("parallel", "Which shelves are books B-904 and B-362 on?", "K12", "R83"),
@@ -115,7 +93,7 @@ TUNING = jobs(
 )
 
 
-# The held-out set: an office, a vet and a hotel.
+# An office, a vet and a hotel.
 
 
 def find_employee(name: str) -> dict:
@@ -219,7 +197,7 @@ def exchange_rate(currency: str) -> dict:
     return {"rate": look_up({"USD": 1.137, "JPY": 171.6, "GBP": 0.862}, currency, "currency")}
 
 
-HELD_OUT = (
+JOBS += (
     jobs(
         [find_employee, employee_record, team_info, room_capacity],
         ("single", "How many people fit in the birch room?", "37"),
@@ -272,3 +250,214 @@ HELD_OUT = (
         ("Chinese", "發票 INV-2081 和 INV-7713 的金額各是多少？", r"912\.4", r"645\.75"),
     )
 )
+
+
+# A build service.
+
+
+def latest_build(project: str) -> dict:
+    """Get the most recent build of a project, given the project's slug."""
+    builds = {
+        "billing-api": (7314, "failed"),
+        "mobile-app": (7352, "passed"),
+        "docs-site": (7298, "failed"),
+    }
+    number, status = look_up(builds, project, "project")
+    return {"build_number": number, "status": status}
+
+
+def get_build(build_number: int) -> dict:
+    """Return who started a build, its branch, and how many tests it ran."""
+    builds = {
+        7314: ("kpetrov", "fix/vat-rounding", 1846),
+        7352: ("amensah", "feature/dark-mode", 623),
+        7298: ("ywen", "chore/broken-links", 94),
+        7105: ("amensah", "hotfix/login-loop", 587),
+    }
+    if build_number not in builds:
+        raise LookupError(f"404: build {build_number} not found")
+    user, branch, tests = builds[build_number]
+    return {"started_by": user, "branch": branch, "tests_run": tests}
+
+
+def user_profile(username: str) -> dict:
+    """Look up a developer's name, email address and team."""
+    users = {
+        "kpetrov": ("Katya Petrov", "katya.p@brindle.example", "Ledger"),
+        "amensah": ("Abena Mensah", "abena.m@brindle.example", "Kestrel"),
+        "ywen": ("Yolanda Wen", "yolanda@brindle.example", "Inkwell"),
+    }
+    name, email, team = look_up(users, username, "user")
+    return {"name": name, "email": email, "team": team}
+
+
+def deployed_version(environment: Literal["dev", "staging", "production"]) -> str:
+    """Show which release is running in an environment."""
+    return {"dev": "v4.21.0", "staging": "v4.19.3", "production": "v4.17.8"}[environment]
+
+
+# A gym.
+
+
+def next_class_booking(email: str) -> str:
+    """Find the next class that a gym customer has booked."""
+    bookings = {
+        "noor@mailbox.example": "Booked into class spin-express",
+        "felix.b@mailbox.example": "Booked into class power-yoga",
+        "shufen@mailbox.example": "Booked into class boxing-basics",
+    }
+    if email.strip().lower() not in bookings:
+        raise ToolError(f"No account is registered under {email}.")
+    return bookings[email.strip().lower()]
+
+
+def class_info(slug: str) -> dict:
+    """Get the start time, studio and instructor of a class, such as 'morning-pilates'."""
+    classes = {
+        "spin-express": ("18:35", "Juniper", 41),
+        "power-yoga": ("07:25", "Larkspur", 58),
+        "boxing-basics": ("19:50", "Foundry", 63),
+        "morning-pilates": ("08:40", "Willow", 58),
+    }
+    starts, studio, instructor = look_up(classes, slug.strip().replace(" ", "-"), "class")
+    return {"starts_at": starts, "studio": studio, "instructor_id": instructor}
+
+
+def get_instructor(instructor_id: int) -> dict:
+    """Fetch an instructor's name and hourly rate for private sessions."""
+    instructors = {
+        41: ("Dario Falcone", 67.5),
+        58: ("Meera Lindqvist", 82.0),
+        63: ("Joss Adeyemi", 74.0),
+    }
+    if instructor_id not in instructors:
+        raise ValueError(f"unknown instructor id: {instructor_id}")
+    name, rate = instructors[instructor_id]
+    return {"name": name, "private_rate_usd": rate}
+
+
+def current_occupancy(area: Literal["pool", "weights", "sauna"]) -> int:
+    """Count the people who are in an area of the gym right now."""
+    return {"pool": 23, "weights": 47, "sauna": 6}[area]
+
+
+# A vineyard.
+
+
+def get_barrel(barrel_code: str) -> dict:
+    """Get the volume of wine in a barrel and the harvest lot it came from."""
+    barrels = {
+        "BRL-208": (217, "LOT-24C"),
+        "BRL-351": (193, "LOT-23F"),
+        "BRL-477": (284, "LOT-24K"),
+    }
+    litres, lot = look_up(barrels, barrel_code, "barrel")
+    return {"litres": litres, "lot_code": lot}
+
+
+def harvest_lot(lot_code: str) -> dict:
+    """Get a harvest lot's weight, its sugar level and the plot where it was picked."""
+    lots = {
+        "LOT-24C": (3480, 23.6, "east-terrace"),
+        "LOT-23F": (2915, 21.9, "mill-field"),
+        "LOT-24K": (5127, 24.8, "chapel-slope"),
+    }
+    code = lot_code.strip().upper()
+    if code not in lots:
+        raise KeyError(lot_code)
+    weight, brix, plot = lots[code]
+    return {"weight_kg": weight, "sugar_brix": brix, "plot": plot}
+
+
+def describe_plot(plot: str) -> str:
+    """Describe a vineyard plot: grape variety, planting year and area."""
+    plots = {
+        "east-terrace": "Mondeuse, planted in 1987, 2.35 ha",
+        "mill-field": "Savagnin, planted in 2004, 1.65 ha",
+        "chapel-slope": "Trousseau, planted in 1973, 3.85 ha",
+    }
+    return look_up(plots, plot.strip().replace(" ", "-"), "plot called")
+
+
+def barrels_due_for_topping() -> list[str]:
+    """List the barrels that need topping up this week."""
+    return ["BRL-351", "BRL-477"]
+
+
+JOBS += [
+    *jobs(
+        [latest_build, get_build, user_profile, deployed_version],
+        ("single", "Which release is on staging at the moment?", r"4\.19\.3"),
+        ("single", "What branch was build 7105 run on?", "login.loop"),
+        ("parallel", "Which teams are the users kpetrov and ywen on?", "Ledger", "Inkwell"),
+        ("chain of 2", "How many tests ran in the latest billing-api build?", "1[, ]?846"),
+        ("chain of 2", "I need the email of whoever started build 7105.", r"abena\.m@brindle"),
+        (
+            "chain of 3",
+            "The last docs-site build failed. What's the full name of the person who started it?",
+            "Yolanda Wen",
+        ),
+        ("no tool", "What does the acronym SQL stand for?", "Structured Query Language"),
+        ("no tool", "How many seconds are there in 15 minutes?", "900"),
+        ("not found", "Who started build 9921?"),
+        ("not found", "Did the latest build of photo-uploader pass?"),
+        ("Chinese", "正式環境現在跑的是哪個版本？", r"4\.17\.8"),
+        ("Chinese", "mobile-app 最新一次建置跑了幾個測試？", "623"),
+    ),
+    *jobs(
+        [class_info, current_occupancy, get_instructor, next_class_booking],
+        ("single", "How many people are in the pool right now?", "23|twenty.three"),
+        (
+            "parallel",
+            "What time do power-yoga and boxing-basics start?",
+            "7[:.]25",
+            "(19|7)[:.]50",
+        ),
+        (
+            "parallel",
+            "How busy is the weights area, and which studio is spin-express in?",
+            "47|forty.seven",
+            "Juniper",
+        ),
+        ("chain of 2", "When does my next class start? I'm noor@mailbox.example.", "(18|6)[:.]35"),
+        (
+            "chain of 3",
+            "My email is felix.b@mailbox.example. What's the name of my next class's instructor?",
+            "Meera|Lindqvist",
+        ),
+        (
+            "chain of 3",
+            "How much is a private hour with whoever teaches noor@mailbox.example's next class?",
+            r"67[.,]5",
+        ),
+        ("no tool", "What does BMI stand for?", "body.mass.index"),
+        ("no tool", "Which planet is closest to the Sun?", "Mercury"),
+        ("not found", "Can you check which class greta.h@mailbox.example has booked?"),
+        (
+            "Chinese",
+            "我的信箱是 shufen@mailbox.example，請問我下一堂課的教練叫什麼名字？",
+            "Joss|Adeyemi",
+        ),
+        ("Chinese", "一個半小時等於幾分鐘？", "90|九十"),
+    ),
+    *jobs(
+        [describe_plot, barrels_due_for_topping, get_barrel, harvest_lot],
+        ("single", "Which barrels need topping up this week?", "351", "477"),
+        ("single", "What did harvest lot LOT-24K weigh?", r"5[, ]?127|5\.127"),
+        ("parallel", "How much wine is in BRL-208, and how much in BRL-477?", "217", "284"),
+        (
+            "parallel",
+            "Compare the sugar levels of LOT-24C and LOT-23F for me, with the figures.",
+            r"23[.,]6",
+            r"21[.,]9",
+        ),
+        ("chain of 2", "What was the sugar level of the harvest in barrel BRL-477?", r"24[.,]8"),
+        ("chain of 2", "How big is the plot that LOT-23F was picked from?", r"1[.,]65"),
+        ("chain of 3", "Which grape variety is in barrel BRL-208?", "Mondeuse"),
+        ("chain of 3", "What year were the vines behind the wine in BRL-351 planted?", "2004"),
+        ("no tool", "Which country is Bordeaux in?", "France"),
+        ("not found", "How many litres are left in barrel BRL-902?"),
+        ("not found", "Where was LOT-19Z picked?"),
+        ("Chinese", "BRL-351 這個酒桶裡還有幾公升的酒？", "193"),
+    ),
+]
