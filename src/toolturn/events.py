@@ -2,6 +2,7 @@
 
 from toolturn.core.events import (
     TEMPORAL_ROUTE,
+    AnswerForm,
     ArgumentsDelta,
     CallDecided,
     CallFinished,
@@ -31,6 +32,7 @@ from toolturn.runtime.result import Event, Finished, to_dict
 
 __all__ = [
     "TEMPORAL_ROUTE",
+    "AnswerForm",
     "ArgumentsDelta",
     "CallDecided",
     "CallFinished",

@@ -2,12 +2,19 @@
 
 import contextlib
 import sqlite3
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
 from toolturn import Agent, tool
 from toolturn.testing import Scripted
+
+
+def restored(dump, folder):
+    with contextlib.closing(sqlite3.connect(folder / "runs.db")) as database:
+        database.executescript(dump.read_text("utf-8"))
+    return folder / "runs.db"
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -22,9 +29,7 @@ def test_a_paused_conversation_opens_whole_and_goes_on(form, version, tmp_path):
 
     agent = Agent(Scripted("Refunded."), tools=[pay])
     if form == "store":
-        with contextlib.closing(sqlite3.connect(tmp_path / "runs.db")) as database:
-            database.executescript((stored / "store.sql").read_text("utf-8"))
-        agent.store = tmp_path / "runs.db"
+        agent.store = restored(stored / "store.sql", tmp_path)
         chat = agent.conversation("chat")
         first = agent.get("first")
         assert (first.text, first.metadata) == ("I am not sure.", {"ticket": 7})
@@ -45,3 +50,25 @@ def test_a_paused_conversation_opens_whole_and_goes_on(form, version, tmp_path):
         "Refund 台北",
         ["succeeded", "unknown", "succeeded"],
     )
+
+
+def test_a_run_that_was_asked_for_an_untagged_union_keeps_that_form(tmp_path):
+    @dataclass
+    class Approved:
+        reason: str
+
+    @dataclass
+    class Rejected:
+        reason: str
+
+    @tool(approval=True)
+    def pay(cents: int): ...
+
+    store = restored(Path(__file__).with_name("format_1") / "answers.sql", tmp_path)
+    model = Scripted('{"value": {"reason": "paid"}}')
+    agent = Agent(model, tools=[pay], output=Approved | Rejected, store=store)
+    assert agent.get("done").output == agent.resume("done").output == Approved("fair")
+    assert agent.conversation("chat").transcript()[-1]["output"] == {"reason": "fair"}
+    (pending,) = agent.get("paused").pending
+    assert agent.resume("paused", approve=[pending.id]).output == Approved("paid")
+    assert agent.get("paused").output == Approved("paid")

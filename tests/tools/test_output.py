@@ -91,3 +91,21 @@ def test_a_partial_answer_has_no_wrapping():
     assert verdict.partial({"value": REJECTED}) == {"reason": "forged"}
     assert Output(Review).partial({"verdicts": [REJECTED]}) == {"verdicts": [{"reason": "forged"}]}
     assert Output(list[int]).partial({"value": [1]}) == [1]
+
+
+@pytest.mark.parametrize(
+    "wanted, text, data",
+    [
+        (Flight, '```json\n{"number": 7,}\n```', {"number": 7}),
+        (Flight | str, "No flight.", "No flight."),
+        (Literal["yes", "no"], "yes", "yes"),
+        (list[float], '{"value": [0.5]}', [0.5]),
+        (list[int], "[1]", [1]),
+        (Approved | Rejected, json.dumps({"value": REJECTED}), {"reason": "forged"}),
+    ],
+)
+def test_a_reader_without_the_type_gets_the_answer_as_plain_data(wanted, text, data, tmp_path):
+    agent = Agent(Scripted(text), store=tmp_path / "runs.db")
+    result = agent.conversation("chat").run("go", output=wanted)
+    assert agent.conversation("chat").transcript()[-1]["output"] == data
+    assert agent.get(result.id).output == data

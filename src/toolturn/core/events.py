@@ -45,6 +45,15 @@ class Pending(Value, frozen=True):
         return self.reason in ("approval", "untrusted")
 
 
+class AnswerForm(Value, frozen=True):
+    """How the model was asked to write a typed answer."""
+
+    wrapped: bool = False
+    """As `{"value": ...}`, since its type is not an object."""
+    tagged: bool = False
+    """With the name of its type beside each member of an ambiguous union."""
+
+
 class RunStarted(Value, frozen=True, tag="run_started"):
     """The first entry. It fixes what the run's requests say."""
 
@@ -86,6 +95,8 @@ class RunStarted(Value, frozen=True, tag="run_started"):
     """How many of `messages` that turn began with too, so that a store need not compare them."""
     revision: int = 0
     """Rises when the deletion of an earlier turn rewrites this run. The next turn copies it."""
+    answer_form: AnswerForm | None = None
+    """None for an answer in text, and in a run that was stored in format 1."""
 
 
 class RunResumed(Value, frozen=True, tag="run_resumed"):

@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from toolturn._util.text import encode, sendable_arguments
+from toolturn.core.answers import answer_data
 from toolturn.core.calls import Call
 from toolturn.core.events import (
     CallFinished,
@@ -86,7 +87,7 @@ def add_turn(items: list[Item], entries: Sequence[Entry]) -> None:
             latest_text = _assistant_items(state.end.answer)
             items += latest_text
         for item in latest_text:
-            item["output"] = json.loads(state.end.answer)
+            item["output"] = answer_data(state.end.answer, state.start.answer_form)
     if settled:
         _settle(items, settled, state)
 

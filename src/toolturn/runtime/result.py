@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from typing_extensions import TypeVar
 
 from toolturn._util.text import encode, sendable_arguments
+from toolturn.core.answers import answer_data
 from toolturn.core.calls import Call
 from toolturn.core.events import Entry, InnerEvent, LiveEvent, Pending, Status
 from toolturn.core.messages import Message, Unsettled, Usage
@@ -71,10 +72,11 @@ class Result(Generic[Out]):
     def _output(self, output: Output | None, answer: str | None) -> Any:
         if answer is None:
             return self.text if self.status == "completed" else None
-        if self.journal.state.start.own_output not in (None, output and identity(output)):
-            return json.loads(sendable_arguments(answer))  # its type was given for that run alone
+        start = self.journal.state.start
+        if start.own_output not in (None, output and identity(output)):
+            return answer_data(answer, start.answer_form)  # its type was given for that run alone
         try:
-            return output.read(answer) if output else None
+            return output.in_form(start.answer_form).read(answer) if output else None
         except ToolError as error:
             message = f"The run's answer does not fit this agent's output: {error}"
             raise UsageError(message) from None

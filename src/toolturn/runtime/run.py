@@ -97,6 +97,8 @@ class Run:
         earlier_facts: EarlierFacts | None = None,
     ) -> None:
         self.journal, self.state = journal, journal.state
+        if config.output:
+            config = replace(config, output=config.output.in_form(self.state.start.answer_form))
         self.config, self._deps, self._given = config, deps, given or {}
         self._phase = phase
         self._full_results = self.state.full_results if full_results is None else full_results

@@ -216,6 +216,7 @@ def _first_entry(
         then=then,
         parallel=config.parallel,
         output_schema=schema,
+        answer_form=output.form if output else None,
         scopes=tuple(sorted(context.scopes)),
         conversation=turn.conversation,
         turn=turn.number,

@@ -10,9 +10,9 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from toolturn._util.schemas import Schema
+from toolturn.core.answers import FIELDS, TAG
 from toolturn.tools.structure import distinct
 
-TAG, FIELDS = "type_name", "type_fields"
 _NOT_SCHEMAS = frozenset({"default", "metadata", "serialization", "expected", "members", "config"})
 _MAY_BE_OBJECT = frozenset({"model", "dataclass", "typed-dict", "definition-ref"})
 
@@ -148,14 +148,3 @@ def _tagged(name: str, member: Any) -> Any:
 def with_tags(root: Any, unions: list[tuple[Any, list[Schema]]]) -> Any:
     unclear = {id(node): members for node, members in unions if overlap(members)}
     return rewritten(root, functools.partial(tagging, unclear)) if unclear else root
-
-
-def without_tags(data: Any) -> Any:
-    """JSON data, which may be unfinished, with each tagged object in place of its wrapping."""
-    if isinstance(data, list):
-        return [without_tags(item) for item in data]
-    if not isinstance(data, dict):
-        return data
-    if data and data.keys() <= {TAG, FIELDS}:
-        return without_tags(data.get(FIELDS, {}))
-    return {key: without_tags(item) for key, item in data.items()}

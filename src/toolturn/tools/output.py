@@ -1,12 +1,15 @@
 """A typed answer: its schema, its validation, and the tool that can carry it."""
 
 import contextlib
+import functools
 import re
 from collections.abc import Mapping, Sequence
 from types import UnionType
-from typing import Annotated, Any, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from toolturn._util.text import encode, exact_json, fix_surrogates, parse_repairing
+from toolturn.core.answers import unwrapped
+from toolturn.core.events import AnswerForm
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.errors import ToolDefinitionError, ToolError
 from toolturn.tools.coercion import Problems
@@ -17,24 +20,24 @@ from toolturn.tools.validation import SchemaValidator, Validator
 class Output(Validator):
     """Providers want an object, so any other type travels as `{"value": ...}`."""
 
-    def __init__(self, wanted: Any) -> None:
-        self._wrapped = self._has_tags = False
+    def __init__(self, wanted: Any, rules: Literal["answer", "unaltered"] = "answer") -> None:
+        self._wanted, self._rules = wanted, rules
+        self.form = AnswerForm()
         if isinstance(wanted, Mapping):
             self._validator: Validator = SchemaValidator(FINAL_ANSWER, wanted)
         else:
             from toolturn.tools.pytypes import TypeValidator, typed_dict
 
             try:
-                typed = TypeValidator(wanted, tags=True)
+                typed = TypeValidator(wanted, rules=rules)
             except Exception as error:
                 cause = str(error).partition("\n")[0]
                 raise ToolDefinitionError(f"output={wanted!r} cannot be JSON: {cause}") from None
-            if "properties" not in typed.schema:
-                self._wrapped = True
-                typed = TypeValidator(typed_dict("Answer", {"value": wanted}), tags=True)
-            self._validator, self._has_tags = typed, typed.has_tags
+            if wrapped := "properties" not in typed.schema:
+                typed = TypeValidator(typed_dict("Answer", {"value": wanted}), rules=rules)
+            self._validator, self.form = typed, AnswerForm(wrapped, typed.has_tags)
         self.schema = self._validator.schema
-        self._takes_prose = self._wrapped and _includes_str(wanted)
+        self._takes_prose = self.form.wrapped and _includes_str(wanted)
         self.tool: Tool = Tool(
             _accept,
             FINAL_ANSWER,
@@ -42,6 +45,14 @@ class Output(Validator):
             self,
             **OWN_READ | {"pinned": True},
         )
+
+    def in_form(self, form: AnswerForm | None) -> "Output":
+        """For a run that began with this form. Its model was given that schema, and keeps it."""
+        return self if form == self.form or self._rules == "unaltered" else self._unaltered
+
+    @functools.cached_property
+    def _unaltered(self) -> "Output":
+        return Output(self._wanted, "unaltered")
 
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]:
         """As the tool's validator: the value itself is taken later, by `read`."""
@@ -59,7 +70,7 @@ class Output(Validator):
         return self._read_json(exact_json({"value": fix_surrogates(text)}))
 
     def _read_json(self, text: str) -> Any:
-        if not self._wrapped:
+        if not self.form.wrapped:
             return self._validator.validate(text)
         if text.strip() in self.schema["properties"]["value"].get("enum", ()):  # with no quotes
             text = exact_json(text.strip())
@@ -71,12 +82,7 @@ class Output(Validator):
 
     def partial(self, data: Any) -> Any:
         """What a caller sees of an answer's JSON data so far. None if there is nothing yet."""
-        if self._wrapped and isinstance(data, dict) and data.keys() <= {"value"}:
-            data = data.get("value")
-        if self._has_tags:
-            from toolturn.tools.core_schemas import without_tags
-
-            data = without_tags(data)
+        data = unwrapped(data, self.form)
         return None if data == {} else data
 
     def first_valid(self, texts: Sequence[str], *, cut_off: bool) -> str:

@@ -8,7 +8,7 @@ import types
 import typing
 from collections.abc import Iterator, Mapping
 from functools import partial, reduce
-from typing import Any, get_args, get_origin
+from typing import Any, Literal, get_args, get_origin
 
 import typing_extensions
 from pydantic import TypeAdapter, ValidationError
@@ -81,11 +81,16 @@ def _key_problems(kind: str, value: dict[str, Any]) -> Iterator[tuple[str, str]]
 class TypeValidator(Validator):
     """Validates an object type. Raises pydantic's own errors for a type it cannot express.
 
-    With `tags`, the members of a union that may be confused travel with their types' names.
+    A `parameter` may have no union of identical members. In an `answer`, the members that may be
+    confused travel with their types' names. `unaltered` is pydantic's validation as it is.
     """
 
     def __init__(
-        self, annotation: Any, namespace: Mapping[str, Any] | None = None, *, tags: bool = False
+        self,
+        annotation: Any,
+        namespace: Mapping[str, Any] | None = None,
+        *,
+        rules: Literal["parameter", "answer", "unaltered"] = "parameter",
     ) -> None:
         adapter: TypeAdapter[Any] = TypeAdapter(portable(annotation, namespace or {}, {}))
         if not adapter.pydantic_complete:
@@ -94,9 +99,9 @@ class TypeValidator(Validator):
         if not adapter.pydantic_complete:
             adapter.json_schema()  # raises, and names what is undefined
         generated = generator.generate(core)
-        if tags:
+        if rules == "answer":
             core = core_schemas.with_tags(core, generator.unions())
-        else:
+        elif rules == "parameter":
             _refuse_twins(generator)
         self.has_tags = core is not adapter.core_schema
         if self.has_tags:
@@ -106,7 +111,8 @@ class TypeValidator(Validator):
         if "sqlmodel" in sys.modules:
             core = core_schemas.rewritten(core, core_schemas.validating_tables)
         validator = adapter.validator
-        if core is not adapter.core_schema:  # a model's own validator would ignore the changes
+        if rules != "unaltered" and core is not adapter.core_schema:
+            # A model's own validator would ignore the changes.
             validator = SchemaValidator(core, _use_prebuilt=False)
         self._validate_json = validator.validate_json
         self._with_checks = _tidy(generated)
@@ -207,7 +213,7 @@ def portable(annotation: Any, namespace: Mapping[str, Any], twins: dict[Any, Any
             twin.__annotations__ = {k: portable(v, namespace, twins) for k, v in hints.items()}
         return twins[annotation]
     origin, arguments = get_origin(annotation), get_args(annotation)
-    if origin is None or origin is typing.Literal:
+    if origin is None or origin is Literal:
         return annotation
     changed = tuple(portable(a, namespace, twins) if _is_type(a) else a for a in arguments)
     if all(new is old for new, old in zip(changed, arguments, strict=True)):
