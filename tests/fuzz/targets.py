@@ -99,7 +99,7 @@ def framing(value):
             lines.append(rest)
         elif lines and not line:
             expected, lines = [*expected, b"\n".join(lines)], []
-    for size in 1, 2, 7, len(data) + 1:
+    for size in 1, 2, 7, 23, len(data) + 1:
         stream = EventStream()
         events = [event for chunk in cut(data, size) for event in stream.feed(chunk)]
         assert events + stream.rest() == expected

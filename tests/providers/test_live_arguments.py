@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import threading
 
 import pytest
 from support import need_module
@@ -47,9 +48,34 @@ def test_a_calls_deltas_are_its_arguments(server, dialect, stream):
     items = items_from(model)
     assert joined(items) == {(0, "tide.table"): PORTS[0], (1, "tide.table"): PORTS[1]}
     assert not any(isinstance(item, ReplyRestarted) for item in items)
-    pieces = sum(isinstance(item, ArgumentsDelta) for item in items)
-    assert (pieces > 2) == (stream and dialect in ("openai-chat", "anthropic", "bedrock"))
+    if dialect != "openai-chat":  # which joins the pieces of one read
+        pieces = sum(isinstance(item, ArgumentsDelta) for item in items)
+        assert (pieces > 2) == (stream and dialect in ("anthropic", "bedrock"))
     assert not joined(items_from(model, live=False))
+
+
+def fragment(call_id, text):
+    function = {"name": call_id and "tide_table", "arguments": text}
+    return chunk(tool_calls=[{"index": 0, "id": call_id, "function": function}])
+
+
+def test_chat_passes_on_what_each_read_brings_before_the_next_is_sent(server):
+    seen = threading.Semaphore(0)
+    together = b"".join(sse(fragment("a", '{"po'), fragment(None, 'rt":')).pieces)
+    rest = fragment(None, '"Rye"}'), seen.acquire, chunk("tool_calls")
+    server.says(sse(together, seen.acquire, *rest))
+
+    async def read():
+        request = Request([User((Text("Tides?"),))], tools=TOOLS, stream_arguments=True)
+        async for batch in server.model(timeout=10).respond(request):
+            for item in batch:
+                if isinstance(item, ArgumentsDelta):
+                    texts.append(item.text)
+                    seen.release()
+
+    texts = []
+    asyncio.run(read())
+    assert texts == ['{"port":', '"Rye"}']
 
 
 def test_responses_and_interactions_pass_each_piece_on(server):
@@ -88,10 +114,6 @@ def test_a_script_streams_in_pieces():
     ],
 )
 def test_arguments_that_a_server_restates_are_shown_once(server, fragments, revised):
-    def fragment(call_id, text):
-        function = {"name": call_id and "tide_table", "arguments": text}
-        return chunk(tool_calls=[{"index": 0, "id": call_id, "function": function}])
-
     events = [fragment(*item) for item in fragments]
     server.says(sse(chunk(content="Looking."), *events, chunk("tool_calls")))
     items = items_from(server.model())

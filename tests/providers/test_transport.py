@@ -1,4 +1,6 @@
+import asyncio
 import email.utils
+import gzip
 import logging
 import time
 import traceback
@@ -8,6 +10,7 @@ from support.server import (
     DONE,
     DROP,
     HANG,
+    SSE,
     Response,
     Server,
     call,
@@ -202,3 +205,23 @@ def test_a_call_that_the_server_cannot_read_is_asked_for_again(server):
     said = {"message": "Model produced invalid sequence as part of ToolUse."}
     server.says(respond(said, 424), completion("done"))
     assert Agent(server.model()).run("go").text == "done"
+
+
+@pytest.mark.parametrize("encoding", ["identity", "gzip"])
+def test_a_stream_that_outruns_its_reader_arrives_whole(server, encoding):
+    words = [f"{number:060} " for number in range(20_000)]
+    pieces = sse(*(chunk(content=word) for word in words), chunk("stop"), DONE).pieces
+    if encoding == "gzip":
+        pieces = [gzip.compress(b"".join(pieces))]
+    server.says(Response(pieces, SSE, headers={"Content-Encoding": encoding}))
+
+    async def read():
+        texts = []
+        async for event in Agent(server.model(timeout=10)).astream("Count."):
+            if isinstance(event, events.TextDelta):
+                if not texts:
+                    await asyncio.sleep(0.2)  # so that the buffer fills, and reading pauses
+                texts.append(event.text)
+        return texts
+
+    assert asyncio.run(read()) == words

@@ -84,8 +84,6 @@ class Decoder(ABC):
         self.closed = False
         """The stream's last event has come."""
         self.events = 0
-        self.call_began = False
-        """Set it to have `announce` called after this read, unless the reply ends with it."""
         self._framing = self.framing(content_type)
         self._body: list[bytes] = []
         self._size = self._marks = 0
@@ -129,9 +127,8 @@ class Decoder(ABC):
         if not (self.events or events) and self._size <= _SMALL_REPLY:
             self._body.append(chunk)  # it may be an error that is only labelled as a stream
         self._dispatch(events)
-        if self.call_began and not self.closed:
-            self.call_began = False
-            self.announce()
+        if not self.closed:
+            self.after_read()
         deltas, self._deltas = self._deltas, []
         return deltas
 
@@ -235,8 +232,8 @@ class Decoder(ABC):
             text, self._pending_surrogate = text[:-1], text[-1]
         return fix_surrogates(text)
 
-    def announce(self) -> None:  # noqa: B027
-        """Call `emit_call_ready` for the calls that have become complete."""
+    def after_read(self) -> None:  # noqa: B027
+        """Emit what is cheaper to work out once for a read's events. The last read skips it."""
 
     def emit_call_ready(self, index: int, call: ToolCall) -> None:
         """Announce that the reply's call number `index` is whole and that the next has begun."""

@@ -84,7 +84,7 @@ class HttpBackend(Backend):
         try:
             response, history, size = await self._send(pool.session, request, idle)
             try:
-                content = response.content
+                content = transport.body_of(response)
                 decoder = self.make_decoder(history, response.headers.get("Content-Type", ""))
                 decoder.stream_arguments = request.stream_arguments
                 closing: list[Delta] = []

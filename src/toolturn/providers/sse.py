@@ -7,11 +7,11 @@ class ErrorEvent(bytes):
     """The data of an event that is named `error`, which may not say so itself."""
 
 
-def _plain_events(chunk: bytes) -> list[bytes] | None:
-    """The data, if the chunk has only whole events of one `data:` line each, as most chunks do."""
-    if chunk[:6] != b"data: " or chunk[-2:] != b"\n\n" or _CR in chunk:
+def _plain_events(block: bytes) -> list[bytes] | None:
+    """The data of whole events, if each is one `data:` line, as most are."""
+    if block[:6] != b"data: " or _CR in block:
         return None
-    events = chunk[6:-2].split(b"\n\ndata: ")
+    events = block[6:-2].split(b"\n\ndata: ")
     return None if _LF in b"".join(events) else events
 
 
@@ -25,11 +25,16 @@ class EventStream:
         self._started = self._failed = False
 
     def feed(self, chunk: bytes) -> list[bytes]:
-        between_events = not (self._partial or self._data or self._failed)
-        if between_events and (events := _plain_events(chunk)):
-            self._started, self._after_return = True, False
-            return events
-        return self._feed_lines(chunk)
+        """The data of each event that these bytes complete."""
+        start, end = 0, chunk.rfind(b"\n\n") + 2
+        if self._partial or self._data or self._failed:  # an event has begun
+            start = chunk.find(b"\n\n") + 2
+        whole = _plain_events(chunk[start:end])
+        if whole is None:
+            return self._feed_lines(chunk)
+        events = self._feed_lines(chunk[:start]) + whole if start else whole
+        self._started, self._after_return = True, False
+        return events + self._feed_lines(chunk[end:]) if end < len(chunk) else events
 
     def _feed_lines(self, chunk: bytes) -> list[bytes]:
         if self._after_return and chunk:

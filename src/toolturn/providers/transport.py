@@ -136,6 +136,18 @@ def _also_trusting(bundle: str) -> ssl.SSLContext:
     return context
 
 
+def body_of(response: aiohttp.ClientResponse) -> aiohttp.StreamReader:
+    """A response's body, for a reader who always takes all that has arrived.
+
+    After it hands over each HTTP chunk, aiohttp runs its parser again if the buffer is below a
+    mark, and a stream has one chunk for each token. With this mark, it waits for an empty buffer.
+    """
+    content = response.content
+    if hasattr(content, "_low_water"):  # aiohttp has no public way to lower it
+        content._low_water = 1
+    return content
+
+
 def payload(body: bytes) -> bytes | aiohttp.Payload:
     """A request's body as aiohttp's `data`."""
     return _SlicedBody(body) if len(body) > _LARGE_BODY else body

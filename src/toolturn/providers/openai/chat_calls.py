@@ -11,7 +11,7 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from msgspec import Struct, field
@@ -133,18 +133,11 @@ class CallAssembly:
         self._by_index: dict[int | None, PartialCall] = {}
         """Under None is the latest call, for fragments with no index."""
         self._by_id: dict[str, PartialCall] = {}
+        self._changed: dict[int, PartialCall] = {}
+        """By position, the calls that got a fragment since arguments were last shown."""
 
-    def add(
-        self,
-        fragments: list[Fragment],
-        *,
-        unstreamed: bool,
-        show: Callable[[int, str, str], None] | None = None,
-    ) -> bool:
-        """Add one chunk's fragments, and say whether a call began.
-
-        `show` is given a call's place, its name and each new piece of its arguments.
-        """
+    def add(self, fragments: list[Fragment], *, unstreamed: bool) -> bool:
+        """Add one chunk's fragments, and say whether a call began."""
         before = len(self.partials)
         self._chunks += 1
         for fragment in fragments:
@@ -171,26 +164,27 @@ class CallAssembly:
                 if name:
                     partial.add_to_name(name, self._declared)
             partial.call = None
+            self._changed[partial.position] = partial
             if type(arguments) is not str and arguments is not None:  # {"x": 1}, not as text
                 arguments = encode(arguments).decode()
             if arguments:
                 partial.pieces.append(arguments)
-            if show:
-                self._show(partial, show)
             if fragment.extra_content:  # {"google": {"thought_signature": ...}}
                 partial.opaque = {"extra_content": fragment.extra_content}
         return len(self.partials) > before
 
-    def _show(self, partial: PartialCall, show: Callable[[int, str, str], None]) -> None:
-        name = partial.name
-        if not partial.shown and partial.position:
-            earlier = self.partials[partial.position - 1]
-            after_its_echo = earlier.index == partial.index and not earlier.pieces
-            self._regular = self._regular and not (partial.repeats or after_its_echo)
-        if name in self._declared and (self._regular or partial.shown):
-            for piece in partial.pieces[partial.shown :]:
-                show(partial.position, name, piece)
-            partial.shown = len(partial.pieces)
+    def new_arguments(self) -> Iterator[tuple[int, str, str]]:
+        """A call's place, its name and more of its arguments, for all that is new to listeners."""
+        changed, self._changed = self._changed, {}
+        for partial in changed.values():
+            if not partial.shown and partial.position:
+                earlier = self.partials[partial.position - 1]
+                after_its_echo = earlier.index == partial.index and not earlier.pieces
+                self._regular = self._regular and not (partial.repeats or after_its_echo)
+            if partial.name in self._declared and (self._regular or partial.shown):
+                for text in _runs(partial.pieces[partial.shown :]):
+                    yield partial.position, partial.name, text
+                partial.shown = len(partial.pieces)
 
     def _begin(self, index: int | None, call_id: str) -> PartialCall:
         partial = PartialCall(len(self.partials), index, call_id, self._chunks)
@@ -361,6 +355,13 @@ def join_arguments(pieces: list[str]) -> str:
         if _without_space(last).startswith(earlier):  # '{"x"' ':1}' '{"x": 1}'
             return last
     return _one_of_equal_objects(joined) or joined  # '{"x"' ':1}' '{"x"' ':1}'
+
+
+def _runs(pieces: list[str]) -> Iterator[str]:
+    """The pieces joined, but cut before each that could start the arguments over."""
+    cuts = [place for place, piece in enumerate(pieces) if not place or "{" in piece]
+    for start, end in itertools.pairwise([*cuts, len(pieces)]):
+        yield "".join(pieces[start:end])
 
 
 def _is_cumulative(pieces: list[str]) -> bool:

@@ -64,6 +64,7 @@ class ChatDecoder(Decoder):
         self._opaque: dict[str, Any] = {}
         self._refusal: list[str] = []
         self._calls = CallAssembly(names)
+        self._call_began = False
         self._announced = 0
         self._awaited: PartialCall | None = None
         self._usage: dict[str, Any] = {}
@@ -113,11 +114,9 @@ class ChatDecoder(Decoder):
                     self.emit_text(content)
                 else:
                     self._content_parts(content)
-            if fragments := message.tool_calls:
-                show = self.emit_arguments if self.stream_arguments else None
-                if self._calls.add(fragments, unstreamed=delta is None, show=show):
-                    self.count_calls(len(self._calls.partials))
-                    self.call_began = True
+            if message.tool_calls and self._calls.add(message.tool_calls, unstreamed=delta is None):
+                self.count_calls(len(self._calls.partials))
+                self._call_began = True
             if message.reasoning_content is not None:
                 self._reason("reasoning_content", message.reasoning_content)
             elif message.reasoning and isinstance(message.reasoning, str):
@@ -163,7 +162,15 @@ class ChatDecoder(Decoder):
             else:
                 self._details.append(detail)
 
-    def announce(self) -> None:
+    def after_read(self) -> None:
+        if self.stream_arguments:
+            for position, name, text in self._calls.new_arguments():
+                self.emit_arguments(position, name, text)
+        if self._call_began:
+            self._call_began = False
+            self._announce_whole_calls()
+
+    def _announce_whole_calls(self) -> None:
         partials = self._calls.partials
         while self._announced < len(partials) - 1:
             partial = partials[self._announced]
