@@ -7,6 +7,7 @@ import sys
 import textwrap
 from datetime import date
 from decimal import Decimal
+from pathlib import Path
 from types import SimpleNamespace
 from typing import NamedTuple
 
@@ -272,6 +273,49 @@ def test_peewee_rows_and_queries(tmp_path):
     assert "does not execute" in seen(Sale.delete())["note"]
     assert Sale.select().count() == 1
     database.close()
+
+
+def test_tortoise_rows_and_queries():
+    need_module("tortoise")
+    program = """
+        from support import told
+        from tortoise import Model, Tortoise, fields, run_async
+        from tortoise.functions import Count
+
+        from toolturn import Agent
+        from toolturn.testing import Scripted, calls
+
+        class User(Model):
+            name = fields.TextField()
+            password = fields.TextField()
+
+        class Sale(Model):
+            user = fields.ForeignKeyField("shop.User", related_name="sales")
+
+        async def seen(value):
+            async def get():
+                return value
+
+            result = await Agent(Scripted(calls("get"), "done"), tools=[get]).arun("go")
+            return told(result.calls[0])
+
+        async def main():
+            await Tortoise.init(db_url="sqlite://:memory:", modules={"shop": ["__main__"]})
+            await Tortoise.generate_schemas()
+            user = await User.create(name="ann", password="pbkdf2")
+            await Sale.create(user=user)
+            ann = {"id": 1, "name": "ann", "password": "[hidden]"}
+            assert await seen(user) == ann
+            assert await seen(User.all().prefetch_related("sales")) == [ann]
+            sale = await Sale.first().select_related("user")
+            assert await seen({"sale": sale}) == {"sale": {"id": 1, "user_id": 1}}
+            assert await seen(User.first().only("name")) == {"name": "ann"}
+            assert await seen(User.annotate(n=Count("sales"))) == [ann | {"n": 1}]
+
+        run_async(main())
+    """
+    command = [sys.executable, "-c", textwrap.dedent(program)]
+    subprocess.run(command, check=True, cwd=Path(__file__).parents[1], timeout=60)
 
 
 def test_a_statement_does_not_read_as_work_done():

@@ -152,7 +152,9 @@ async def _awaited(call: Callable[[], Any], done: asyncio.Future[Returned]) -> N
     try:
         value = call()
         while hasattr(type(value), "__await__"):
-            value = await value
+            awaited, value = value, await value
+            if value is awaited:  # as a Tortoise model is, however often it is awaited
+                break
         if isinstance(value, AsyncGeneratorType):
             items: list[Any] = []
             async for item in value:

@@ -1,8 +1,9 @@
-"""The columns of SQLAlchemy, SQLModel, Django and peewee objects. No relationship is followed."""
+"""The columns of an ORM's objects, and the rows of its queries. No relationship is followed."""
 
 import contextlib
 import functools
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from toolturn.tools.structure import SCALARS, entry_for, is_orm_class, records
@@ -32,8 +33,9 @@ def _without_credentials(row: dict[str, Any]) -> dict[str, Any]:
 
 def columns(instance: Any) -> dict[str, Any]:
     """Those that are loaded. Deferred ones are left out, and no query is made."""
-    read = entry_for(type(instance), {"django.Model": _django, "peewee.Model": _peewee})
-    return _without_credentials((read or _sqlalchemy)(instance))
+    readers = {"django.Model": _django, "peewee.Model": _peewee, "tortoise.Model": _tortoise}
+    read = entry_for(type(instance), readers) or _sqlalchemy
+    return _without_credentials(read(instance))
 
 
 def only_columns(dumped: dict[str, Any], instance: Any) -> dict[str, Any]:
@@ -64,14 +66,20 @@ def _sqlalchemy(instance: Any) -> dict[str, Any]:
 
 
 def _django(instance: Any) -> dict[str, Any]:
-    held = vars(instance)
     names = [field.attname for field in instance._meta.concrete_fields]
-    return {name: held[name] for name in names if name in held} | _annotations(instance)
+    return _selected(instance, names, vars(instance))
 
 
 def _peewee(instance: Any) -> dict[str, Any]:
     held = instance.__data__  # where a foreign key is only its id
-    names = instance._meta.sorted_field_names
+    return _selected(instance, instance._meta.sorted_field_names, held)
+
+
+def _tortoise(instance: Any) -> dict[str, Any]:
+    return _selected(instance, instance._meta.fields_db_projection, vars(instance))
+
+
+def _selected(instance: Any, names: Iterable[str], held: dict[str, Any]) -> dict[str, Any]:
     return {name: held[name] for name in names if name in held} | _annotations(instance)
 
 

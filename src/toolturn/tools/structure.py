@@ -33,8 +33,8 @@ def entry_for(kind: type, table: Mapping[str, T]) -> T | None:
 
 
 def is_orm_class(kind: type) -> bool:
-    """Whether SQLAlchemy, Django or peewee maps it to a table."""
-    bases = {"django.Model": True, "peewee.Model": True}
+    """Whether SQLAlchemy, Django, peewee or Tortoise maps it to a table."""
+    bases = {"django.Model": True, "peewee.Model": True, "tortoise.Model": True}
     return hasattr(kind, "_sa_class_manager") or bool(entry_for(kind, bases))
 
 
