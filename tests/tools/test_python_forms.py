@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterable
+from dataclasses import make_dataclass
 from typing import Annotated, Union
 
 import pytest
@@ -12,6 +13,9 @@ from typing_extensions import TypeAliasType
 from toolturn import Context, Tool, ToolDefinitionError, tool
 
 Tree = Union[int, list["Tree"]]  # noqa: UP007
+Odd = Union[int, list["Even"], dict[str, "Odd"]]  # noqa: UP007
+Even = Union[int, list["Odd"], dict[str, "Even"]]  # noqa: UP007
+Garden = make_dataclass("Garden", [("tree", Tree)], namespace={"__module__": __name__})
 NamedTree = TypeAliasType("NamedTree", "int | list[NamedTree]")
 Session = TypeAliasType("Session", Context[dict])
 
@@ -82,15 +86,20 @@ def test_a_context_under_an_alias_is_injected(alias):
     assert call_once(Tool.from_schema("raw", "", {"type": "object"}, whoami)).value == "raw"
 
 
-def test_a_recursive_alias_must_be_a_named_one():
-    def plain(tree: Tree): ...
-
-    def named(tree: NamedTree):
+@pytest.mark.parametrize("alias", [Tree, "Tree", NamedTree, "list[Tree] | None", Odd, "Even"])
+def test_a_recursive_alias_is_checked_at_any_depth(alias):
+    def grow(tree: alias):
         return tree
 
-    with pytest.raises(ToolDefinitionError, match=r"'tree'.*TypeAliasType"):
-        tool(plain)
-    assert told(call_once(named, {"tree": [1, [2]]})) == [1, [2]]
+    assert told(call_once(grow, {"tree": [1, [[[[2]]]]]})) == [1, [[[[2]]]]]
+    assert call_once(grow, {"tree": [1, [[[["two"]]]]]}).error == "validation"
+
+
+def test_a_plain_recursive_alias_in_a_field_is_refused_with_advice():
+    def plant(garden: Garden): ...
+
+    with pytest.raises(ToolDefinitionError, match=r"'garden'.*TypeAliasType"):
+        tool(plant)
 
 
 def test_a_pydantic_1_model_is_shown_as_json():

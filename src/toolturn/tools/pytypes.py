@@ -197,6 +197,11 @@ def typed_dict(name: str, fields: dict[str, Any]) -> Any:
     return make(name, fields)
 
 
+def type_alias(name: str, value: Any) -> Any:
+    make: Any = typing_extensions.TypeAliasType
+    return make(name, portable(value, {}, {}))
+
+
 def portable(annotation: Any, namespace: Mapping[str, Any], twins: dict[Any, Any]) -> Any:
     """Replace each `typing.TypedDict`, which pydantic refuses before Python 3.12, with a twin."""
     if sys.version_info >= (3, 12):

@@ -19,7 +19,7 @@ from toolturn.errors import ToolDefinitionError
 from toolturn.tools.coercion import Problems
 from toolturn.tools.context import Context, is_context
 from toolturn.tools.docstrings import read_docstring
-from toolturn.tools.pytypes import TypeValidator, UnclearUnion, typed_dict
+from toolturn.tools.pytypes import TypeValidator, UnclearUnion, type_alias, typed_dict
 from toolturn.tools.validation import Validator
 
 _INEXPRESSIBLE = (PydanticUserError, PydanticUndefinedAnnotation, NameError, TypeError)
@@ -115,6 +115,17 @@ class Signature(Validator):
         return ToolDefinitionError(f"Tool {self._name!r}: parameter {parameter!r} {problem}")
 
     def _resolve(self, annotation: Any) -> Any:
+        """pydantic would expand a plain alias that names itself forever, so each becomes named."""
+        waiting = _forward_names(self._evaluate(annotation))
+        values: dict[str, Any] = {}
+        for name in waiting:
+            if name not in values:
+                values[name] = self._evaluate(name)
+                waiting += _forward_names(values[name])
+        self._locals |= {name: type_alias(name, value) for name, value in values.items()}
+        return self._evaluate(annotation)
+
+    def _evaluate(self, annotation: Any) -> Any:
         holder = types.SimpleNamespace(__annotations__={"it": annotation})
         return typing.get_type_hints(holder, self._globals, self._locals, include_extras=True)["it"]
 
@@ -160,6 +171,13 @@ class Signature(Validator):
                 f"JSON ({cause}). Use a JSON-compatible type, or pass the object as `deps` and "
                 "read it from a Context parameter.",
             ) from None
+
+
+def _forward_names(annotation: Any) -> list[str]:
+    """In an evaluated annotation, a name is left only where an alias comes back to itself."""
+    if isinstance(annotation, typing.ForwardRef):
+        return [annotation.__forward_arg__]
+    return [name for argument in get_args(annotation) for name in _forward_names(argument)]
 
 
 def _parameter_names(function: Any) -> list[str]:
