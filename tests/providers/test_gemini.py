@@ -475,3 +475,17 @@ def test_a_toolbox_works_with_the_official_client(server):
     assert base64.urlsafe_b64decode(model["parts"][1]["thoughtSignature"]) == b"\xfb\xff\xbfsig"
     assert user["parts"][0]["functionResponse"]["response"] == {"output": "high at Ayr"}
     assert "iVBORw0KGgo=" in json.dumps(user["parts"][1]["functionResponse"]["parts"])
+
+
+@pytest.mark.parametrize("number", [float("nan"), float("inf"), float("-inf")])
+def test_a_number_that_json_lacks_goes_back_to_the_model(server, reply, number):
+    def bare(*parts):
+        body = json.dumps(whole(*parts, avgLogprobs=number))
+        if reply is whole:
+            return Response([body.encode()])
+        return Response([f"data: {body}\n\n".encode()], SSE)
+
+    result = run(server, bare(calls(port=number), calls(port='"NaN')), bare({"text": "NaN"}))
+    refused, made = result.calls
+    assert "is not a finite number" in refused.result.text
+    assert (made.value, result.text) == ('high at "NaN', "NaN")

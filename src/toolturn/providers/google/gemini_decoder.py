@@ -53,7 +53,7 @@ class _PartialArg(Struct, rename="camel", gc=False):
         return self.bool_value if self.number_value == _NULL else self.number_value
 
 
-def _assemble_arguments(pieces: list[_PartialArg], whole: str) -> str:
+def _assemble_arguments(pieces: list[_PartialArg], whole: Raw) -> Raw:
     """The arguments as JSON text, after those that came `whole`."""
     by_path: dict[str, list[Any]] = {}
     for piece in pieces:
@@ -65,7 +65,8 @@ def _assemble_arguments(pieces: list[_PartialArg], whole: str) -> str:
     for path, values in by_path.items():
         value = "".join(values) if len(values) > 1 else next(iter(values), None)
         _put(root, _steps(path), value)
-    return encode(msgspec.json.decode(whole, type=dict[str, Raw]) | root).decode()
+    earlier = msgspec.json.decode(whole or b"{}", type=dict[str, Raw] | None)
+    return Raw(encode((earlier or {}) | root))
 
 
 def _put(node: Any, steps: list[str | int], value: Any) -> None:
@@ -181,9 +182,10 @@ class _Call(Struct):
 
     def finished(self) -> ToolCall:
         function = self.function
-        arguments = argument_text(function.args)
+        given = function.args
         if function.partial_args:
-            arguments = _assemble_arguments(function.partial_args, arguments)
+            given = _assemble_arguments(function.partial_args, given)
+        arguments = argument_text(given)
         opaque = self.opaque | ({"functionCall": {"id": function.id}} if function.id else {})
         cut_off = bool(function.will_continue)
         return ToolCall(function.id or "", function.name or "", arguments, opaque or None, cut_off)

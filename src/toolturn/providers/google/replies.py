@@ -22,6 +22,10 @@ FINISH_REASONS: dict[str | None, FinishReason] = {
 ANYTHING = msgspec.json.Decoder()
 
 _ESCAPE = re.compile(r"\\(?:ud[89ab]..\\ud[c-f]..|(ud[89a-f]..)|.)", re.IGNORECASE | re.DOTALL)
+_STRING_OR_NON_FINITE = re.compile(r'"(?:[^"\\]++|\\.)*+"?|NaN|-?Infinity', re.DOTALL)
+# JSON has no such numbers, so while a reply is parsed they are strings, spelled as no server does.
+_QUOTED = {"NaN": r'"\u004eaN"', "Infinity": r'"\u0049nfinity"', "-Infinity": r'"\u002dInfinity"'}
+_UNQUOTED = {quoted: bare for bare, quoted in _QUOTED.items()}
 
 
 def load_exactly(decoder: "msgspec.json.Decoder[Any]", data: bytes) -> Any:
@@ -30,13 +34,20 @@ def load_exactly(decoder: "msgspec.json.Decoder[Any]", data: bytes) -> Any:
         return decoder.decode(data)
     except ValueError:
         text = data.decode(errors="replace")
-        return decoder.decode(_ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text))
+        text = _ESCAPE.sub(lambda found: "\ufffd" if found[1] else found[0], text)
+        return decoder.decode(_respelled(text, _QUOTED))
+
+
+def _respelled(text: str, spellings: dict[str, str]) -> str:
+    if not any(map(text.__contains__, spellings)):
+        return text
+    return _STRING_OR_NON_FINITE.sub(lambda found: spellings.get(found[0], found[0]), text)
 
 
 def argument_text(arguments: Raw) -> str:
     """Every digit and repeated key, without the indentation that only unstreamed replies have."""
     text = msgspec.json.format(arguments or b"{}", indent=-1).decode(errors="replace")
-    return "{}" if text == "null" else text
+    return "{}" if text == "null" else _respelled(text, _UNQUOTED)
 
 
 def usage(*, prompt: int, tool_use: int, cached: int, answer: int, thoughts: int) -> Usage:
