@@ -322,3 +322,11 @@ def test_the_endpoint_is_the_one_that_boto_would_use(
         monkeypatch.setenv(name, value)
     model = Model(f"bedrock:{NOVA}", api_key=api_key)  # it is never asked
     assert model.backend.codec.producer.endswith(f"@{host}")
+
+
+def test_the_thinking_tag_is_reasoning_on_nova_alone(server, bedrock, reply):
+    last = "\n<thinking> It is high.</thinking>\nHigh."
+    server.says(reply("<thinking> Look first.</thinking>\n", use()), reply(last), reply(last))
+    assert Agent(bedrock(NOVA), tools=[tide]).run("Tide?").text == "High."
+    assert b"<thinking> Look first.</thinking>" in server.requests[-1].raw
+    assert Agent(bedrock(CLAUDE)).run("Tide?").text == last

@@ -48,7 +48,8 @@ def body_of(exchange):
 
 def assert_expected(reply, expected, dialect):
     assert not (reply.calls and reply.ending in ("refusal", "malformed")), "its calls are void"
-    assert reply.text == expected["text"]
+    # The SDK leaves Nova's reasoning in the text.
+    assert reply.text == re.sub(r"(?s)^\s*<thinking>.*?</thinking>\s*", "", expected["text"])
     assert (reply.stop or None) == (expected["stop"] or None)
     assert [call.name for call in reply.calls] == [call["name"] for call in expected["calls"]]
     for call, wanted in zip(reply.calls, expected["calls"], strict=True):

@@ -35,7 +35,7 @@ from toolturn.errors import ProviderError
 from toolturn.providers.failures import provider_error, raise_if_error
 from toolturn.providers.names import Names
 from toolturn.providers.sse import ErrorEvent, EventStream
-from toolturn.providers.think_tags import ThinkSplitter, with_reasoning_apart
+from toolturn.providers.think_tags import ThinkSplitter, ThinkTag, with_reasoning_apart
 
 Delta = TextDelta | ReasoningDelta | ArgumentsDelta | CallReady
 """What a back end may yield before its reply."""
@@ -73,7 +73,9 @@ class Decoder(ABC):
     set `complete` when a stream's finish marker comes, or the reply counts as cut short.
     """
 
-    def __init__(self, producer: str, names: Names, content_type: str) -> None:
+    def __init__(
+        self, producer: str, names: Names, content_type: str, think_tag: ThinkTag = "think"
+    ) -> None:
         self.producer, self.names = producer, names
         self.tools: Sequence[Declaration] = ()
         """Those that the request declared, if known."""
@@ -91,7 +93,8 @@ class Decoder(ABC):
         self._lenient = False
         """The lenient parser was needed, so text may hold lone surrogates."""
         self._pending_surrogate = ""
-        self._splitter: ThinkSplitter | None = ThinkSplitter()
+        self._think_tag = think_tag
+        self._splitter: ThinkSplitter | None = ThinkSplitter(think_tag)
         """None once the answer has begun."""
         self._thought_in_tags = False
 
@@ -304,7 +307,7 @@ class Decoder(ABC):
                 # Kimi on Bedrock opens the tag and then answers, so this is all that it has to say.
                 self._emit_split("", "".join(p.text for p in parts if isinstance(p, Text)))
                 return parts
-        return with_reasoning_apart(parts) if self._thought_in_tags else parts
+        return with_reasoning_apart(parts, self._think_tag) if self._thought_in_tags else parts
 
 
 def _valid_usage(usage: Usage) -> Usage:

@@ -1,21 +1,21 @@
 """Reasoning that a server leaves at the start of the answer, between `<think>` tags."""
 
 from collections.abc import Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec.structs import replace
 
 from toolturn.core.messages import Assistant, Part, Reasoning, Text
 
-_OPEN, _CLOSE = "<think>", "</think>"
-_FROM_TAGS = "think"
-"""The `opaque` of such reasoning."""
+ThinkTag = Literal["think", "thinking"]
+"""The tag's name, which is also the `opaque` of such reasoning."""
 
 
 class ThinkSplitter:
     """Sorts a reply's text into reasoning and answer, wherever its pieces are cut."""
 
-    def __init__(self) -> None:
+    def __init__(self, tag: ThinkTag) -> None:
+        self._open, self._close = f"<{tag}>", f"</{tag}>"
         self.state: Literal["start", "thinking", "after", "answer"] = "start"
         self.found = False
         """The text opened with the tag."""
@@ -42,10 +42,10 @@ class ThinkSplitter:
 
     def _start(self, text: str) -> str:
         head = text.lstrip()
-        if head.startswith(_OPEN):
+        if head.startswith(self._open):
             self.state, self.found = "thinking", True
-            return head.removeprefix(_OPEN)
-        if _OPEN.startswith(head):
+            return head.removeprefix(self._open)
+        if self._open.startswith(head):
             self._leading_space.append(text.removesuffix(head))
             self._held = head
             return ""
@@ -53,17 +53,17 @@ class ThinkSplitter:
         return "".join(self._leading_space) + text
 
     def _think(self, text: str) -> tuple[str, str]:
-        thought, closed, answer = text.partition(_CLOSE)
+        thought, closed, answer = text.partition(self._close)
         if closed:
             self.state = "after"
-        elif (start := text.rfind("<")) >= 0 and _CLOSE.startswith(text[start:]):
+        elif (start := text.rfind("<")) >= 0 and self._close.startswith(text[start:]):
             thought, self._held = text[:start], text[start:]
         return thought, answer
 
 
-def with_reasoning_apart(parts: Sequence[Part]) -> list[Part]:
+def with_reasoning_apart(parts: Sequence[Part], tag: ThinkTag) -> list[Part]:
     """The parts of a reply whose text opens with the tag."""
-    splitter = ThinkSplitter()
+    splitter = ThinkSplitter(tag)
     thoughts: list[str] = []
     kept: list[Part] = []
     for part in parts:
@@ -74,13 +74,13 @@ def with_reasoning_apart(parts: Sequence[Part]) -> list[Part]:
                 kept.append(replace(part, text=answer))
         else:
             kept.append(part)
-    return [Reasoning("".join(thoughts) + splitter.rest()[0], _FROM_TAGS), *kept]
+    return [Reasoning("".join(thoughts) + splitter.rest()[0], tag), *kept]
 
 
 def as_sent_back(turn: Assistant) -> Assistant:
     """Models that think between calls need the tags back. A finished answer goes without them."""
     first = turn.parts[0] if turn.parts else None
-    if not (isinstance(first, Reasoning) and first.opaque == _FROM_TAGS):
+    if not (isinstance(first, Reasoning) and first.opaque in get_args(ThinkTag)):
         return turn
-    tagged = [Text(f"{_OPEN}{first.text}{_CLOSE}\n\n")] if turn.calls else []
+    tagged = [Text(f"<{first.opaque}>{first.text}</{first.opaque}>\n\n")] if turn.calls else []
     return replace(turn, parts=(*tagged, *turn.parts[1:]))

@@ -15,6 +15,7 @@ from toolturn.errors import ContextOverflow, ProviderError
 from toolturn.providers.decoder import Decoder
 from toolturn.providers.echoes import Streamed, find_echoes
 from toolturn.providers.names import Names
+from toolturn.providers.think_tags import ThinkTag
 
 _FINISH_REASONS: Mapping[str | None, FinishReason] = {
     "max_tokens": "length",
@@ -68,8 +69,10 @@ class Block:
 
 
 class BlockDecoder(Decoder):
-    def __init__(self, producer: str, names: Names, content_type: str) -> None:
-        super().__init__(producer, names, content_type)
+    def __init__(
+        self, producer: str, names: Names, content_type: str, think_tag: ThinkTag = "think"
+    ) -> None:
+        super().__init__(producer, names, content_type, think_tag)
         self.blocks: list[Block] = []
         self.by_index: dict[int, Block] = {}
         self.stop: str | None = None

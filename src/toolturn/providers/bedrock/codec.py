@@ -258,7 +258,7 @@ class BedrockCodec(ClaudeCodec[BedrockQuirks]):
         return body
 
     def decoder(self, history: EncodedHistory, content_type: str) -> BedrockDecoder:
-        return BedrockDecoder(self.producer, history.names, content_type)
+        return BedrockDecoder(self.producer, history.names, content_type, self.quirks.think_tag)
 
     def sdk_reply(self, reply: Any) -> Any:
         # boto's bytes become base64 as the reply is encoded, which is how the wire has them.

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from toolturn.providers.anthropic.models import CLAUDE_FAMILIES, ClaudeQuirks
+from toolturn.providers.think_tags import ThinkTag
 
 
 class BedrockQuirks(ClaudeQuirks, frozen=True, kw_only=True):
@@ -33,6 +34,8 @@ class BedrockQuirks(ClaudeQuirks, frozen=True, kw_only=True):
     """Text may share a message with results."""
     result_status: bool = True
     """A result may say whether it is an error."""
+    think_tag: ThinkTag = "think"
+    """The tag in which the model may reason at the start of its text."""
 
 
 _CLAUDE = {
@@ -53,6 +56,7 @@ BEDROCK_FAMILIES = (
     (r"claude-(opus-4-1\b|fable-5)", {"strict": False, "output": "none"}),
     (r"claude-3-(haiku|sonnet|opus|5-sonnet)", {"cache": False}),
     (r"amazon\.nova", {"cache": "after_text", "media": ("image", "document", "video")}),
+    (r"amazon\.nova", {"think_tag": "thinking"}),
     (r"\b(ai21|cohere|deepseek|google|meta|writer)\.", {"forcing": "none"}),
     (r"\b(ai21|meta|mistral)\.|deepseek\.r1", {"streams_tools": False}),
     (r"\b(meta|mistral|writer)\.", {"text_after_results": False}),
