@@ -29,6 +29,16 @@ from toolturn.store import open_store
 
 VIEW = [sys.executable, "-c", "from toolturn.cli.main import main; main()", "view"]
 DRAWN = '.body[aria-busy="false"]'
+UNTIL_DRAWN = """([selector, text]) => new Promise(function check(done) {
+  const nodes = [...document.querySelectorAll(selector)];
+  const found = nodes.some((node) => node.textContent.includes(text));
+  requestAnimationFrame(() => (found ? done() : check(done)));
+})"""
+
+
+def wait_for(page, selector, text=""):
+    """Checks at each frame. Playwright's own waits sleep for up to half a second at a time."""
+    page.evaluate(UNTIL_DRAWN, [selector, text])
 
 
 @contextlib.contextmanager
@@ -96,7 +106,7 @@ def measure(browser, folder, steps, tries):
         with source() as url, browser.new_page() as page:
             began = time.perf_counter()
             page.goto(f"{url}#run=long&step={step}")
-            page.wait_for_selector(DRAWN)
+            wait_for(page, DRAWN)
             taken = time.perf_counter() - began
             assert page.inner_text(".place") == f"Step {step:,} of {3 * rounds + 4:,}"
             return taken
@@ -137,21 +147,20 @@ def fill(location, runs):
 
 
 def measure_list(browser, location, runs, tries):
-    fill(location, runs)
+    if not open_store(location).runs(limit=1):
+        fill(location, runs)
     times = {"The list opens": [], "The next page": [], "A search finds only the oldest run": []}
     for _ in range(tries):
         with served(location) as url, browser.new_page() as page:
-            page.set_default_timeout(300_000)
             marks = [time.perf_counter()]
             page.goto(url)
-            page.wait_for_selector("#list a")
-            page.wait_for_selector(DRAWN)
+            wait_for(page, DRAWN)
             marks.append(time.perf_counter())
             page.click("#list .more")
-            page.wait_for_selector("#list a:nth-child(300)", state="attached")
+            wait_for(page, "#list a:nth-child(300)")
             marks.append(time.perf_counter())
             page.fill("#filter", "zither")
-            page.wait_for_selector("#list a:has-text('zither')")
+            wait_for(page, "#list a", "zither")
             marks.append(time.perf_counter())
         for taken, (began, ended) in zip(times.values(), itertools.pairwise(marks), strict=True):
             taken.append(1000 * (ended - began))
@@ -219,7 +228,7 @@ def main():
     parser.add_argument("--steps", type=int, default=2000)
     parser.add_argument("--runs", type=int, help="100,000 by default, and at least 300")
     parser.add_argument(
-        "--store", metavar="URL", help="an empty store for them, in place of a file"
+        "--store", metavar="PATH_OR_URL", help="keep them there, and fill it only if it is empty"
     )
     parser.add_argument("--quick", action="store_true", help="one try, not five, and 1,000 runs")
     parser.add_argument("--screenshot", metavar="PNG")

@@ -46,13 +46,20 @@ class _Skeleton(msgspec.Struct, array_like=True):
     """For a `RunStarted`, the length of its history."""
 
 
+class _References(msgspec.Struct, array_like=True):
+    """A skeleton's first field alone."""
+
+    references: list[Reference]
+
+
+_decode_references = msgspec.json.Decoder(_References).decode
 _decode_row = msgspec.json.Decoder(Entry).decode
 _decode_skeleton = msgspec.json.Decoder(_Skeleton).decode
 _decode_tools = msgspec.json.Decoder(tuple[Declaration, ...]).decode
 _decode_result = msgspec.json.Decoder(ToolResult).decode
 
 
-def _is_skeleton(row: bytes) -> bool:
+def is_skeleton(row: bytes) -> bool:
     """A skeleton is stored as a JSON array, and a whole entry as an object."""
     return row.startswith(b"[")
 
@@ -122,7 +129,7 @@ def write_start(execute: Execute, start: RunStarted) -> Place | None:
 
 def _link_to_turn_before(execute: Execute, start: RunStarted, writer: PartWriter) -> Link:
     data = row_at(execute, start.follows, 0) if start.follows else None
-    skeleton = _decode_skeleton(data) if data and _is_skeleton(data) else None
+    skeleton = _decode_skeleton(data) if data and is_skeleton(data) else None
     if skeleton is None or not isinstance(before := skeleton.entry, RunStarted):
         return Link(0, 0, [])
     kept = min(start.unchanged, start.inherited, skeleton.messages)
@@ -190,7 +197,7 @@ class _Reader:
         self._tools = functools.cache(lambda number: _decode_tools(parts.data[number]))
 
     def entries(self, rows: Sequence[bytes], history: Sequence[Reference]) -> list[Entry]:
-        stored = [_decode_skeleton(row) if _is_skeleton(row) else _decode_row(row) for row in rows]
+        stored = [_decode_skeleton(row) if is_skeleton(row) else _decode_row(row) for row in rows]
         wanted = [r for item in stored if isinstance(item, _Skeleton) for r in item.references]
         self.parts.fetch([*history, *wanted])
         return [self._with_parts(i, history) if isinstance(i, _Skeleton) else i for i in stored]
@@ -256,7 +263,7 @@ def read(execute: Execute, run_id: str, start: int = 0) -> list[Entry]:
         if conversation is None:
             return [_decode_row(row) for row in rows]
         history = []
-        if start == 0 and _is_skeleton(rows[0]):
+        if start == 0 and is_skeleton(rows[0]):
             history = history_of(execute, conversation, turn)
             if len(history) != _decode_skeleton(rows[0]).messages:
                 raise ValueError("messages are missing from its history")
@@ -291,12 +298,19 @@ def read_own(execute: Execute, run_ids: Sequence[str]) -> Iterator[list[Entry]]:
 def _own_entries(reader: _Reader, rows: Sequence[bytes], link: str | None) -> list[Entry]:
     if link is None:
         return own_part(reader.entries(rows, ()))
-    start = _decode_skeleton(rows[0]).entry
+    first, *rest = reader.entries(rows, own_references(rows[0], link))
+    return [replace(first, inherited=0, unchanged=0), *rest]
+
+
+def own_references(row: bytes, link: str | None) -> list[Reference]:
+    """A skeleton's messages or result. A first entry's are in `link`, after the inherited ones."""
+    if link is None:
+        return _decode_references(row).references
+    start = _decode_skeleton(row).entry
     if not isinstance(start, RunStarted):
         raise ValueError("it does not begin with run_started")
     history = decode_link(link)
-    first, *rest = reader.entries(rows, history.added[start.inherited - history.kept :])
-    return [replace(first, inherited=0, unchanged=0), *rest]
+    return history.added[start.inherited - history.kept :]
 
 
 def run_ids_of(execute: Execute, conversation: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Pages of runs and of conversations, in SQL. `now` is the SQL for the database's clock."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -10,6 +10,7 @@ from toolturn.errors import UsageError
 from toolturn.store import journals
 from toolturn.store.base import STATUSES, Charge, ConversationSummary, RunSummary
 from toolturn.store.leases import is_held
+from toolturn.store.sieve import may_mention
 from toolturn.store.summaries import mentions, status_and_unsettled
 from toolturn.store.tables import STOPPED, UNSETTLED, Execute, batches, check_id, marks, run_row
 
@@ -55,6 +56,14 @@ def summary(execute: Execute, now: str, run_id: str) -> RunSummary:
     return _summarised(run_row(execute, run_id, _columns(now)))
 
 
+def _summaries(execute: Execute, now: str, run_ids: Sequence[str]) -> dict[str, RunSummary]:
+    found: dict[str, RunSummary] = {}
+    for ids in batches(run_ids):
+        rows = execute(f"SELECT {_columns(now)} FROM toolturn_runs WHERE id IN {marks(ids)}", ids)
+        found.update((row[0], _summarised(row)) for row in rows)
+    return found
+
+
 @dataclasses.dataclass
 class Search:
     """The filters of `Store.runs`."""
@@ -88,17 +97,22 @@ class Search:
             conditions.append((f"{order} < ?", _position(execute, "run", order, before)))
         filtered_here = self.text or self.unsettled or self.status in ("running", "interrupted")
         size = _BATCH if filtered_here else int(min(wanted, _BATCH))
-        rows = execute(
-            f"SELECT {_columns(now)} FROM toolturn_runs AS runs "
-            f"WHERE {' AND '.join(sql for sql, _ in conditions)} ORDER BY {order} DESC LIMIT ?",
-            (*(value for _, value in conditions if value is not None), size),
-        ).fetchall()
-        runs = [run for run in map(_summarised, rows) if self._matches(run)]
+        source = (
+            f"FROM toolturn_runs AS runs WHERE {' AND '.join(sql for sql, _ in conditions)} "
+            f"ORDER BY {order} DESC LIMIT ?"
+        )
+        values = *(value for _, value in conditions if value is not None), size
         if self.text:
-            read = zip(runs, journals.read_own(execute, [run.id for run in runs]), strict=True)
-            runs = [run for run, entries in read if mentions(entries, self.text)]
-        last_id = rows[-1][0] if rows and len(rows) == size else None
-        return runs, last_id
+            ids, likely = may_mention(execute, source, values, self.text)
+            read = zip(likely, journals.read_own(execute, likely), strict=True)
+            found = [run_id for run_id, entries in read if mentions(entries, self.text)]
+            summaries = _summaries(execute, now, found)
+            runs = [summaries[run_id] for run_id in found]
+        else:
+            rows = execute(f"SELECT {_columns(now)} {source}", values).fetchall()
+            ids, runs = [row[0] for row in rows], list(map(_summarised, rows))
+        last_id = ids[-1] if ids and len(ids) == size else None
+        return list(filter(self._matches, runs)), last_id
 
     def _conditions(self) -> list[tuple[str, Any]]:
         """Each with its one parameter, or None."""
@@ -157,10 +171,7 @@ def conversations(
         "ORDER BY number DESC",
         (*values, int(min(limit, _NO_LIMIT))),
     ).fetchall()
-    latest: dict[str, RunSummary] = {}
-    for ids in batches([run_id for *_, run_id in page]):
-        rows = execute(f"SELECT {_columns(now)} FROM toolturn_runs WHERE id IN {marks(ids)}", ids)
-        latest.update((row[0], _summarised(row)) for row in rows)
+    latest = _summaries(execute, now, [run_id for *_, run_id in page])
     return [
         ConversationSummary(name, began, prompt, latest[run]) for name, began, prompt, run in page
     ]

@@ -5,7 +5,7 @@ References lead only to the same turn or an earlier one, so the later turns can 
 """
 
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -87,6 +87,26 @@ def numbers_in(references: Iterable[Reference]) -> list[int]:
         else:
             numbers += reference
     return numbers
+
+
+def is_of_turn(references: Iterable[Reference], turn: int) -> bool:
+    """Whether this turn wrote all of these parts itself."""
+    numbers = numbers_in(references)
+    return not numbers or min(numbers) >= turn * _PER_TURN
+
+
+def written_by(execute: Execute, turns: Mapping[int, tuple[str, int]]) -> list[tuple[int, bytes]]:
+    """The parts that these turns of conversations wrote, unchecked, each with its turn's key."""
+    if not turns:
+        return []
+    # Not a join with the runs: their column has another collation, which rules out the index.
+    listed = ", ".join(f"({key}, ?, {turn * _PER_TURN})" for key, (_, turn) in turns.items())
+    query = (
+        f"SELECT column1, data FROM (VALUES {listed}) AS turns JOIN toolturn_parts "
+        "ON conversation = column2 "
+        f"AND number >= column3 AND number < CAST(column3 AS BIGINT) + {_PER_TURN}"
+    )
+    return list(execute(query, [conversation for conversation, _ in turns.values()]).fetchall())
 
 
 class Parts:

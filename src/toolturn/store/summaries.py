@@ -149,12 +149,16 @@ def mentions(entries: Sequence[Entry], text: str) -> bool:
     for found in _texts(entries):
         if wanted in found.casefold():
             return True
-        if "\\" in found and wanted in _JSON_ESCAPES.sub(_unescaped, found).casefold():
+        if "\\" in found and wanted in unescaped(found).casefold():
             return True
     return False
 
 
-def _unescaped(escapes: re.Match[str]) -> str:
+def unescaped(text: str) -> str:
+    return _JSON_ESCAPES.sub(_characters, text)
+
+
+def _characters(escapes: re.Match[str]) -> str:
     try:
         return msgspec.json.decode(f'"{escapes[0]}"', type=str)
     except msgspec.DecodeError:  # half of a surrogate pair
