@@ -16,7 +16,7 @@ from pydantic import BaseModel
 from support import call_once, need_module, told
 
 from toolturn import Toolbox
-from toolturn.tools.serialization import is_lazy, loaded
+from toolturn.tools.lazy import is_lazy, loaded
 
 
 def library(name):
@@ -225,7 +225,8 @@ def test_django_querysets_and_objects():
         from django.db.models import Count, Prefetch
         from django.utils.functional import SimpleLazyObject
         from django.utils.translation import gettext_lazy, override
-        from toolturn.tools.serialization import loaded, render
+        from toolturn.tools.lazy import loaded
+        from toolturn.tools.serialization import render
 
         def seen(value):
             return json.loads(render(loaded({"it": value})).text)["it"]

@@ -184,7 +184,7 @@ def _result_schema(tool: Tool) -> tuple[Schema, Any]:
     if output := output_of(tool):
         whole = output.schema
         return whole, whole["properties"][WRAPPER] if output.wrapped else whole
-    is_text = hasattr(tool.validator, "return_type") and tool.validator.return_type() is str
+    is_text = tool.validator.return_type() is str
     return {}, {"type": "string"} if is_text else None
 
 

@@ -23,7 +23,7 @@ from toolturn.runtime.sharing import invoke_sharing
 from toolturn.tools.arguments import restore
 from toolturn.tools.callbacks import Callback
 from toolturn.tools.context import Context, Paused, Suspended
-from toolturn.tools.serialization import is_lazy
+from toolturn.tools.lazy import is_lazy
 from toolturn.tools.tool import Tool
 
 _MAX_RETRY_WAIT = 10.0

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from toolturn.tools.serialization import loaded
+from toolturn.tools.lazy import loaded
 from toolturn.tools.structure import SCALARS, entry_for, objects_within
 
 _BOUND_TO_THEIR_THREAD = {"sqlite3.Cursor": True}

@@ -7,7 +7,7 @@ from types import ModuleType
 from typing import Any, Protocol
 
 from toolturn.errors import ToolDefinitionError
-from toolturn.tools.structure import entry_for
+from toolturn.tools.structure import is_a
 from toolturn.tools.tool import Tool, tool
 
 _OTHER_LIBRARIES = frozenset(
@@ -29,7 +29,7 @@ class LangChainTool(Protocol):
 
 
 def is_langchain_tool(source: object) -> bool:
-    return bool(entry_for(type(source), {"langchain_core.BaseTool": True}))
+    return is_a(type(source), "langchain_core.BaseTool")
 
 
 def adapted(source: object) -> Tool | None:
@@ -57,9 +57,9 @@ def _mistake(source: Any) -> str | None:
         return f"The module {name} is not a tool. For its functions, pass tools_of({name})."
     if isinstance(source, str):
         return f"The text {source!r} is not a tool. Pass the function. To name one, use name=."
-    if entry_for(kind, {"langchain_core.BaseToolkit": True}):
+    if is_a(kind, "langchain_core.BaseToolkit"):
         return f"{kind.__name__} is a LangChain toolkit. Pass what its get_tools() returns."
-    if entry_for(kind, {"langchain_core.Runnable": True}):
+    if is_a(kind, "langchain_core.Runnable"):
         return f"{kind.__name__} is a LangChain runnable. Pass what its as_tool() returns."
     for base in kind.__mro__:
         if base.__name__.endswith("Tool") and _package(base) in _OTHER_LIBRARIES:

@@ -1,17 +1,16 @@
 """What a tool can know about the call that it is serving."""
 
-import contextlib
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from types import UnionType
-from typing import Annotated, Any, Generic, Union, get_args, get_origin
+from typing import Any, Generic, get_origin
 
 from typing_extensions import TypeVar
 
 from toolturn.core.calls import Call
 from toolturn.core.events import CallDecided, CallProgress, Pending
 from toolturn.errors import UsageError
+from toolturn.tools.annotations import alternatives
 
 Deps = TypeVar("Deps", default=Any)
 
@@ -72,20 +71,13 @@ _CONTEXT_TEXT = re.compile(r"""['"]?(?:Optional\[)?(?:toolturn\.)?Context\b(?!\.
 
 def is_context(annotation: Any) -> bool:
     """Whether an annotation, resolved or still text, asks for the `Context`."""
-    annotation = _unaliased(annotation)
+    return any(map(_names_context, alternatives(annotation)))
+
+
+def _names_context(annotation: Any) -> bool:
     if isinstance(annotation, str):
         return bool(_CONTEXT_TEXT.match(annotation))
-    origin = get_origin(annotation)
-    if origin in (Annotated, Union, UnionType):
-        return any(is_context(a) for a in get_args(annotation) if not isinstance(a, str))
-    return (origin or annotation) is Context
-
-
-def _unaliased(annotation: Any) -> Any:
-    """What a `type` statement or a `TypeAliasType` stands for."""
-    with contextlib.suppress(AttributeError, NameError):  # not an alias, or not yet resolvable
-        return _unaliased(annotation.__value__)
-    return annotation
+    return (get_origin(annotation) or annotation) is Context
 
 
 class Paused(BaseException):

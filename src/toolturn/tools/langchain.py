@@ -7,7 +7,7 @@ from toolturn._util.schemas import Schema, transform
 from toolturn.errors import ToolError
 from toolturn.tools.context import Context
 from toolturn.tools.serialization import WithArtifact
-from toolturn.tools.structure import entry_for
+from toolturn.tools.structure import is_a
 from toolturn.tools.tool import Tool
 
 _CONTEXT = "toolturn context"  # no parameter has such a name
@@ -23,10 +23,6 @@ def from_langchain(source: Any) -> Tool:
     return made.replace(final=True) if source.return_direct else made
 
 
-def _is_a(kind: type, name: str) -> bool:
-    return bool(entry_for(kind, {f"langchain_core.{name}": True}))
-
-
 def _has_async_form(source: Any) -> bool:
     if hasattr(source, "coroutine"):
         return source.coroutine is not None
@@ -39,7 +35,8 @@ def _without_title(node: Schema) -> Schema:
 
 
 def _declared_schema(source: Any) -> Schema:
-    if source.args_schema is None and _is_a(type(source), "Tool"):  # it takes one string
+    takes_one_string = source.args_schema is None and is_a(type(source), "langchain_core.Tool")
+    if takes_one_string:
         return {"properties": source.args, "required": list(source.args)}
     given = source.tool_call_schema
     if isinstance(given, Mapping):
@@ -53,7 +50,7 @@ def _declared_schema(source: Any) -> Schema:
 
 def _is_call_id(annotation: Any) -> bool:
     kinds = (note if isinstance(note, type) else type(note) for note in annotation)
-    return any(_is_a(kind, "InjectedToolCallId") for kind in kinds)
+    return any(is_a(kind, "langchain_core.InjectedToolCallId") for kind in kinds)
 
 
 class _Adapter:
@@ -124,7 +121,7 @@ class _Adapter:
             raise ToolError("; ".join(lines), kind="validation") from None
 
     def _result(self, value: Any) -> Any:
-        if _is_a(type(value), "ToolMessage"):
+        if is_a(type(value), "langchain_core.ToolMessage"):
             if value.status == "error":
                 return {"error": "failed", "details": value.content}
             return (
@@ -139,7 +136,7 @@ class _Adapter:
 
     def _handled(self, error: Exception) -> Any:
         handler = self._on_error
-        if not (handler and _is_a(type(error), "ToolException")):
+        if not (handler and is_a(type(error), "langchain_core.ToolException")):
             raise error
         details = (
             handler(error) if callable(handler) else str(error) if handler is True else handler

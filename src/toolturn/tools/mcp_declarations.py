@@ -1,11 +1,11 @@
 """A tool as MCP declares it."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple
 
 import msgspec
 
 from toolturn._util.schemas import Schema, resolve
+from toolturn.tools.annotations import types_within
 from toolturn.tools.serialization import Revealing, Summary
 from toolturn.tools.structure import is_orm_class
 from toolturn.tools.tool import Tool
@@ -40,8 +40,8 @@ def mcp_declaration(tool: Tool) -> dict[str, Any]:
 
 def output_of(tool: Tool) -> Output | None:
     """None where the return annotation is missing, is only text, or has no JSON Schema."""
-    returns = tool.validator.return_type() if hasattr(tool.validator, "return_type") else Any
-    if returns in _PLAIN or any(part in _NOT_SENT_AS_JSON for part in _parts(returns)):
+    returns = tool.validator.return_type()
+    if returns in _PLAIN or any(part in _NOT_SENT_AS_JSON for part in types_within(returns)):
         return None
     from pydantic import TypeAdapter
 
@@ -75,9 +75,3 @@ def _is_reshaped(core: Any) -> bool:
 
     rewritten(core, note)
     return any(isinstance(c, type) and (issubclass(c, tuple) or is_orm_class(c)) for c in classes)
-
-
-def _parts(annotation: Any) -> Iterator[Any]:
-    yield annotation
-    for argument in get_args(annotation):
-        yield from _parts(argument)

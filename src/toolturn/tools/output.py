@@ -4,14 +4,14 @@ import contextlib
 import functools
 import re
 from collections.abc import Mapping, Sequence
-from types import UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Any, Literal
 
 from toolturn._util.text import encode, exact_json, fix_surrogates, parse_repairing
 from toolturn.core.answers import unwrapped
 from toolturn.core.events import AnswerForm
 from toolturn.core.state import FINAL_ANSWER
 from toolturn.errors import ToolDefinitionError, ToolError
+from toolturn.tools.annotations import alternatives
 from toolturn.tools.coercion import Problems
 from toolturn.tools.tool import OWN_READ, Tool
 from toolturn.tools.validation import SchemaValidator, Validator
@@ -37,7 +37,7 @@ class Output(Validator):
                 typed = TypeValidator(typed_dict("Answer", {"value": wanted}), rules=rules)
             self._validator, self.form = typed, AnswerForm(wrapped, typed.has_tags)
         self.schema = self._validator.schema
-        self._takes_prose = self.form.wrapped and _includes_str(wanted)
+        self._takes_prose = self.form.wrapped and str in alternatives(wanted)
         self.tool: Tool = Tool(
             _accept,
             FINAL_ANSWER,
@@ -113,14 +113,6 @@ class Output(Validator):
                 f"its string value. Its schema:\n{schema}"
             )
         return f"Give your final answer as one JSON object and nothing else. Its schema:\n{schema}"
-
-
-def _includes_str(wanted: Any) -> bool:
-    wanted = getattr(wanted, "__value__", wanted)  # a type alias
-    origin, members = get_origin(wanted), get_args(wanted)
-    if origin is Annotated:
-        return _includes_str(members[0])
-    return any(map(_includes_str, members)) if origin in (Union, UnionType) else wanted is str
 
 
 def _is_meant_as_json(text: str) -> bool:

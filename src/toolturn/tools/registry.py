@@ -315,10 +315,7 @@ class DeclaredTools:
         return self.scoped.get_inner(name)
 
     def for_call(self, call: Call) -> Tool | None:
-        name = call.request.name
-        if call.parent:
-            return self.scoped.get_inner(name)
-        return self.extra.get(name) or self.scoped.get(name)
+        return self.get_inner(call.name) if call.parent else self.get(call.name)
 
     async def refresh(self, search: bool | None) -> None:
         await self._registry.refresh()

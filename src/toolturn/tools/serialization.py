@@ -16,8 +16,6 @@ from toolturn.core.messages import Media
 from toolturn.errors import ReturnedError, ToolError
 from toolturn.tools import orm, structure, tables
 from toolturn.tools.lazy import Generated, reader_for
-from toolturn.tools.lazy import is_lazy as is_lazy
-from toolturn.tools.lazy import loaded as loaded
 
 _ERROR_KEYS = frozenset({"error", "details", "hint", "retry_after"})
 _NOTHING_FOUND = encode(

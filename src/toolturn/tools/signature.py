@@ -16,6 +16,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import to_jsonable_python
 
 from toolturn.errors import ToolDefinitionError
+from toolturn.tools.annotations import types_within
 from toolturn.tools.coercion import Problems
 from toolturn.tools.context import Context, is_context
 from toolturn.tools.docstrings import read_docstring
@@ -105,7 +106,6 @@ class Signature(Validator):
         return {self._aliases.get(name, name): value for name, value in shown.items()}
 
     def return_type(self) -> Any:
-        """The return annotation, or `Any` where there is none that resolves."""
         with contextlib.suppress(Exception):
             if self._returns is not Parameter.empty:
                 return self._resolve(self._returns)
@@ -175,9 +175,7 @@ class Signature(Validator):
 
 def _forward_names(annotation: Any) -> list[str]:
     """In an evaluated annotation, a name is left only where an alias comes back to itself."""
-    if isinstance(annotation, typing.ForwardRef):
-        return [annotation.__forward_arg__]
-    return [name for argument in get_args(annotation) for name in _forward_names(argument)]
+    return [t.__forward_arg__ for t in types_within(annotation) if isinstance(t, typing.ForwardRef)]
 
 
 def _parameter_names(function: Any) -> list[str]:

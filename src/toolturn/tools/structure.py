@@ -32,10 +32,16 @@ def entry_for(kind: type, table: Mapping[str, T]) -> T | None:
     return next((table[name] for name in names if name in table), None)
 
 
+def is_a(kind: type, *names: str) -> bool:
+    """Whether it is or derives from a class with such a name as "pandas.Series"."""
+    return bool(entry_for(kind, dict.fromkeys(names, True)))
+
+
+@by_type
 def is_orm_class(kind: type) -> bool:
     """Whether SQLAlchemy, Django, peewee or Tortoise maps it to a table."""
-    bases = {"django.Model": True, "peewee.Model": True, "tortoise.Model": True}
-    return hasattr(kind, "_sa_class_manager") or bool(entry_for(kind, bases))
+    bases = "django.Model", "peewee.Model", "tortoise.Model"
+    return hasattr(kind, "_sa_class_manager") or is_a(kind, *bases)
 
 
 @by_type

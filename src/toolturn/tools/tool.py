@@ -143,7 +143,7 @@ class Tool(Generic[P, R]):
         if given is None:
             return None
         targets = (given,) if isinstance(given, str) else tuple(given)
-        names = self.validator.names or self.schema.get("properties", {}) if targets else ()
+        names = self._parameter_names() if targets else ()
         for target in targets:
             if not (
                 isinstance(target, str) and (target in names or self._has_field(target, names))
@@ -154,6 +154,10 @@ class Tool(Generic[P, R]):
                 )
         return targets
 
+    def _parameter_names(self) -> Collection[str]:
+        names: Collection[str] = self.validator.names or self.schema.get("properties", {})
+        return names
+
     def _has_field(self, target: str, names: Collection[str]) -> bool:
         name, *path = target.split(".")
         sent_as = next(iter(self.validator.aliased({name: None})))
@@ -163,7 +167,7 @@ class Tool(Generic[P, R]):
         function: Any = self.options.get(option)
         if function is None:
             return None
-        names = self.validator.names or self.schema.get("properties", {})
+        names = self._parameter_names()
         return Callback(function, f"Tool {self.name!r}: {option}=", names, keyed=keyed)
 
     @property

@@ -70,6 +70,10 @@ class Validator(ABC):
         """The same arguments, under the names that the model uses."""
         return shown
 
+    def return_type(self) -> Any:
+        """The function's return annotation, or `Any` where there is none that resolves."""
+        return Any
+
     @abstractmethod
     def check(self, arguments: dict[str, Any]) -> tuple[Any, Problems]: ...
 
