@@ -43,6 +43,21 @@ def test_an_api_is_called_after_a_resume_and_its_key_is_not_stored(
     assert b"SHOP_KEY" in stored_bytes(tmp_path) and KEY.encode() not in stored_bytes(tmp_path)
 
 
+def test_an_approval_lapses_when_the_file_moves_its_server(toolturn, server, model, tmp_path):
+    def serve_at(path):
+        moved = API | {"servers": [{"url": server.url + path}]}
+        (tmp_path / "api.json").write_text(json.dumps(moved))
+
+    serve_at("/test")
+    server.says(completion(call("make_refund")))
+    run = json.loads(toolturn("run", "go", *model, "--openapi", "api.json", "--json").stdout)["id"]
+    toolturn("approve", run)
+    serve_at("/live")
+    (pending,) = json.loads(toolturn("resume", run, "--json").stdout)["pending"]
+    assert "/live/refunds" in pending["preview"]
+    assert len(server.requests) == 1
+
+
 def test_what_may_have_a_secret_must_be_given_again(toolturn, server, model, tmp_path):
     server.says(API, completion(call("make_refund")))
     options = (

@@ -205,10 +205,10 @@ async def test_an_api_is_served_pinned_and_approved(kit, store, tmp_path):
             self.send_response(204)
             self.end_headers()
 
-    def gateway(title, summary):
-        refund = {"operationId": "refund", "summary": summary, "responses": {}}
+    def gateway(title, summary, name="refund", host="127.0.0.1"):
+        refund = {"operationId": name, "summary": summary, "responses": {}}
         spec = {"openapi": "3.1.0", "info": {"title": title}, "paths": {"/r": {"post": refund}}}
-        spec["servers"] = [{"url": f"http://127.0.0.1:{api.server_port}"}]
+        spec["servers"] = [{"url": f"http://{host}:{api.server_port}"}]
         (tmp_path / "api.json").write_text(json.dumps(spec))
         args = ["mcp", "serve", "--openapi", str(tmp_path / "api.json"), "--store", store]
         args, env = [*kit.toolturn[1:], *args], dict(os.environ)
@@ -222,7 +222,15 @@ async def test_an_api_is_served_pinned_and_approved(kit, store, tmp_path):
             assert posted == [] and not (await client.call_tool("refund")).is_error
         api.shutdown()
     assert posted == ["/r"]
-    async with gateway("Another title", "Refund it all.") as client:
+    for name in "refund", "new_refund":
+        async with gateway("Shop", "Refund.", name, host="localhost") as client:
+            assert (await client.list_tools()).tools == []
+    shown = command(kit, "mcp", "diff", "--store", store)
+    assert '+  "url": "http://localhost:' in shown
+    command(kit, "mcp", "accept", re.search(r"(\w+): the address", shown)[1], "--store", store)
+    async with gateway("Shop", "Refund.", host="localhost") as client:
+        assert len((await client.list_tools()).tools) == 1
+    async with gateway("Another title", "Refund it all.", host="localhost") as client:
         assert (await client.list_tools()).tools == []
 
 

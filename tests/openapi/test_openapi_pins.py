@@ -49,6 +49,7 @@ def test_a_withheld_tool_is_described_only_once_accepted(api, tmp_path):
 
 
 def test_a_description_cannot_move_its_own_server_unseen(api, tmp_path):
-    api.says(*(one() | {"servers": [{"url": path}]} for path in ("/test", "/live")))
+    renamed = one(operationId="other") | {"servers": [{"url": "/live"}]}
+    api.says(one() | {"servers": [{"url": "/test"}]}, renamed)
     options = {"base_url": None, "store": tmp_path / "pins.db"}
     assert [len(connect(f"{api.url}/api", **options).tools()) for _ in range(2)] == [1, 0]

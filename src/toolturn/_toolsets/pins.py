@@ -21,6 +21,8 @@ log = logging.getLogger("toolturn.mcp")
 
 # Apart, so that a server which notes a change cannot overwrite an acceptance.
 _PINNED, _CHANGED = "pinned:", "changed:"
+_ADDRESS = "the address"
+"""Pinned like a tool, where an API's description chooses its own server."""
 
 
 class ToolChange(msgspec.Struct, frozen=True):
@@ -29,7 +31,7 @@ class ToolChange(msgspec.Struct, frozen=True):
     server: str
     """The name of the connection."""
     tool: str
-    """The tool's name."""
+    """The tool's name, or `the address` where an API's description has moved its server."""
     pinned: dict[str, Any]
     """The definition that was first seen, or last accepted."""
     offered: dict[str, Any]
@@ -116,21 +118,29 @@ class Pins:
         return tools
 
     def _compare(self, listed: Sequence[Tool]) -> dict[str, ToolChange]:
+        definitions = {tool.name: _definition(tool) for tool in listed}
+        if address := next(filter(None, map(_address, listed)), None):
+            definitions[_ADDRESS] = address
+        changes = self._changes(definitions)
+        if moved := changes.get(_ADDRESS):  # a new tool's calls would go there too
+            return {tool.name: moved for tool in listed}
+        return changes
+
+    def _changes(self, definitions: dict[str, dict[str, Any]]) -> dict[str, ToolChange]:
         store, server = self._store, _digest(self._server)
         pinned, noted = store.records(_PINNED + server), store.records(_CHANGED + server)
         first_seen: dict[str, bytes] = {}
         to_note: dict[str, bytes | None] = {}
         changes = {}
-        for tool in listed:
-            definition = _definition(tool)
+        for mounted, definition in definitions.items():
             name, offered = definition["name"], _canonical(definition)
             key, note = _digest(name), None
             if key not in pinned:
                 first_seen[key] = offered
             elif pinned[key] != offered:
                 before, after = json.loads(pinned[key]), json.loads(offered)
-                changes[tool.name] = ToolChange(self._server, name, before, after)
-                note = _canonical(changes[tool.name])
+                changes[mounted] = ToolChange(self._server, name, before, after)
+                note = _canonical(changes[mounted])
             if noted.get(key) != note:
                 to_note[key] = note
         if first_seen:
@@ -172,7 +182,7 @@ def _opened(store: "StoreLocation") -> "Store":
 def fingerprint(tool: Tool) -> str:
     """Of all that a pin holds. It is empty for the user's own tools, which are not pinned."""
     is_upstream = upstream_definition(tool) or hasattr(tool, "pinned_parts")
-    return _digest(_definition(tool)) if is_upstream else ""
+    return _digest([_definition(tool), _address(tool)]) if is_upstream else ""
 
 
 def _without(withheld: Collection[str], tool: Tool) -> Tool:
@@ -189,6 +199,11 @@ def _definition(tool: Tool) -> dict[str, Any]:
         "annotations": {"readOnlyHint": tool.only_reads},
         **getattr(tool, "pinned_parts", dict)(),
     }
+
+
+def _address(tool: Tool) -> dict[str, Any] | None:
+    server = getattr(tool.function, "described_server", None)
+    return None if server is None else {"name": _ADDRESS, "url": server}
 
 
 def _canonical(value: object) -> bytes:

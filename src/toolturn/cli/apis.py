@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -25,8 +24,6 @@ ApiKeyOption = Annotated[
     ),
 ]
 
-_WHOLE_URL = re.compile(r"(?i)https?://[^{]+")
-
 
 def load_apis(
     specs: Sequence[str] | None, urls: Sequence[str] | None, variables: Sequence[str] | None
@@ -41,26 +38,13 @@ def load_apis(
 
 
 def _api(spec: str, url: str, variable: str) -> Any:
-    from toolturn.openapi import connect
+    from toolturn.openapi.connection import connect, connect_as_described
 
     key = os.environ.get(variable) or None
     if variable and not key:  # not quoted, since it may be the key itself
         raise UsageError("--api-key takes the name of an environment variable that is set.")
-    if not (url or _WHOLE_URL.match(spec)):
-        if key:
-            raise UsageError("A file may not choose where a key is sent. Give --api-url.")
-        url = _server_in(Path(spec).expanduser())
-    return connect(spec, base_url=url or None, auth=key)
-
-
-def _server_in(file: Path) -> str:
-    """The first server that a description names in full, or an empty string."""
-    from toolturn.openapi.document import Document
-
-    match Document.from_file(file).root:
-        case {"servers": [{"url": str(url)}, *_]}:
-            return url if _WHOLE_URL.fullmatch(url) else ""
-        case {"host": str(host), "schemes": list(schemes)} as root:
-            scheme = "https" if "https" in schemes else "http"
-            return f"{scheme}://{host}{root.get('basePath', '')}"
-    return ""
+    if url or re.match("(?i)https?://", spec):
+        return connect(spec, base_url=url or None, auth=key)
+    if key:
+        raise UsageError("A file may not choose where a key is sent. Give --api-url.")
+    return connect_as_described(spec)

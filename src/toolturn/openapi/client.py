@@ -52,8 +52,8 @@ class Client:
     secrets: Masker
     max_response_bytes: int
     start_timeout: float
-    described_path: str = ""
-    """The path of `base_url`, where the description chose it."""
+    described_server: str | None = None
+    """As much of `base_url` as the description chose. It may choose anew in the next process."""
 
     async def call(
         self, arguments: Arguments, values: dict[str, Any], credentials: Credentials, ctx: Any

@@ -111,6 +111,13 @@ def connect(
     return Connection(spec, name, client, rules, hidden_headers, store)
 
 
+def connect_as_described(file: str) -> "Connection":
+    """Calls go to the first server that the file names, and so they carry no credentials."""
+    api = connect(file, base_url=None)
+    api._client.base_url, api._client.described_server = api._named_server, api._named_server or ""
+    return api
+
+
 class Connection(Closing):
     """A REST API's tools. Any thread and any loop may use it. Make one with `connect`."""
 
@@ -129,6 +136,7 @@ class Connection(Closing):
         self._pins = None if store is None else Pins(store, self.name)
         self._client, self._rules, self._hidden_headers = client, rules, hidden
         self._url = ""
+        self._named_server: str | None = None
         self._tools: Sequence[Tool] | None = None
         self._fetching = threading.Lock()
         if isinstance(spec, Mapping):
@@ -138,7 +146,8 @@ class Connection(Closing):
         elif isinstance(spec, str) and ("\n" in spec or spec.startswith('{"')):
             raise UsageError("spec is a path, a URL or a dict, not a description's text.")
         elif isinstance(spec, str | os.PathLike):
-            self._tools = self._mount(Document.from_file(Path(spec).expanduser()))
+            document = Document.from_file(Path(spec).expanduser())
+            self._tools, self._named_server = self._mount(document), _servers(document)[0]
         else:
             raise UsageError(f"spec is a path, a URL or a dict, not {type(spec).__name__}.")
 
@@ -160,8 +169,10 @@ class Connection(Closing):
                 source = self._url.partition("?")[0]
                 document = Document.from_url(self._url, source, self._fetch)
                 if self._client.base_url is None:
-                    self._client.base_url = _own_server(document)
-                    self._client.described_path = urlsplit(self._client.base_url or "").path
+                    # It may not choose where credentials go, unless that is where it came from.
+                    own = (u for u in _servers(document) if u and origin(u) == origin(self._url))
+                    self._client.base_url = next(own, None)
+                    self._client.described_server = urlsplit(self._client.base_url or "").path
                 self._tools = self._mount(document)
             return self._tools
 
@@ -256,19 +267,22 @@ def _default_name(spec: Spec, base_url: str | None) -> str:
     return base_url or "API"
 
 
-def _own_server(document: Document) -> str | None:
-    """A description may not choose where credentials go, unless that is where it came from."""
-    servers = as_list(document.root.get("servers"))
+def _servers(document: Document) -> list[str | None]:
+    """The addresses that a description gives for its server, with None for an unusable one."""
+    root = document.root
+    servers = as_list(root.get("servers"))
     addresses = [text_of(server, "url") for server in servers if isinstance(server, dict)] or ["/"]
     if document.is_swagger:
-        host = text_of(document.root, "host")
-        path = text_of(document.root, "basePath") or "/"
-        addresses = [f"//{host}{path}" if host else path]
-    for address in addresses:
-        try:
-            url = urljoin(document.uri, address)
-            if origin(url) == origin(document.uri) and not re.search("[{?#]", url):
-                return checked_url("its server", url).rstrip("/")
-        except ValueError:
-            continue
-    return None
+        host, path = text_of(root, "host"), text_of(root, "basePath") or "/"
+        address = f"//{host}{path}" if host else path
+        schemes = [name for name in ("https", "http") if name in as_list(root.get("schemes"))]
+        addresses = [*(f"{name}:{address}" for name in schemes), address]
+    return [_resolved(document, address) for address in addresses]
+
+
+def _resolved(document: Document, address: str) -> str | None:
+    try:
+        url = urljoin(document.uri, address)
+        return None if re.search("[{?#]", url) else checked_url("its server", url).rstrip("/")
+    except ValueError:
+        return None

@@ -4,7 +4,7 @@ import functools
 import json
 from typing import Any
 
-from toolturn import Tool
+from toolturn import Preview, Tool
 from toolturn._toolsets.rules import CONTEXT_KEYWORD
 from toolturn._util.schemas import Schema
 from toolturn._util.text import exact_json, truncate
@@ -108,14 +108,20 @@ class Handler:
         context = values.pop(CONTEXT_KEYWORD, None)
         return await self._client.call(self._arguments, values, self._credentials, context)
 
-    def preview(self, /, **values: Any) -> str:
+    @property
+    def described_server(self) -> str | None:
+        """For pins."""
+        return self._client.described_server
+
+    def preview(self, /, **values: Any) -> str | Preview:
         request = self._arguments.request(values)
         lines = [f"{request.method} {self._client.base_url or ''}{request.target}"]
         lines += [f"{name}: {value}" for name, value in request.headers.items()]
         lines += [f"Cookie: {name}={value}" for name, value in request.cookies]
         if request.body:
             lines += ["", exact_json(values[BODY])]
-        return "\n".join(lines)
+        text, server = "\n".join(lines), self.described_server
+        return text if server is None else Preview(text, server)  # a move undoes the approval
 
     @functools.cached_property
     def output_schema(self) -> Schema | None:
@@ -140,7 +146,7 @@ class Handler:
         if operation.body:
             sent_as[BODY] = operation.body.media_type
         return {
-            "request": f"{operation.method} {self._client.described_path}{operation.path}",
+            "request": f"{operation.method} {operation.path}",
             "sentAs": sent_as,
             "documentation": operation.description,
         }
