@@ -16,6 +16,8 @@ from typer.testing import CliRunner
 
 from toolturn import UsageError
 from toolturn.cli.serve import app
+from toolturn.events import CallDecided, RunResumed, RunState
+from toolturn.store import open_store
 
 need_module("playwright")
 need_module("uvicorn")
@@ -163,6 +165,23 @@ def test_unknown_outcomes_are_settled_also_after_a_crash(page, start):
     expect(page.locator("h1")).to_have_text("Nothing waits")
     page.get_by_role("link", name="Runs").click()
     expect(page.locator(".said .prose").last).to_have_text("Told: Receipt 7")
+
+
+def test_an_approval_that_a_crash_stalled_is_resumed_from_the_inbox(page, start, tmp_path):
+    page.goto(url := start("app.py:agent"))
+    say(page, "refund A7")
+    expect(page.get_by_role("button", name="Approve")).to_have_count(3)
+    with contextlib.closing(open_store(tmp_path / "runs.db")) as store:
+        lease, entries = store.acquire(store.runs()[0].id)
+        made = [CallDecided(1.0, p.id, "approve") for p in RunState.replay(entries).pending]
+        store.append(lease, [RunResumed(1.0), *made], release=True)
+    page.goto(f"{url}#pending")
+    expect(page.get_by_role("button", name="Resume the run")).to_have_count(3)
+    page.get_by_role("button", name="Resume the run").first.click()
+    expect(page.locator("h1")).to_have_text("Nothing waits")
+    expect(page.locator("#list a")).to_have_count(0)
+    assert request(url, f"/approvals/{made[0].id}", {"resume": True}) == 200
+    assert (tmp_path / "paid.txt").read_text().split() == ["100", "200", "99900"]
 
 
 def test_another_agents_calls_cannot_be_decided(page, start):

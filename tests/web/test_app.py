@@ -10,7 +10,7 @@ from support.servers import until
 from support.web import SECRET, Shop, is_boss, serving
 
 from toolturn import Agent, Hooks, Media, UsageError, tool, web
-from toolturn.events import ArgumentsDelta, CallDecided, CallStarted, RunResumed
+from toolturn.events import ArgumentsDelta, CallDecided, CallStarted, RunEnded, RunResumed
 from toolturn.testing import Scripted, calls
 
 need_module("httpx")
@@ -462,6 +462,78 @@ async def test_an_inner_agents_call_can_be_decided_while_its_run_is_at_work(shop
     assert (await ann.decide(item, approved=True)).json() == (await first).json()
     assert (await Visitor(shop.app(), "bob").decide(item, approved=True)).status_code == 404
     assert len(shop.paid) == 1
+
+
+async def crashed_after(shop, text, verdict, *later, written=""):
+    """The only item in the inbox, once the process that took its decision has died."""
+    ann = Visitor(shop.app(), "ann")
+    await ann.say(text)
+    (item,) = await ann.read("/approvals")
+    lease, _ = shop.agent.store.acquire(item["run"])
+    decided = CallDecided(time.time(), item["id"], verdict, written, by="boss1")
+    entries = [RunResumed(time.time()), decided, *(make(item) for make in later)]
+    shop.agent.store.append(lease, entries, release=True)
+    (listed,) = await ann.read("/approvals")
+    assert (await ann.read("/conversations/1"))["pending"] == [listed]
+    assert (listed["id"], listed["decided"]) == (item["id"], {"verdict": verdict, "by": "boss1"})
+    return listed
+
+
+@pytest.mark.parametrize("text", ["refund:5", "program:5", "ask_agent:5"])
+@pytest.mark.parametrize("body", [{"approved": True}, {"resume": True}])
+async def test_any_supervisor_finishes_an_approval_that_a_crash_stalled(shop, text, body):
+    item = await crashed_after(shop, text, "approve")
+    app = shop.app(supervisor=is_boss)
+    assert (await Visitor(app, "ann").decide(item, **body)).status_code == 403
+    bosses = Visitor(app, "boss2"), Visitor(app, "boss3")
+    answers = await asyncio.gather(*(boss.decide(item, **body) for boss in bosses))
+    assert "completed" in [answer.json().get("status") for answer in answers]
+    assert shop.paid == [("deps of ann", 5)]
+    assert deciders(shop, item) == ["boss1"]
+    assert await bosses[0].read("/approvals") == []
+
+
+@pytest.mark.parametrize(
+    ("verdict", "written", "body", "paid"),
+    [
+        ("edit", '{"n":3}', {"resume": True}, [3]),
+        ("deny", "No.", {"resume": True}, []),
+        ("approve", "", {"approved": False}, []),
+    ],
+)
+async def test_a_stalled_decision_is_only_resumed_or_withdrawn(shop, verdict, written, body, paid):
+    item = await crashed_after(shop, "refund:5", verdict, written=written)
+    assert item["arguments"] == {"n": 3 if verdict == "edit" else 5}
+    ann = Visitor(shop.app(), "ann")
+    assert (await ann.decide(item, arguments={"n": 9})).status_code == 409
+    if verdict != "approve":
+        assert (await ann.decide(item, approved=True)).status_code == 409
+    assert (await ann.decide(item, **body)).json()["status"] == "completed"
+    assert [n for _, n in shop.paid] == paid
+
+
+@pytest.mark.parametrize(
+    ("then", "verdicts"),
+    [
+        (lambda _: RunEnded(time.time(), "cancelled"), ["resume", "deny"]),
+        (lambda _: RunEnded(time.time(), "paused"), ["resume", "deny"]),
+        (lambda item: CallStarted(1.0, item["id"], "refund", {"n": 5}, "idempotent"), ["resume"]),
+    ],
+    ids=["shut down", "approved elsewhere", "safe to repeat"],
+)
+async def test_a_decision_is_listed_however_it_stalled(shop, then, verdicts):
+    item = await crashed_after(shop, "refund:5", "approve", then)
+    assert item["verdicts"] == verdicts
+    answer = await Visitor(shop.app(), "ann").decide(item, resume=True)
+    assert answer.json()["text"] == "Done: paid5"
+
+
+async def test_an_undecided_call_cannot_be_resumed(shop):
+    ann = Visitor(shop.app(), "ann")
+    await ann.say("refund:5")
+    (item,) = await ann.read("/approvals")
+    assert (await ann.decide(item, resume=True)).status_code == 400
+    assert (item["decided"], shop.paid) == (None, [])
 
 
 @pytest.mark.parametrize("route", ["inbox", "chat"])

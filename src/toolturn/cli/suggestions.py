@@ -12,8 +12,6 @@ from toolturn.store import Store
 from toolturn.store.sqlite import SQLiteStore
 from toolturn.viewer.cards import Question
 
-_APPROVALS = ("approval", "untrusted")
-
 
 class Suggestions:
     """`location` and `agent` are the options of `toolturn view`."""
@@ -24,12 +22,12 @@ class Suggestions:
 
     def __call__(self, start: RunStarted, question: Question | None) -> dict[str, str]:
         """Commands by their labels: for a question, or without one to resume the run."""
-        if is_served_call(start) and question and question.reason in _APPROVALS:
+        if is_served_call(start) and question and question.is_approval and not question.decision:
             return self._decide(start, question)  # its MCP client then sends it again
         if not start.model:  # a Toolbox's calls are decided by its own program
             return {}
         in_temporal = TEMPORAL_ROUTE in (start.metadata or {})  # a decision wakes its worker
-        if question is None or question.reason == "interrupted":
+        if question is None or question.decision or question.reason == "interrupted":
             return {} if in_temporal else {"Resume": self._resume(start)}
         result = self._resume(start, f"--result={question.id}=TEXT")
         if question.reason == "unsettled":
@@ -48,7 +46,7 @@ class Suggestions:
 
     def _decide(self, start: RunStarted, question: Question) -> dict[str, str]:
         deny = {"Deny": _command("deny", self._store, start.id, question.id)}
-        if question.reason not in _APPROVALS or question.expired:
+        if not question.is_approval or question.expired:
             return deny
         return {"Approve": _command("approve", self._store, start.id, question.id), **deny}
 

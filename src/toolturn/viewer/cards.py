@@ -1,15 +1,16 @@
 """What the page shows of one call, and of each question that a person was asked about it."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from toolturn import Call, Pending
+from toolturn import Pending
 from toolturn._util.text import encode
-from toolturn.events import CallDecided, RunState
+from toolturn.events import CallDecided, Entry, RunState
 from toolturn.messages import ToolResult, Unsettled
-from toolturn.web.ids import interrupted_question
+from toolturn.web.stranded import Stalled, interrupted_writes, stalled_decisions
 
 
 class Decision(Struct, frozen=True):
@@ -35,14 +36,17 @@ class Question(Struct):
     expires: float | None = None
     may_repeat: tuple[Unsettled, ...] = ()
     """Earlier calls that may have taken effect."""
+    is_approval: bool = False
     decision: Decision | None = None
+    can_deny: bool = False
+    """Its decision can still be withdrawn."""
 
     @classmethod
     def of(cls, pending: Pending, stops: Mapping[str, Unsettled]) -> "Question":
         earlier = [stops.get(key) or Unsettled(key, "", "") for key in pending.unsettled]
         arguments = encode(pending.arguments).decode()
         shown = pending.id, pending.name, arguments, pending.reason
-        return cls(*shown, pending.preview, pending.expires, tuple(earlier))
+        return cls(*shown, pending.preview, pending.expires, tuple(earlier), pending.is_approval)
 
     @classmethod
     def to_settle(cls, call: Unsettled) -> "Question":
@@ -50,10 +54,11 @@ class Question(Struct):
         return cls(call.id, call.name, call.arguments, "unsettled")
 
     @classmethod
-    def cut_off(cls, call: Call) -> "Question":
-        """For a write that a crash interrupted. It has the id that resuming will give it."""
-        key = interrupted_question(call.id, call.attempts)
-        return cls(key, call.name, encode(call.arguments).decode(), "interrupted")
+    def stalled(cls, stalled: Stalled, stops: Mapping[str, Unsettled]) -> "Question":
+        decision = Decision.of(stalled.decision)
+        return replace(
+            cls.of(stalled.question, stops), decision=decision, can_deny=stalled.can_deny
+        )
 
     @property
     def expired(self) -> bool:
@@ -97,11 +102,13 @@ def status_of(result: ToolResult) -> str:
     return "denied" if result.error == "permission" else "failed"
 
 
-def open_questions(state: RunState, *, at_work: bool) -> list[Question]:
-    """What waits for a decision, then the unknown outcomes that can be settled."""
-    pending = [] if state.final else state.pending
-    asked = {call.id: Question.of(call, state.stops) for call in pending}
-    unknown = [Question.to_settle(call) for call in state.unsettled.values()]
-    if not (at_work or state.final):
-        unknown += [Question.cut_off(c) for c in state.calls if c.outcome_unknown and not c.pause]
-    return [*asked.values(), *(call for call in unknown if call.id not in asked)]
+def open_questions(entries: Sequence[Entry], state: RunState, status: str) -> list[Question]:
+    """What waits for a decision, what a dead worker left, and the unknown outcomes to settle."""
+    asked = [Question.of(call, state.stops) for call in ([] if state.final else state.pending)]
+    if status == "interrupted":
+        asked += [Question.stalled(each, state.stops) for each in stalled_decisions(entries, state)]
+    if status != "running":
+        cut_off = (Question.of(call, state.stops) for call in interrupted_writes(state))
+        asked += [replace(question, reason="interrupted") for question in cut_off]
+    ids = {question.id for question in asked}
+    return asked + [Question.to_settle(c) for c in state.unsettled.values() if c.id not in ids]

@@ -29,6 +29,7 @@ Suggest = Callable[[RunStarted, Question | None], dict[str, str]]
 
 _KEPT_OPEN = 8
 _KEPT_SMALL = 2048
+_WAITING = ("paused", "interrupted")
 _RESUMABLE = ("paused", "failed", "cancelled", "interrupted")
 
 
@@ -81,7 +82,8 @@ class Source:
             page["runs"] = [self._listed(run) for run in self._with_inner(waiting[0])]
         elif self._given_store:
             page = self.runs(None, None, None, self._limit)
-            waiting = self._store.runs(status="paused", limit=self._limit)
+            for status in _WAITING:
+                waiting += self._store.runs(status=status, limit=self._limit)
             waiting += self._store.runs(unsettled=True, limit=self._limit)
             waiting = [run for run in dict.fromkeys(waiting) if self._outermost(run) is run]
         pending = []
@@ -149,7 +151,7 @@ class Source:
 
     def _pending(self, run: RunSummary) -> list[Json]:
         """An inner run's questions are answered in the outermost run, which holds them too."""
-        if not (run.status == "paused" or run.unsettled) or self._has_later_turn(run):
+        if not (run.status in _WAITING or run.unsettled) or self._has_later_turn(run):
             return []
         outermost = self._standing(self._outermost(run)).start
         where = {"run": outermost.id, "conversation": outermost.conversation, "prompt": run.prompt}
@@ -168,8 +170,9 @@ class Source:
 
     def _read_standing(self, run: RunSummary) -> _Standing:
         with _reading(run):
-            state = RunState.replay(self._store.read(run.id))
-        questions = open_questions(state, at_work=run.status == "running")
+            entries = self._store.read(run.id)
+            state = RunState.replay(entries)
+        questions = open_questions(entries, state, run.status)
         return _Standing(replace(state.start, messages=(), tools=()), questions)
 
     def _outermost(self, run: RunSummary) -> RunSummary:

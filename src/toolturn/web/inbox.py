@@ -25,6 +25,7 @@ _RECENT_SECONDS = 600
 _OPEN_FILTERS: list[dict[str, Any]] = [
     {"status": "paused"},
     {"status": "interrupted"},
+    {"status": "cancelled"},  # as by a server that shuts down
     {"unsettled": True},
 ]
 _ENDED_EARLY = ("interrupted", "failed", "cancelled")
@@ -44,11 +45,15 @@ class Inbox:
         return await asyncio.to_thread(list, itertools.islice(items, offset, offset + limit))
 
     def items(self, run: StoredRun) -> list[Item]:
-        """What can still be decided in a run."""
+        """What can still be decided in a run, and the decisions that wait to be carried out."""
         place = {"user": run.owner, "conversation": run.chat, "run": run.id}
+        stalled = run.stalled.values()
+        made = {d.id: {"verdict": d.verdict, "by": d.by} for _, d, _ in stalled}
         return [
-            {**described(pending), **place, "verdicts": run.verdicts(pending)}
-            for pending in run.questions.values()
+            described(pending)
+            | place
+            | {"verdicts": run.verdicts(pending), "decided": made.get(pending.id)}
+            for pending in (*run.questions.values(), *(each.question for each in stalled))
             if not run.has_expired(pending.id)
         ]
 
@@ -114,9 +119,16 @@ class Inbox:
         return await asyncio.to_thread(lambda: StoredRun(self._chats, self._store.summary(run_id)))
 
     def is_recorded(self, run: StoredRun, pending_id: str, decision: Decision, by: str) -> bool:
-        """Whether this person has made this very decision. A denial's reason may differ."""
+        """Whether this person has made this very decision, or only asks that it be carried out."""
         earlier = run.state.decided.get(pending_id)
-        if earlier is None or (earlier.verdict, earlier.by) != (decision.verdict, by):
+        if earlier and decision.verdict == "resume":
+            return True
+        return bool(earlier and earlier.by == by) and self.repeats(run, pending_id, decision)
+
+    def repeats(self, run: StoredRun, pending_id: str, decision: Decision) -> bool:
+        """Whether anyone has made this very decision. A denial's reason may differ."""
+        earlier = run.state.decided.get(pending_id)
+        if earlier is None or earlier.verdict != decision.verdict:
             return False
         if decision.verdict == "deny":
             return True
@@ -131,7 +143,7 @@ class Inbox:
     ) -> AsyncGenerator[Event]:
         """Resume a run with those decisions that are still open.
 
-        If all were made before, there are no events, and a run that has since ended early resumes.
+        If all were made before, there are no events, and a run that has since stalled resumes.
         """
         deadline = time.monotonic() + _BUSY_WAIT_SECONDS
         while True:
@@ -158,16 +170,18 @@ class Inbox:
         if run.interrupted.keys() & decisions.keys():
             await self._agent.aresume(run_id, deps=await deps())
             run = await self.read(run_id)
-        still_open = {key: made for key, made in decisions.items() if key in run.questions}
-        for key, decision in still_open.items():
-            if decision.verdict not in (allowed := run.verdicts(run.questions[key])):
+        still_open = {
+            key: made for key, made in decisions.items() if run.is_open(key, made.verdict)
+        }
+        for key in still_open.keys() & run.questions.keys():
+            if still_open[key].verdict not in (allowed := run.verdicts(run.questions[key])):
                 raise HttpError(400, f"This call takes only: {', '.join(allowed)}.")
         if still_open:
             options = _resume_options(still_open)
             options |= {"by": by, "deps": await deps()}
             async for event in self._agent.astream_resume(run_id, **options):
                 yield event
-        elif summary.status in _ENDED_EARLY:
+        elif summary.status in _ENDED_EARLY or run.stalled:
             if any(self.is_recorded(run, key, made, by) for key, made in decisions.items()):
                 await self._agent.aresume(run_id, deps=await deps())
 
@@ -186,7 +200,7 @@ class Inbox:
                 decisions.setdefault(pending.id, output)
         if not decisions:
             raise HttpError(409, "The request has no new prompt, and decides no pending call.")
-        if not may_decide and decisions.keys() & run.questions.keys():
+        if not may_decide and any(run.is_open(k, d.verdict) for k, d in decisions.items()):
             raise HttpError(403, "Only a supervisor may decide this call.")
         # Only what was checked just now may be decided, whatever becomes pending meanwhile.
         allowed = decisions if may_decide else {}

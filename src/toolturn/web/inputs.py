@@ -14,7 +14,7 @@ from toolturn.messages import Media
 from toolturn.web.errors import HttpError
 
 T = TypeVar("T")
-Verdict = Literal["approve", "deny", "edit", "result", "rerun"]
+Verdict = Literal["approve", "deny", "edit", "result", "rerun", "resume"]
 
 _MAX_ATTACHMENTS = 20
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,100}/[\w.+-]{1,100}", re.A)
@@ -23,7 +23,7 @@ NO_LINKS = "An attachment must hold its data, in base64. The server fetches no U
 
 @dataclasses.dataclass(frozen=True)
 class Decision:
-    """A person's answer to one pending call."""
+    """A person's answer to one pending call. `resume` stands for whatever was decided before."""
 
     verdict: Verdict
     value: Any = None
@@ -39,6 +39,7 @@ class DecisionBody(msgspec.Struct, forbid_unknown_fields=True):
     result: Any | UnsetType = UNSET
     error: str | None = None
     rerun: bool = False
+    resume: bool = False
 
     def decision(self) -> Decision:
         given: list[Decision] = []
@@ -54,8 +55,12 @@ class DecisionBody(msgspec.Struct, forbid_unknown_fields=True):
             given.append(Decision("result", ToolError(self.error)))
         if self.rerun:
             given.append(Decision("rerun"))
+        if self.resume:
+            given.append(Decision("resume"))
         if len(given) != 1:
-            raise HttpError(400, "Give one of approved, arguments, result, error and rerun.")
+            raise HttpError(
+                400, "Give one of approved, arguments, result, error, rerun and resume."
+            )
         return given[0]
 
 

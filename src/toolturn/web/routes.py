@@ -156,6 +156,8 @@ class Routes:
         run = await self._inbox.find(pending_id, None if self.supervisor else user)
         if run.has_expired(pending_id) and decision.verdict != "deny":
             raise HttpError(409, "The request for approval has expired.")
+        if pending_id in run.stalled and self._inbox.repeats(run, pending_id, decision):
+            decision = Decision("resume")  # whoever decided first may never come back
         deps = functools.partial(self._deps_of, request, run.owner)
         return await detached(self._resume(run.id, pending_id, decision, user, deps))
 

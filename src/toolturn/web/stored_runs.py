@@ -8,8 +8,7 @@ from toolturn._util.text import sendable_arguments
 from toolturn.events import CallDecided, Entry, RunState
 from toolturn.store import RunSummary
 from toolturn.web.chats import Chats
-from toolturn.web.ids import interrupted_question
-from toolturn.web.stream import arguments_of
+from toolturn.web.stranded import Stalled, interrupted_writes, stalled_decisions
 
 _VERDICTS = {
     "approval": ("approve", "deny", "edit"),
@@ -28,19 +27,32 @@ class StoredRun:
         self.entries: list[Entry] = chats.store.read(summary.id)
         self.state = state = RunState.replay(self.entries)
         self.pending = {} if state.final else {pending.id: pending for pending in state.pending}
-        self.interrupted = {} if summary.status == "running" else _interrupted_writes(state)
+        at_work = summary.status == "running"
+        self.interrupted = {} if at_work else {p.id: p for p in interrupted_writes(state)}
         self.questions = {**_unknown_outcomes(state), **self.interrupted, **self.pending}
         """By id, all that a person can decide."""
+        self.stalled: dict[str, Stalled] = {}
+        """The decisions that nobody is carrying out, and that wait for no other decision."""
+        if not (at_work or (summary.status == "paused" and self.pending)):
+            self.stalled = {s.question.id: s for s in stalled_decisions(self.entries, state)}
 
     def knows(self, pending_id: str) -> bool:
         return pending_id in self.questions or pending_id in self.state.decided
 
+    def is_open(self, pending_id: str, verdict: str) -> bool:
+        """Whether this would be a new decision. A denial withdraws an approval that is unused."""
+        stalled = self.stalled.get(pending_id)
+        return stalled.can_deny and verdict == "deny" if stalled else pending_id in self.questions
+
     def has_expired(self, pending_id: str) -> bool:
-        pending = self.questions.get(pending_id)
+        stalled = self.stalled.get(pending_id)
+        pending = stalled.question if stalled else self.questions.get(pending_id)
         return bool(pending and pending.expires and pending.expires < time.time())
 
     def verdicts(self, pending: Pending) -> tuple[str, ...]:
         """The decisions that a question takes. A call that has ended can only be settled."""
+        if stalled := self.stalled.get(pending.id):
+            return ("resume", "deny") if stalled.can_deny else ("resume",)
         return ("result",) if pending.id in self.state.stops else _VERDICTS[pending.reason]
 
     def position_of(self, pending_ids: list[str]) -> int:
@@ -56,14 +68,3 @@ def _unknown_outcomes(state: RunState) -> dict[str, Pending]:
         )
         for key, call in state.unsettled.items()
     }
-
-
-def _interrupted_writes(state: RunState) -> dict[str, Pending]:
-    """Writes that a crash cut off. They become pending only when their run is resumed."""
-    found = {}
-    for call in [] if state.final else state.calls:
-        if call.outcome_unknown and not call.questions:
-            key = interrupted_question(call.id, call.attempts)
-            arguments = call.arguments or arguments_of(call.request)
-            found[key] = Pending(key, call.name, arguments, "outcome_unknown")
-    return found

@@ -47,12 +47,13 @@ function decisionView({ verdict, text, by, time }) {
 function questionCard(question, { linked = false } = {}) {
   const { name, reason, preview, expires, decision } = question;
   const expired = isOpen(question) && hasExpired(question);
-  return el(decision ? "section.card.question.decided" : "section.card.question", { "data-id": question.id },
+  return el(decision && !isOpen(question) ? "section.card.question.decided" : "section.card.question", { "data-id": question.id },
     el("h3", name, chip(reason), expired && chip("expired"),
       isOpen(question) && expires != null && el("small", `${expired ? "expired" : "expires"} ${when(expires)}`)),
     linked && el("p.muted", el("a", { href: link({ run: question.run, step: "last" }) }, question.prompt || question.run),
       question.conversation && [" in ", el("a", { href: link({ thread: question.conversation }) }, question.conversation), " ", threadLinks(question.conversation)]),
     decision && decisionView(decision),
+    decision && isOpen(question) && el("p.warning", "Its process stopped before this was carried out."),
     el("p.muted", decision ? `Asked because: ${REASONS[reason]}` : REASONS[reason], expired && " The request has expired, so it can only be denied."),
     question.may_repeat.length > 0 && repeatWarning(question.may_repeat),
     preview && valueView("Preview", preview, { json: false, whole: true }),

@@ -48,7 +48,9 @@ function choicesFor(question) {
   const result = (label) => ({ label, field: "Its result", submit: "Record the result", body: (text) => json({ result: text }) });
   const failed = { label: "It had no effect", body: () => json({ error: "The call had no effect." }) };
   const rerun = { label: "Run it again", body: () => json({ rerun: true }) };
+  const resume = { label: "Resume the run", body: () => json({ resume: true }) };
   if (hasExpired(question)) return [deny];
+  if (question.decision) return question.can_deny ? [resume, deny] : [resume];
   switch (question.reason) {
     case "external": return [result("Give the result"), deny];
     case "unsettled": return [result("It took effect"), failed];
@@ -107,7 +109,7 @@ let focusedField = null;
 addEventListener("focusin", ({ target }) => { focusedField = target.closest(".decide") && target; });
 
 function formFor(question) {
-  const key = `${question.id} ${hasExpired(question)}`;
+  const key = `${question.id} ${hasExpired(question)} ${question.decision?.verdict}`;
   if (!forms.has(key)) forms.set(key, decisionForm(question));
   const form = forms.get(key);
   if (form.contains(focusedField)) requestAnimationFrame(() => focusedField?.focus({ preventScroll: true }));

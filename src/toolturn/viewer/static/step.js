@@ -30,7 +30,7 @@ function stepBody(run, number, { sections, questions, request }) {
     return valueView(label, text, { json: form === "json" });
   };
   const isLast = number === run.steps.length - 1;
-  const stillOpen = (question) => run.pending.find(({ id }) => id === question.id && !question.decision);
+  const stillOpen = (question) => run.pending.find(({ id, decision }) => id === question.id && !decision === !question.decision);
   const cards = isLast && !questions.length ? run.pending : questions.map((question) => stillOpen(question) ?? question);
   return [
     el("h3", step.title, marks(step), el("small", EXPLANATIONS[step.kind] ?? "")),
