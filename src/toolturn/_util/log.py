@@ -4,15 +4,13 @@ import logging
 import traceback
 
 from toolturn._util.masking import mask_shapes
-from toolturn._util.patterns import lazy_pattern
+from toolturn._util.text import spelt_out
 
-# Control characters but tab and line feed, other line breaks, and the marks that reorder text.
-_ACTIVE = lazy_pattern("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _CONTINUATION = "\n  | "
 
 
 def _inert(text: str) -> str:
-    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", mask_shapes(text))
+    return spelt_out(mask_shapes(text))
 
 
 def _says_several_lines(error: BaseException) -> bool:

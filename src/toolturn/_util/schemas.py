@@ -28,6 +28,12 @@ def closes_itself(root: Schema) -> bool:
     return bool(root.get("properties")) and not _OPENING_KEYWORDS & root.keys()
 
 
+def types_of(*parts: Schema) -> list[str]:
+    """The types that these nodes name themselves."""
+    declared = (part.get("type", []) for part in parts)
+    return [kind for each in declared for kind in (each if isinstance(each, list) else [each])]
+
+
 def map_children(schema: Schema, change: Callable[[Any], Any]) -> Schema:
     """A copy of one node, with `change` applied to each of its direct subschemas."""
     copy = dict(schema)

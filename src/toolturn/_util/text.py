@@ -9,6 +9,7 @@ from typing import Any, NoReturn
 import msgspec
 
 from toolturn._util.limits import MAX_NESTING
+from toolturn._util.patterns import lazy_pattern
 
 encode = msgspec.json.encode
 
@@ -18,6 +19,8 @@ _STRING_OR_TRAILING_COMMA = re.compile(rf'({_STRING}|".*)|(?<=[^\s,\[{{])\s*+,(?
 _NOT_SYNTAX = bytes(byte for byte in range(256) if byte not in b'"[]{}')
 _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")  # as signed bytes, 1 and -1
 _FENCE = re.compile(r"```[A-Za-z0-9]*+(.*)```", re.S)
+# Control characters but tab and line feed, other line breaks, and the marks that reorder text.
+_ACTIVE = lazy_pattern("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 class BadJSON(ValueError):
@@ -153,6 +156,11 @@ def fix_surrogates(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+
+def spelt_out(text: str) -> str:
+    """With JSON's escapes for whatever a terminal would act on."""
+    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def truncate(text: str, length: int) -> str:

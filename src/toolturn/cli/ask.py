@@ -7,11 +7,10 @@ import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
-from toolturn import Agent, Result
+from toolturn import Agent, Conversation, Result
 from toolturn.cli.show import Screen, show_run
 from toolturn.cli.terminal import one_line, safe
 from toolturn.errors import UsageError
-from toolturn.runtime.run_methods import RunMethods
 
 if TYPE_CHECKING:
     from toolturn.mcp import Elicitation
@@ -57,7 +56,7 @@ def read_line(prompt: str, *, remember: bool = True) -> str | None:
 
 
 def ask_until_done(
-    agent: Agent[Any], result: Result[Any], chat: RunMethods[Any] | None = None, **options: Any
+    agent: Agent[Any], result: Result[Any], chat: Conversation[Any] | None = None, **options: Any
 ) -> Result[Any]:
     """Put approvals to the person, and resume with `options`. With no answer, it stays paused."""
     screen = Screen()

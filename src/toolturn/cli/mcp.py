@@ -9,7 +9,14 @@ import typer
 
 from toolturn.cli.apis import ApiKeyOption, ApiUrlOption, OpenApiOption, load_apis
 from toolturn.cli.loading import is_file, load_tools
-from toolturn.cli.options import McpOption, ScopesOption, StoreOption, existing_store, run_words
+from toolturn.cli.options import (
+    McpOption,
+    ScopesOption,
+    StoreOption,
+    existing_store,
+    run_words,
+    store_option,
+)
 from toolturn.cli.terminal import one_line, safe
 from toolturn.errors import UsageError
 
@@ -49,10 +56,7 @@ def serve(
         list[str] | None,
         typer.Option(metavar="VARIABLE", help="An environment variable whose value is masked."),
     ] = None,
-    store: Annotated[
-        str | None,
-        typer.Option(metavar="PATH_OR_URL", help="For the journal, paused calls and pinned tools."),
-    ] = None,
+    store: Annotated[str | None, store_option("For the journal, paused calls and pins.")] = None,
     name: Annotated[
         str | None, typer.Option(metavar="TEXT", help="What the server calls itself.")
     ] = None,

@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -15,6 +15,14 @@ if TYPE_CHECKING:
 
 AGENT_SPEC_KEY = "toolturn_command"
 """In the metadata of a run that the command line began."""
+STORE_VARIABLE = "TOOLTURN_STORE"
+
+
+def store_option(meaning: str, variable: str | None = None) -> Any:
+    """`--store`. A server takes no default from a variable that was set for other commands."""
+    told = f"A SQLite file or a postgresql:// URL. {meaning}"
+    return typer.Option("--store", metavar="PATH_OR_URL", envvar=variable, help=told)
+
 
 ToolsOption = Annotated[
     list[str] | None,
@@ -40,13 +48,7 @@ BaseUrlOption = Annotated[
     str | None, typer.Option("--base-url", metavar="URL", help="The service's address.")
 ]
 StoreOption = Annotated[
-    str | None,
-    typer.Option(
-        "--store",
-        metavar="PATH_OR_URL",
-        envvar="TOOLTURN_STORE",
-        help="A SQLite file or a postgresql:// URL. By default, a file in your data folder.",
-    ),
+    str | None, store_option("By default, a file in your data folder.", STORE_VARIABLE)
 ]
 InstructionsOption = Annotated[
     str, typer.Option("--instructions", metavar="TEXT", help="The system prompt.")
@@ -99,6 +101,6 @@ def existing_store(location: str | None) -> "Store":
 def run_words(run_id: str, store: str | None) -> str:
     """How to name a run in a command that we suggest. A URL may hold a password."""
     words = [run_id]
-    if store and store != os.environ.get("TOOLTURN_STORE"):
+    if store and store != os.environ.get(STORE_VARIABLE):
         words += ["--store", "URL" if "://" in store else store]
     return safe(shlex.join(words))

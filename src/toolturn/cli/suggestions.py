@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from urllib.parse import parse_qs, urlsplit
 
 from toolturn.cli.advice import is_served_call
-from toolturn.cli.options import AGENT_SPEC_KEY
+from toolturn.cli.options import AGENT_SPEC_KEY, STORE_VARIABLE
 from toolturn.events import TEMPORAL_ROUTE, RunStarted
 from toolturn.store import Store
 from toolturn.store.sqlite import SQLiteStore
@@ -71,7 +71,7 @@ def _store_words(store: Store | None, location: str | None) -> list[str]:
     """The word URL stands for an address that is not known here, or that has a password."""
     if isinstance(store, SQLiteStore):
         return ["--store", os.path.abspath(store.path)]
-    if location and location == os.environ.get("TOOLTURN_STORE"):
+    if location and location == os.environ.get(STORE_VARIABLE):
         return []
     return ["--store", location if location and not _has_password(location) else "URL"]
 

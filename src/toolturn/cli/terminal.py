@@ -2,21 +2,18 @@
 
 import contextlib
 import os
-import re
 import sys
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
-# Control characters, and the marks that reorder or hide text.
-_ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+from toolturn._util.text import spelt_out
 
 
 def safe(text: object) -> str:
     """The text, with anything that a terminal would act on spelt out."""
-    shown = str(text).replace("\r\n", "\n")
-    return _ACTIVE.sub(lambda match: f"\\u{ord(match[0]):04x}", shown)
+    return spelt_out(str(text).replace("\r\n", "\n"))
 
 
 def one_line(text: object) -> str:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from toolturn.cli.loading import load_agent, load_object
+from toolturn.cli.options import store_option
 from toolturn.cli.terminal import safe
 
 if TYPE_CHECKING:
@@ -36,9 +37,7 @@ def worker(
     task_queue: Annotated[
         str, typer.Option(metavar="NAME", help="One for each agent.")
     ] = "toolturn",
-    store: Annotated[
-        str | None, typer.Option(metavar="PATH_OR_URL", help="In place of the agent's store.")
-    ] = None,
+    store: Annotated[str | None, store_option("In place of the agent's store.")] = None,
     deps: Annotated[
         str | None,
         typer.Option(metavar="FILE_OR_MODULE:FUNCTION", help="Makes each run's deps."),

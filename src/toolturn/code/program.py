@@ -8,14 +8,14 @@ import asyncio
 import heapq
 from typing import Any
 
+from toolturn import Call, Context, Paused
 from toolturn._util.text import truncate
 from toolturn.code.limits import Failed
 from toolturn.code.sandbox import Finished, Request, Sandbox, Step
-from toolturn.core.calls import Call, took_effect
+from toolturn.core.calls import took_effect
 from toolturn.errors import NoEffect, ToolError
 from toolturn.runtime.failures import classify
 from toolturn.runtime.inner_calls import arguments_that_ran, is_same_call, value_of
-from toolturn.tools.context import Context, Paused
 from toolturn.tools.serialization import as_json
 
 _DIVERGED = "The program was resumed, but did not repeat its earlier calls, so it was stopped."
@@ -172,7 +172,7 @@ class Program:
     def _advice(self) -> str:
         if self._unknown():
             return _DO_NOT_REPEAT
-        denied = any(call.result and call.result.error == "permission" for call in self._calls)
+        denied = any(call.result and call.result.status == "denied" for call in self._calls)
         return _WAS_DENIED if denied else _CORRECT_IT
 
     def _report(self, value: Any) -> Any:

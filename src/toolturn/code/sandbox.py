@@ -16,12 +16,12 @@ from typing import Any, NamedTuple
 
 import pydantic_monty as monty
 
+from toolturn import Tool
 from toolturn._util.text import truncate
 from toolturn._util.threads import shared
 from toolturn.code.diagnostics import mistakes
 from toolturn.code.limits import MAX_PRINTED, MAX_RESULT, MAX_SENT, Allowance, Failed, Limits
 from toolturn.code.stubs import Stubs, parameters_of
-from toolturn.tools.tool import Tool
 
 _HOST = "__tool__"
 _PROGRAM = "<python-input-1>"  # the prelude is the first input

@@ -5,10 +5,10 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
+from toolturn import Tool
 from toolturn._util.schemas import Schema, closes_itself, resolve
 from toolturn._util.text import truncate
 from toolturn.tools.mcp_declarations import WRAPPER, output_of
-from toolturn.tools.tool import Tool
 
 _RESERVED = frozenset(
     {"asyncio", "json", "print", "bool", "dict", "float", "int", "list", "str"}

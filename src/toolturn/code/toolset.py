@@ -6,14 +6,14 @@ import importlib.util
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from toolturn import Context, Tool, Tools
 from toolturn._util.options import check_number
 from toolturn._util.schemas import one_string
 from toolturn.code.limits import MAX_CODE, Limits
 from toolturn.code.stubs import Stubs, functions_of
 from toolturn.errors import NoEffect, UsageError, missing_extra
-from toolturn.tools.context import Context
-from toolturn.tools.registry import SEARCH_ABOVE, ScopedTools, ToolRegistry, Tools
-from toolturn.tools.tool import OWN_READ, Tool
+from toolturn.tools.registry import SEARCH_ABOVE, ScopedTools, ToolRegistry
+from toolturn.tools.tool import OWN_READ
 
 SEARCH = "search_functions"
 _MATCHES = 5

@@ -146,6 +146,13 @@ class Fact(Value, frozen=True):
     """The arguments of the call that gave a `result`. It vouches for nothing that is in them."""
 
 
+def status_after(error: str | None) -> str:
+    """The transcript's word for a call that ended with this kind of error, or with none."""
+    if error is None:
+        return "succeeded"
+    return "denied" if error == "permission" else "failed"
+
+
 class ToolResult(Value, frozen=True):
     """What the model is told about one call."""
 
@@ -177,6 +184,11 @@ class ToolResult(Value, frozen=True):
     """It ends the run."""
     is_json: bool = False
     """Its text is JSON. Set only where the value is needed again: for an inner or final call."""
+
+    @property
+    def status(self) -> str:
+        """`succeeded`, `failed`, `denied` or `unknown`, as in a transcript."""
+        return "unknown" if self.unsettled else status_after(self.error)
 
     @property
     def untrusted(self) -> bool:

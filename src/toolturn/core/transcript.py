@@ -27,6 +27,7 @@ from toolturn.core.messages import (
     ToolCall,
     ToolResult,
     User,
+    status_after,
 )
 from toolturn.core.state import FINAL_ANSWER, RunState
 
@@ -134,14 +135,7 @@ def _tool_item(call_id: str, call: ToolCall) -> Item:
 
 
 def _outcome(result: ToolResult) -> Item:
-    status = "unknown" if result.unsettled else _status(result.error)
-    return {"status": status, "result": result.text}
-
-
-def _status(error: str | None) -> str:
-    if error is None:
-        return "succeeded"
-    return "denied" if error == "permission" else "failed"
+    return {"status": result.status, "result": result.text}
 
 
 def _progress(call: Call, state: RunState) -> Item:
@@ -169,6 +163,6 @@ def _settle(items: list[Item], settled: list[str], state: RunState) -> None:
     for item in items:
         if item.get("id") in settled:
             decision = state.decided.get(item["id"])
-            item["status"] = _status(decision.error if decision else None)
+            item["status"] = status_after(decision.error if decision else None)
             if decision:
                 item["result"] = decision.text

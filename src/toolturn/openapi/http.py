@@ -7,11 +7,12 @@ from typing import Any
 import aiohttp
 from yarl import URL
 
-from toolturn._util.hosts import is_loopback
 from toolturn._util.masking import Masker
 from toolturn._util.text import describe
 from toolturn.openapi.responses import Response
 from toolturn.providers import transport
+
+_proxy_for = functools.lru_cache(maxsize=64)(transport.proxy_for)  # it may look a name up
 
 
 async def send(
@@ -29,7 +30,7 @@ async def send(
             data=None if data is None else io.BytesIO(data),
             skip_auto_headers=["Content-Type"],
             allow_redirects=False,
-            proxy=_proxy(address.origin()),
+            proxy=_proxy_for(address.origin()),
             ssl=transport.tls_for(address),
             middlewares=[_without_resending],
         ) as response:
@@ -75,8 +76,3 @@ def _next_url(response: aiohttp.ClientResponse) -> str | None:
         return None
     urls = (str(link["url"]) for link in links if "next" in str(link.get("rel")).lower().split())
     return next(urls, None)
-
-
-@functools.lru_cache(maxsize=64)
-def _proxy(origin: URL) -> str | None:
-    return None if is_loopback(origin.host or "") else transport.proxy_for(origin)

@@ -4,25 +4,20 @@ Their other modules import only public modules and `toolturn._util`.
 """
 
 from toolturn.core.history import load_history, user_turn
-from toolturn.core.messages import AUTO
 from toolturn.core.state import FINAL_ANSWER, PAGER
 from toolturn.core.steps import refusal
-from toolturn.events import RunState
 from toolturn.providers.adapt import adapt, strict_obstacles
 from toolturn.providers.prices import cost
 from toolturn.tools.coercion import coerce
 from toolturn.tools.declarations import read_declaration
-from toolturn.tools.registry import OPEN, SEARCH, ToolRegistry, Tools
+from toolturn.tools.registry import OPEN, SEARCH, ToolRegistry
 from toolturn.tools.serialization import to_jsonable
 from toolturn.tools.validation import SchemaValidator
 
 __all__ = [
-    "AUTO",
     "INTERNAL_TOOLS",
-    "RunState",
     "SchemaValidator",
     "ToolRegistry",
-    "Tools",
     "adapt",
     "coerce",
     "cost",

@@ -1,6 +1,5 @@
 """What a schema says of one value, through its references and unions."""
 
-from collections.abc import Iterable
 from typing import Any
 
 from toolturn._util.schemas import Schema, resolve
@@ -23,11 +22,3 @@ def parts_of(node: Any, root: Schema) -> list[Schema]:
             if "$ref" in part:
                 stack.append(resolve(root, part["$ref"]))
     return list(found.values())
-
-
-def types_of(parts: Iterable[Schema]) -> set[str]:
-    found: set[str] = set()
-    for part in parts:
-        declared = part.get("type", ())
-        found.update([declared] if isinstance(declared, str) else declared)
-    return found

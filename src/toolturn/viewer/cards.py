@@ -80,7 +80,7 @@ class CallCard(Struct, tag="tool", tag_field="role"):
     children: "list[CallCard]" = []
 
     def finish(self, result: ToolResult) -> None:
-        self.status, self.result = status_of(result), result.text
+        self.status, self.result = result.status, result.text
         self.capped = result.full is not None
         self.untrusted = result.untrusted
 
@@ -92,14 +92,6 @@ class Said(Struct):
     text: str
     step: int
     attachments: tuple[str, ...] = ()
-
-
-def status_of(result: ToolResult) -> str:
-    if result.unsettled:
-        return "unknown"
-    if result.error is None:
-        return "succeeded"
-    return "denied" if result.error == "permission" else "failed"
 
 
 def open_questions(entries: Sequence[Entry], state: RunState, status: str) -> list[Question]:

@@ -21,7 +21,7 @@ from toolturn.web.inputs import (
     checked_prompt,
     decode,
 )
-from toolturn.web.stream import CallState, Chunk, Prose, Stream, failure_of
+from toolturn.web.stream import CallState, Chunk, Prose, Stream
 from toolturn.web.transcripts import Item, as_base64, described, for_display
 
 _MESSAGE = {"text": "TEXT_MESSAGE", "reasoning": "REASONING_MESSAGE"}
@@ -106,7 +106,7 @@ class AgUiStream(Stream):
         self._emit("TOOL_CALL_END", toolCallId=call_id)
 
     def _result(self, call_id: str, result: ToolResult) -> None:
-        failure = failure_of(result)
+        failure = None if result.status == "succeeded" else result.status
         content = CALL_ERRORS[failure] if failure else _content(result.text, result.media)
         message = _tool_message(call_id, content, failure)
         self._messages.append(message)

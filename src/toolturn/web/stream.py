@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from toolturn import Pending, Reply, Result, events
 from toolturn._util.text import encode, sendable_arguments
-from toolturn.messages import Reasoning, ToolCall, ToolResult
+from toolturn.messages import Reasoning, ToolCall, ToolResult, Unsettled
 from toolturn.web.errors import for_client
 from toolturn.web.ids import call_of
 
@@ -23,19 +23,10 @@ def frame(chunk: Chunk) -> bytes:
     return b"data: %b\n\n" % encode(chunk)
 
 
-def arguments_of(call: ToolCall) -> dict[str, Any]:
+def arguments_of(call: ToolCall | Unsettled) -> dict[str, Any]:
     """A call's arguments as JSON data, even where the model wrote no valid object."""
     arguments: dict[str, Any] = json.loads(sendable_arguments(call.arguments))
     return arguments
-
-
-def failure_of(result: ToolResult) -> str | None:
-    """The transcript's word for how a call went wrong, if it did."""
-    if result.unsettled:
-        return "unknown"
-    if result.error is None:
-        return None
-    return "denied" if result.error == "permission" else "failed"
 
 
 class Stream(ABC):

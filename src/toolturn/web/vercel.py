@@ -10,7 +10,7 @@ from toolturn.errors import ToolError
 from toolturn.messages import Media, ToolResult
 from toolturn.web.errors import CALL_ERRORS, HttpError
 from toolturn.web.inputs import NO_LINKS, ChatInput, Decision, attachment, checked_prompt, decode
-from toolturn.web.stream import CallState, Chunk, Prose, Stream, failure_of
+from toolturn.web.stream import CallState, Chunk, Prose, Stream
 from toolturn.web.transcripts import Item, as_base64, described, for_display
 
 
@@ -70,11 +70,10 @@ class VercelStream(Stream):
         self._emit("tool-output-error", toolCallId=call_id, errorText=CALL_ERRORS[failure])
 
     def _result(self, call_id: str, result: ToolResult) -> None:
-        failure = failure_of(result)
-        if failure == "denied":
+        if result.status == "denied":
             self._emit("tool-output-denied", toolCallId=call_id)
-        elif failure:
-            self._call_error(call_id, failure)
+        elif result.status != "succeeded":
+            self._call_error(call_id, result.status)
         else:
             self._emit("tool-output-available", toolCallId=call_id, output=_output(result.text))
             self._chunks += [_file(media) for media in result.media if media.data]

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from toolturn._util.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn._util.schemas import Schema, resolve
+from toolturn._util.schemas import Schema, resolve, types_of
 from toolturn._util.text import truncate
 
 ANNOTATIONS = frozenset(
@@ -20,11 +20,6 @@ _GROUPS = (
 )
 MAX_NOTE_LENGTH = 1000
 MAX_ALL_OF_PARTS = 1000  # of one allOf: each merge copies all that came before
-
-
-def types_of(node: Schema) -> list[str]:
-    declared = node.get("type", [])
-    return declared if isinstance(declared, list) else [declared]
 
 
 def as_type(kinds: list[str]) -> str | list[str]:

@@ -6,8 +6,8 @@ from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 from toolturn._util.limits import MAX_NESTING, MAX_SCHEMA_NODES
-from toolturn._util.schemas import Schema, map_children, nodes, resolve, transform
-from toolturn.providers.adapt.merge import constrains, types_of
+from toolturn._util.schemas import Schema, map_children, nodes, resolve, transform, types_of
+from toolturn.providers.adapt.merge import constrains
 
 DEFINITIONS = "#/$defs/"
 _CHARACTERS_A_NODE = 100  # so that a long enum or description weighs as much as many nodes

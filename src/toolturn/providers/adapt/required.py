@@ -3,8 +3,8 @@
 from collections.abc import Container, Iterator
 from typing import Any
 
-from toolturn._util.schemas import Schema, nodes, resolve
-from toolturn.providers.adapt.merge import types_of, with_sentence
+from toolturn._util.schemas import Schema, nodes, resolve, types_of
+from toolturn.providers.adapt.merge import with_sentence
 from toolturn.providers.adapt.refs import DEFINITIONS, outside_cycles
 
 

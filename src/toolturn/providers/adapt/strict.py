@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from toolturn._util.schemas import Schema, nodes, resolve
-from toolturn.providers.adapt.merge import types_of
+from toolturn._util.schemas import Schema, nodes, resolve, types_of
 from toolturn.providers.adapt.refs import DEFINITIONS, body, finite_definitions, gathered, inlined
 from toolturn.providers.adapt.targets import DESCRIBABLE, Rules
 

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from toolturn._util.schemas import Schema, map_children
+from toolturn._util.schemas import Schema, map_children, types_of
 from toolturn.providers.adapt.merge import (
     ANNOTATIONS,
     Flattener,
@@ -12,7 +12,6 @@ from toolturn.providers.adapt.merge import (
     constrains,
     distinct,
     noted,
-    types_of,
 )
 from toolturn.providers.adapt.refs import body, pruned
 from toolturn.providers.adapt.targets import DESCRIBABLE, STRUCTURAL, Rules

@@ -8,10 +8,10 @@ from typing import Any, TypedDict, Unpack
 
 from msgspec.structs import replace
 
-from toolturn import Agent, Model, Tool
+from toolturn import Agent, Model, Tool, Tools
 from toolturn._util.blocking import block
 from toolturn.errors import UsageError
-from toolturn.quality._internal import ToolRegistry, Tools
+from toolturn.quality._internal import ToolRegistry
 from toolturn.quality.evaluating.cases import Case, Cases, check_count, load_cases
 from toolturn.quality.evaluating.matchers import matcher_json
 from toolturn.quality.evaluating.report import CaseResult, Report, Trial, summarise

@@ -13,11 +13,11 @@ from ipaddress import IPv6Address
 from typing import Any
 from uuid import UUID
 
-from toolturn._util.schemas import Schema, closes_itself
+from toolturn._util.schemas import Schema, closes_itself, types_of
 from toolturn._util.text import preview
 from toolturn.quality._internal import to_jsonable
 from toolturn.quality.evaluating.case_files import Unquoted, as_data, typed
-from toolturn.quality.schemas import COMBINERS, parts_of, types_of
+from toolturn.quality.schemas import COMBINERS, parts_of
 from toolturn.quality.spelling import suggestion
 
 ABSENT: Any = object()
@@ -49,7 +49,7 @@ class Field:
         self._parts = parts_of(node, root)
         # A valid value fits at least one of these.
         self._branches = [p for p in self._parts if p.keys().isdisjoint((*COMBINERS, "$ref"))]
-        self.types = types_of(self._parts)
+        self.types = set(types_of(*self._parts))
 
     def allows(self, *types: str) -> bool:
         return any(_may_be(branch, *types) for branch in self._branches)
@@ -111,7 +111,7 @@ ANY_FIELD = Field({}, {})
 
 
 def _may_be(branch: Schema, *types: str) -> bool:
-    return "type" not in branch or not types_of([branch]).isdisjoint(types)
+    return "type" not in branch or not set(types_of(branch)).isdisjoint(types)
 
 
 @dataclasses.dataclass(frozen=True)

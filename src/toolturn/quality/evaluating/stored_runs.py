@@ -8,8 +8,9 @@ import msgspec
 
 from toolturn._util.schemas import Schema
 from toolturn._util.text import parse_arguments
+from toolturn.events import RunState
 from toolturn.messages import Assistant, Media, ToolCall, ToolsAdded, User
-from toolturn.quality._internal import INTERNAL_TOOLS, RunState, coerce
+from toolturn.quality._internal import INTERNAL_TOOLS, coerce
 from toolturn.store import StoreLocation, open_store
 
 

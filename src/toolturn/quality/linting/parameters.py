@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from toolturn._util.schemas import Schema
+from toolturn._util.schemas import Schema, types_of
 from toolturn.quality.linting.findings import Finding, Subject
 from toolturn.quality.linting.language import EXAMPLE, name_words, pattern, plain_spaces, words_of
-from toolturn.quality.schemas import COMBINERS, parts_of, types_of
+from toolturn.quality.schemas import COMBINERS, parts_of
 
 _SHOWS_FORM = {"format", "pattern", "examples", "example", "enum", "const"}
 _SELF_EXPLAINING = {"description", "enum", "properties"}
@@ -80,7 +80,7 @@ def _required(tool: Subject, path: str, node: Schema, whole: bool) -> Iterator[F
             continue
         text = child.get("description", "")
         problem = None
-        nullable = "null" in types_of(parts_of(child, tool.schema))
+        nullable = "null" in types_of(*parts_of(child, tool.schema))
         if name not in required:
             if whole and "default" not in child and _SAYS_REQUIRED.search(text):
                 problem = "Its description says that it is required, and the schema does not."
@@ -98,7 +98,7 @@ def _parameter(tool: Subject, path: str, name: str, node: Schema, top: bool) -> 
     parts = parts_of(node, tool.schema)
     text = plain_spaces(" ".join(part.get("description", "") for part in parts)).strip()
     keywords = {keyword for part in parts for keyword in part}
-    kinds = types_of(parts) - {"null"}
+    kinds = set(types_of(*parts)) - {"null"}
     explained = re.search(rf"`{re.escape(name)}`|\b{re.escape(name)}\b ?[:：(]", tool.description)
     if not (text or explained or "const" in keywords or tool.native):
         explains_itself = (

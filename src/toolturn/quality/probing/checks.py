@@ -12,7 +12,6 @@ from typing import Any
 from toolturn import Request, ToolChoice
 from toolturn._util.text import is_object, preview
 from toolturn.providers.text.calls import read_calls
-from toolturn.quality._internal import AUTO
 from toolturn.quality.probing import samples
 from toolturn.quality.probing.endpoint import Endpoint, Observation, RequestFailed
 from toolturn.quality.probing.results import Check, unknown
@@ -123,7 +122,7 @@ class _Checks:
         self.learned: dict[str, Any] = {}
         self._unforced = plain
         """The reply to WEATHER, with nothing forced."""
-        self._calling = AUTO
+        self._calling = ToolChoice()
         """A choice that has been seen to draw a call."""
         self._several = False
 
@@ -271,7 +270,7 @@ class _Checks:
         seen = await self._ask(asking(WEATHER, choice=self._calling), stream=True)
         if seen.called:
             return Check("works", "a call came in reply to a streamed request")
-        if seen.unfinished or not (self._unforced.called or self._calling != AUTO):
+        if seen.unfinished or not (self._unforced.called or self._calling != ToolChoice()):
             return unknown("it was accepted, but no call came to judge")
         return Check("ignored", "the call that came unstreamed did not come", certain=False)
 
