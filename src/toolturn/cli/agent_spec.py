@@ -22,6 +22,7 @@ from toolturn.cli.loading import (
 )
 from toolturn.cli.options import (
     AGENT_SPEC_KEY,
+    MODEL_VARIABLE,
     AgentOption,
     BaseUrlOption,
     DepsOption,
@@ -33,6 +34,7 @@ from toolturn.cli.options import (
     SettingsOption,
     StoreOption,
     ToolsOption,
+    model_option,
     store_location,
 )
 from toolturn.errors import UsageError
@@ -119,12 +121,7 @@ class SpecOptions:
     code: Annotated[
         bool, typer.Option("--code", help="The model calls the tools from programs that it writes.")
     ] = False
-    model: Annotated[
-        str | None,
-        typer.Option(
-            "--model", "-m", metavar="SPEC", help="Such as openai:gpt-6.1-sol, or local:."
-        ),
-    ] = None
+    model: Annotated[str | None, model_option()] = None
     base_url: BaseUrlOption = None
     quirks: QuirksOption = None
     settings: SettingsOption = None
@@ -160,7 +157,7 @@ class AgentOptions(SpecOptions):
         if self.agent:
             refuse_beside_agent(self.given())
             return AgentSpec(agent=self.agent)
-        return AgentSpec(**{"model": os.environ.get("TOOLTURN_MODEL") or "local:", **self.given()})
+        return AgentSpec(**{"model": os.environ.get(MODEL_VARIABLE) or "local:", **self.given()})
 
     def make_agent(self) -> Agent[Any]:
         store = None if self.no_store else store_location(self.store)

@@ -143,11 +143,11 @@ def load_deps(text: str) -> Any:
 
 
 def load_tools(
-    targets: Sequence[str] | str | None, mcp: Sequence[str] | None = None, **mcp_options: Any
+    targets: Sequence[str] | None, mcp: Sequence[str] | None = None, **mcp_options: Any
 ) -> list[Any]:
     """The tools of each file or module, and the servers of each `mcpServers` file."""
     found: dict[int, Any] = {}
-    for target in [targets] if isinstance(targets, str) else targets or ():
+    for target in targets or ():
         found.update((id(value), value) for value in _tools_in(target))
     tools = list(found.values())
     for path in mcp or ():

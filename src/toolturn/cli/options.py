@@ -15,7 +15,13 @@ if TYPE_CHECKING:
 
 AGENT_SPEC_KEY = "toolturn_command"
 """In the metadata of a run that the command line began."""
+MODEL_VARIABLE = "TOOLTURN_MODEL"
 STORE_VARIABLE = "TOOLTURN_STORE"
+
+
+def model_option(variable: str | None = None) -> Any:
+    told = "Such as openai:gpt-6.1-sol, or local:."
+    return typer.Option("--model", "-m", metavar="SPEC", envvar=variable, help=told)
 
 
 def store_option(meaning: str, variable: str | None = None) -> Any:
@@ -34,16 +40,7 @@ McpOption = Annotated[
     list[str] | None,
     typer.Option("--mcp", metavar="FILE", help="A JSON file of mcpServers. Repeatable."),
 ]
-ModelOption = Annotated[
-    str,
-    typer.Option(
-        "--model",
-        "-m",
-        metavar="SPEC",
-        envvar="TOOLTURN_MODEL",
-        help="Such as openai:gpt-6.1-sol, or local:.",
-    ),
-]
+ModelOption = Annotated[str, model_option(MODEL_VARIABLE)]
 BaseUrlOption = Annotated[
     str | None, typer.Option("--base-url", metavar="URL", help="The service's address.")
 ]

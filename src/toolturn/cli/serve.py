@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import getpass
 import hashlib
 import os
 import socket
@@ -13,6 +12,7 @@ import typer
 
 from toolturn import web
 from toolturn.cli.agent_spec import AgentOptions, AgentSpec, SpecOptions, deps_option
+from toolturn.cli.ask import os_user
 from toolturn.cli.options import AgentOption, DepsOption, StoreOption
 from toolturn.cli.view import BrowseOption, PortOption, announce
 from toolturn.errors import UsageError, missing_extra
@@ -49,7 +49,7 @@ class Serve(SpecOptions):
         if self.target and self.agent:
             raise UsageError("Name the agent once, with or without --agent.")
         options = AgentOptions(**self.given(), agent=self.target or self.agent, store=self.store)
-        agent, user, name = options.make_agent(), _user(), _name(options.spec)
+        agent, user, name = options.make_agent(), os_user(), _name(options.spec)
         deps = deps_option(self.deps).get("deps")
         chat_app = web.app(agent, user=lambda _: user, deps=lambda *_: deps, name=name)
         source = Source(
@@ -76,14 +76,6 @@ def _name(spec: AgentSpec) -> str:
     tools = spec.agent, spec.tools, spec.mcp, spec.openapi, spec.api_url, spec.code
     digest = hashlib.sha256(repr((os.getcwd(), tools)).encode()).hexdigest()
     return f"serve-{digest[:8]}"
-
-
-def _user() -> str:
-    """Who is recorded as deciding."""
-    try:
-        return getpass.getuser()
-    except (KeyError, OSError):  # a container's user may have no name
-        return "local"
 
 
 def _listen(port: int) -> socket.socket:
