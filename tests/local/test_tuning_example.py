@@ -9,7 +9,7 @@ FOLDER = ROOT / "examples" / "tuning"
 
 
 def test_the_rewrite_mends_the_lint_and_keeps_the_cases_tools():
-    vague, clear = (load_tools(str(FOLDER / f"{name}_tools.py")) for name in ("vague", "clear"))
+    vague, clear = (load_tools([str(FOLDER / f"{name}_tools.py")]) for name in ("vague", "clear"))
     expected = {case.expect[0][0].tool for case in load_cases(FOLDER / "cases.csv")}
     assert {tool.name for tool in vague} == {tool.name for tool in clear} == expected
     assert any(finding.severity == "warning" for finding in lint(vague))
