@@ -10,16 +10,23 @@ from toolturn.providers.guided import guided
 from toolturn.testing import Scripted, calls
 
 ID = {"parameter": "member_id"}
+START_WITH = cues.START_WITH.about(tool="find_member", **ID)
+ANSWER_NOW = cues.ANSWER_NOW.about(prompt="Ada's fines?")
+LOOK_UP = cues.LOOK_UP.about(tool="get_fines")
 
 
 class Guided(Backend):
     """A scripted model behind the guidance, which notes the cue of each request."""
 
-    def __init__(self, *replies):
+    def __init__(self, *replies, well_known="No."):
         self.inner, self.cues, self.requests = Scripted(*replies).backend, [], []
+        self.verdict, self.doubts = Scripted(well_known).backend, 0
 
     def respond(self, request):
         def ask(sent, cue):
+            if not sent.instructions:
+                self.doubts += 1
+                return self.verdict.respond(sent)
             self.cues.append(cue)
             self.requests.append(replace(sent, messages=list(sent.messages)))
             return self.inner.respond(sent)
@@ -49,8 +56,8 @@ def waive_fines(member_id: str) -> str:
     return "waived"
 
 
-def run(prompt, *replies, **options):
-    backend = Guided(*replies)
+def run(prompt, *replies, well_known="No.", **options):
+    backend = Guided(*replies, well_known=well_known)
     options.setdefault("tools", [find_member, get_fines, waive_fines])
     *seen, finished = Agent(Model("small", backend=backend), **options).stream(prompt)
     streamed = "".join(event.text for event in seen if isinstance(event, events.TextDelta))
@@ -60,9 +67,17 @@ def run(prompt, *replies, **options):
 
 def test_a_guessed_id_never_reaches_its_tool():
     steps = [calls("find_member", name="Ada"), calls("get_fines", member_id="M-55"), "Seven."]
-    result, model = run("Ada's debt?", calls("waive_fines", member_id="M123"), *steps)
+    result, model = run("Ada's fines?", calls("waive_fines", member_id="M123"), *steps)
     assert [call.name for call in result.calls] == ["find_member", "get_fines"]
-    assert model.cues == [None, cues.FIND_ID.about(tool="waive_fines", **ID), cues.FOLLOW_ID, None]
+    assert model.cues == [None, START_WITH, LOOK_UP, ANSWER_NOW]
+
+
+@pytest.mark.parametrize("mangled", ["55", "M-55-fines", "M-5"])
+def test_a_mangled_id_is_asked_for_again_with_what_the_user_wrote(mangled):
+    drafts = (calls("get_fines", member_id=member) for member in (mangled, "M-55"))
+    result, model = run("Fines of M-55?", *drafts, "Seven.")
+    assert model.cues[1] == cues.USE_GIVEN.about(values='"M-55"')
+    assert [call.value for call in result.calls] == [7]
 
 
 def test_with_one_tool_the_user_is_asked_for_the_id():
@@ -104,11 +119,7 @@ def test_a_model_is_not_urged_on_after_a_write():
 def test_a_wrong_id_gets_one_more_try_and_then_its_failure_is_reported():
     tries = [calls("get_fines", member_id=member) for member in ("Ada", "Byrne")]
     _, model = run("Ada Byrne's fines?", *tries, "I cannot get_fines.")
-    assert model.cues == [
-        None,
-        cues.FIND_RIGHT_ID.about(tool="get_fines", **ID),
-        cues.REPORT_FAILURE,
-    ]
+    assert model.cues == [None, START_WITH, cues.REPORT_FAILURE]
 
 
 def test_a_refusal_is_reported_and_not_worked_around():
@@ -116,11 +127,76 @@ def test_a_refusal_is_reported_and_not_worked_around():
     assert model.cues == [None, cues.REPORT_FAILURE]
 
 
-@pytest.mark.parametrize(
-    ("prompt", "cue"), [("Ada's fines?", cues.GO_ON), ("Is Ada a member?", cues.FOLLOW_ID)]
-)
+def test_an_id_of_the_kind_that_the_user_named_is_not_tried_elsewhere():
+    _, model = run("Fines of member M-1?", calls("get_fines", member_id="M-1"), "Sorry.")
+    assert model.cues == [None, cues.REPORT_FAILURE]
+    assert "hint" not in model.requests[1].messages[-1].results[0].text
+
+
+@pytest.mark.parametrize(("prompt", "cue"), [("Ada's fines?", LOOK_UP), ("Is Ada a member?", None)])
 def test_a_chain_is_urged_on_only_towards_what_the_prompt_asks(prompt, cue):
     assert run(prompt, calls("find_member", name="Ada"), "Yes.")[1].cues == [None, cue]
+
+
+def find_card(name: str) -> dict:
+    """Find a member's card."""
+    return {"card_number": 4410}
+
+
+@pytest.mark.parametrize(
+    ("name", "description", "pressed"),
+    [
+        ("loans", "Return what is out on a card.", True),
+        ("getLoans", "", True),
+        ("block", "Block a card.", False),
+        ("return_loans", "Return all that is out on a card.", False),
+        ("refund_deposit", "Get the deposit back.", False),
+        ("pin", "Look up the PIN and send it by post.", False),
+    ],
+)
+def test_a_result_that_may_not_answer_leads_on_but_only_a_lookup_is_pressed(
+    name, description, pressed
+):
+    def take(card_number: int) -> str:
+        return ""
+
+    tools = [find_card, tool(take, name=name, description=description or "Loans.")]
+    _, model = run("What is Ada reading?", calls("find_card", name="Ada"), "A.", tools=tools)
+    assert model.cues[1] == (cues.LOOK_UP.about(tool=name) if pressed else cues.FINISH_THE_TASK)
+
+
+def test_a_question_about_an_action_does_not_lead_to_it():
+    def cancel_card(card_number: int) -> str:
+        """Cancel a card."""
+        return ""
+
+    question, tools = "Was Ada's card cancelled?", [find_card, cancel_card]
+    _, model = run(question, calls("find_card", name="Ada"), "I cannot see.", tools=tools)
+    assert model.cues[1] == cues.ANSWER_NOW.about(prompt=question)
+
+
+def test_a_pressed_lookup_with_a_made_up_value_is_dropped():
+    drafts = calls("find_member", name="Ada"), calls("get_fines", member_id="M-9"), "Unknown."
+    result, model = run("Ada's fines?", *drafts)
+    assert (len(result.calls), model.cues) == (1, [None, LOOK_UP, ANSWER_NOW])
+
+
+@pytest.mark.parametrize(("well_known", "made"), [("Yes, it is.", 0), ("No, it is not.", 1)])
+def test_an_unrelated_call_is_dropped_if_anyone_could_answer(well_known, made):
+    drafts = calls("find_member", name="Hamlet"), "Shakespeare."
+    result, model = run("Who wrote Hamlet?", *drafts, well_known=well_known)
+    assert (len(result.calls), model.doubts) == (made, 1)
+
+
+def test_a_call_that_the_instructions_or_the_numbers_ask_for_is_not_doubted():
+    def product(a: int, b: int) -> int:
+        """Multiply."""
+        return a * b
+
+    _, sums = run("What is 17 times 23?", calls("product", a=17, b=23), "391.", tools=[product])
+    drafts = calls("find_member", name="Hamlet"), "Nobody."
+    _, told = run("Who is Hamlet?", *drafts, instructions="Speak only of our members.")
+    assert sums.doubts == told.doubts == 0
 
 
 @pytest.mark.parametrize(

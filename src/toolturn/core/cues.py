@@ -13,16 +13,34 @@ class Cue(NamedTuple):
 
     thought: str
     note: str
+    brings_a_call: bool = False
+    """So the reminder of the user's language, which invites an answer, is left out."""
 
     def about(self, **values: str) -> "Cue":
         """The cue with its blanks filled."""
-        return Cue(self.thought.format(**values), self.note.format(**values))
+        return self._replace(thought=self.thought.format(**values), note=self.note.format(**values))
 
 
 FIND_ID = Cue(
     "I don't know the {parameter} yet, so I cannot call {tool}. "
     "I first call the function that finds it, with a value that I was given.",
     "Do not guess the {parameter}. First call the function that finds it, or ask me for it.",
+)
+START_WITH = Cue(
+    "I don't know the {parameter} yet. I first call {tool}, with what the user gave me.",
+    "Do not guess the {parameter}. First call {tool}, with what I gave you.",
+    brings_a_call=True,
+)
+USE_GIVEN = Cue(
+    "I must not make up a value. The user gave me {values}, so I call the function that takes "
+    "exactly this, once for each value.",
+    "Do not make up a value. Call the function that takes exactly {values}, once for each value.",
+    brings_a_call=True,
+)
+CORRECT_CALL = Cue(
+    "That call was wrong. I correct it, or call the function that takes what the user gave me.",
+    "That call was wrong. Correct it, or call the function that takes what I gave you.",
+    brings_a_call=True,
 )
 ASK_FOR_ID = Cue(
     "I don't know the {parameter} and must not make it up, so I ask the user for it.",
@@ -33,17 +51,22 @@ FIND_RIGHT_ID = Cue(
     "I first call the function that finds the {parameter}.",
     "If another function can find the right {parameter}, call it. If not, tell me what failed.",
 )
-FOLLOW_ID = Cue(
-    "Unless this result already answers the user, I call the next function with its id now.",
-    "Unless this result answers me, call the next function with its id now.",
+LOOK_UP = Cue(
+    "I need more details, so I call {tool} now, with the value from this result.",
+    "Call {tool} now, with the value from this result.",
+    brings_a_call=True,
 )
-GO_ON = Cue(
-    "Now I have the id. If the user wants more than this result says, "
-    "I call the function that takes this id.",
-    "If I asked for more than this result says, call the function that takes its id.",
+FINISH_THE_TASK = Cue(
+    "If the user asked me to do more than I have done, I call the function for it now.",
+    "If I asked you to do more than you have done, call the function for it now.",
+)
+ANSWER_NOW = Cue(
+    'The user asked: "{prompt}" I answer exactly that now, from all the results above.',
+    'Answer exactly this now, from all the results above: "{prompt}"',
 )
 REPORT_FAILURE = Cue(
-    "That call failed, so I say sorry, say what went wrong, and claim nothing else.",
+    "That call failed, so I say sorry and what went wrong, in one sentence, "
+    "and claim nothing else.",
     "That call failed. Tell me what went wrong, and claim nothing else.",
 )
 MAKE_CALL = Cue(
@@ -53,6 +76,12 @@ MAKE_CALL = Cue(
 ANSWER_UNAIDED = Cue(
     "I answer this myself, in a sentence, if it is general knowledge. Private data I don't know.",
     "If this is general knowledge, answer it yourself. Never make up private data.",
+)
+
+IS_COMMON_KNOWLEDGE = (
+    "Question: {prompt}\n\n"
+    "Is the answer a well-known fact or a simple sum, which any educated person can give? "
+    "Reply yes or no."
 )
 
 # Each is in its own language, and is a note: a model ignores a thought about its language.

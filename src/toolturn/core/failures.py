@@ -14,7 +14,7 @@ _HINTS = {
     "permission": "Do not try to get round this. Tell the user.",
     "timeout": "Ask for less at once, or tell the user.",
 }
-_OTHER_HINT = "Try another way, or tell the user what failed."
+GENERAL_HINT = "Try another way, or tell the user what failed."
 UNKNOWN_HINT = (
     "The outcome is unknown: the call may have taken effect. Do not repeat it. "
     "Check with a tool that only reads, or tell the user."
@@ -26,7 +26,7 @@ REPEATABLE_HINT = (
 
 def error_fields(error: ToolError) -> dict[str, Any]:
     unknown = isinstance(error, OutcomeUnknown)
-    hint = error.hint or (UNKNOWN_HINT if unknown else _HINTS.get(error.kind, _OTHER_HINT))
+    hint = error.hint or (UNKNOWN_HINT if unknown else _HINTS.get(error.kind, GENERAL_HINT))
     fields = {"error": error.kind, "details": error.details, "hint": hint}
     if error.retry_after is not None or error.kind == "transient":
         fields["retry_after"] = 1 if error.retry_after is None else error.retry_after

@@ -1,14 +1,25 @@
 """Pure functions that steer a small model. Nothing in them is keyed to a tool or a question."""
 
-import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from toolturn._util.patterns import lazy_pattern
-from toolturn._util.text import sendable_arguments
 from toolturn.core import cues
 from toolturn.core.cues import INSTRUCTIONS, Cue
+from toolturn.core.failures import GENERAL_HINT
+from toolturn.core.guesses import Given, Id, arguments_of, ids_in
+from toolturn.core.lookups import (
+    Round,
+    first_tool,
+    is_action,
+    is_lookup,
+    literals,
+    next_tool,
+    stems,
+    vocabulary,
+)
 from toolturn.core.messages import (
     Assistant,
     Declaration,
@@ -16,48 +27,35 @@ from toolturn.core.messages import (
     Note,
     Request,
     Results,
+    Text,
     ToolCall,
     ToolResult,
     User,
 )
 
-Round = list[tuple[ToolCall, ToolResult]]
-
 OPENING_CHARS = 120
 """A reply is judged by this much of its text, so that the rest can stream."""
 
-_CORRECTABLE = ("validation", "unknown_tool", "transient")
-_COMMON_STEMS = {
-    "abou",
-    "from",
-    "give",
-    "have",
-    "that",
-    "thei",
-    "this",
-    "what",
-    "when",
-    "whic",
-    "with",
-}
+_CORRECTABLE = ("validation", "unknown_tool")
 _MAX_CORRECTIONS = 2
-_MAX_ID_LENGTH = 40
-_ID_NAME = lazy_pattern(r"(?:^|_)(?:id|ref|reference|sku)$|[a-z]I[dD]$|_(?:code|number)$")
-_ID_IN_RESULT = lazy_pattern(r'\b[A-Za-z]+[-_]?\d+\b|(?:_id|_code|_number|"id|Id|reference)":')
+_MAX_QUESTION_CHARS = 300
+_CODE = lazy_pattern(r"[A-Za-z][-_]?\d|\w@\w|\d{4}")
+_NUMBER = lazy_pattern(r"\d+")
 _NOT_FOUND = lazy_pattern(
     r"\bno\b|not.found|unknown|invalid|n[o']t (?:exist|find|an?\b)|KeyError|找不到|不存在|查[無无]",
     re.IGNORECASE,
 )
-_STANDARD_CODE = lazy_pattern(r"[A-Za-z]{2,3}")  # a currency, a country or an airport
 _ANNOUNCES = lazy_pattern(
     r"\b(?:I|we)(?:'ll| will| first| need to)\b|\blet(?: me|'s) "
     r"(?!know)|我們?(?:需要|將|會先)|我们?(?:需要|将|会先)",
     re.IGNORECASE,
 )
 _ASKS = lazy_pattern(r"[?？]|\bplease\b|請|请", re.IGNORECASE)
+_ONLY_ASKS = lazy_pattern(r"(?:was|were|is|are|did|has|have|wh\w+|how)\b[^?]*\?\s*", re.IGNORECASE)
 _DECLINES = lazy_pattern(
     r"^\s*\{\s*[\"']name[\"']"  # a call of a tool that does not exist
     r"|\b(?:tools?|functions?|unable|cannot|can't|not able|(?:don't|do not) have)\b"
+    r"|\bI(?:'m| am) (?:an AI|here to|only|sorry)|\bI can only\b"
     r"|工具|函[數数式]|[無无]法",
     re.IGNORECASE,
 )
@@ -69,19 +67,24 @@ _LANGUAGES = (  # in this order, since Japanese has Chinese characters too
 )
 
 
-class _Id(NamedTuple):
-    """An argument that is named like an id."""
+def with_guidance(request: Request) -> Request:
+    """Default instructions, which the user's own follow and override, and nothing to parrot."""
+    instructions = INSTRUCTIONS
+    if request.instructions:
+        instructions += f"\n\nThese instructions override those above:\n{request.instructions}"
+    messages = list(map(_plain, request.messages))
+    return replace(request, instructions=instructions, messages=messages)
 
-    tool: str
-    parameter: str
-    value: str
 
-
-def guided_instructions(own: str) -> str:
-    """The user's own come last, and win."""
-    if not own:
-        return INSTRUCTIONS
-    return f"{INSTRUCTIONS}\n\nThese instructions override those above:\n{own}"
+def _plain(message: Message) -> Message:
+    """Without an error's general hint, or the talk before a call, which is often a cue's echo."""
+    if isinstance(message, Assistant) and message.calls:
+        return replace(message, parts=tuple(message.calls))
+    if not isinstance(message, Results):
+        return message
+    hint = f',"hint":"{GENERAL_HINT}"'
+    results = (replace(r, text=r.text.replace(hint, "")) if r.error else r for r in message.results)
+    return replace(message, results=tuple(results))
 
 
 def cue_before(request: Request, tools: Mapping[str, Declaration]) -> Cue | None:
@@ -89,24 +92,67 @@ def cue_before(request: Request, tools: Mapping[str, Declaration]) -> Cue | None
     prompt, rounds = _latest_turn(request.messages)
     if not rounds or not isinstance(request.messages[-1], Results):
         return None
+    errors = [result.error for _, result in rounds[-1]]
+    if all(errors) and "transient" not in errors:  # whose own hint says what to do
+        return _cue_after_failure(prompt, rounds, tools)
+    if any(errors):
+        return None
+    if (tool := next_tool(prompt, rounds, tools)) is None:
+        # After a lookup too many, a model would answer about the last result.
+        pressed = next_tool(prompt, rounds[:-1], tools) if len(rounds) > 1 else None
+        return _answer_now(prompt) if pressed and is_lookup(pressed) else None
+    # Only a lookup is pressed on the model. Anything else must be its own reading of the prompt.
+    if is_lookup(tool):
+        return cues.LOOK_UP.about(tool=tool.name)
+    only_asks = is_action(tool) and _ONLY_ASKS.fullmatch(prompt)  # "Was it refunded?"
+    return _answer_now(prompt) if only_asks else cues.FINISH_THE_TASK
+
+
+def _answer_now(prompt: str) -> Cue:
+    return cues.ANSWER_NOW.about(prompt=prompt[-_MAX_QUESTION_CHARS:])
+
+
+def _cue_after_failure(
+    prompt: str, rounds: Sequence[Round], tools: Mapping[str, Declaration]
+) -> Cue:
     *earlier, latest = rounds
-    if any(result.error in _CORRECTABLE for _, result in latest):
-        return None  # their own hints say what to do
-    if all(result.error for _, result in latest):
-        failed = [any(result.error for _, result in one) for one in earlier]
-        stuck = sum(failed) >= _MAX_CORRECTIONS or any(failed[-1:])
-        if not stuck and len(tools) > 1 and (wrong := _maybe_wrong_id(latest)):
-            return cues.FIND_RIGHT_ID.about(tool=wrong.tool, parameter=wrong.parameter)
+    failed = [any(result.error for _, result in one) for one in earlier]
+    if sum(failed) >= _MAX_CORRECTIONS or any(failed[-1:]):
         return cues.REPORT_FAILURE
-    if any(result.error for _, result in latest):
+    if any(result.error in _CORRECTABLE for _, result in latest):
+        return cues.CORRECT_CALL
+    wrong = _maybe_wrong_id(latest) if len(tools) > 1 else None
+    # In "order A-7", the user has said what kind of id it is.
+    if wrong is None or stems(wrong.parameter) & literals(prompt).get(wrong.value, set()):
+        return cues.REPORT_FAILURE
+    start = None if earlier else _start_elsewhere(prompt, wrong, tools)
+    return start or cues.FIND_RIGHT_ID.about(tool=wrong.tool, parameter=wrong.parameter)
+
+
+def _start_elsewhere(prompt: str, wrong: Id, tools: Mapping[str, Declaration]) -> Cue | None:
+    start = first_tool(prompt[:_MAX_QUESTION_CHARS], tools.values())
+    if start is None or start.name == wrong.tool:
         return None
-    called = {result.name for one in rounds for _, result in one if not result.error}
-    takers = [tool for name, tool in tools.items() if name not in called and _takes_an_id(tool)]
-    if not takers or not any(_ID_IN_RESULT.search(result.text) for _, result in latest):
+    return cues.START_WITH.about(tool=start.name, parameter=wrong.parameter)
+
+
+def doubt_about(
+    calls: Sequence[ToolCall], request: Request, tools: Mapping[str, Declaration]
+) -> Request | None:
+    """A yes-or-no question, if a first call seems unrelated to the prompt. Yes means no call."""
+    prompt, _ = _latest_turn(request.messages)
+    may_follow_up = any(isinstance(message, Results) for message in request.messages)
+    if may_follow_up or request.choice.mode == "required":
         return None
-    # The firmer cue nearly always brings a call, so the prompt must ask for what a tool offers.
-    uncovered = _stems(prompt) - _vocabulary(tools[name] for name in called & tools.keys())
-    return cues.GO_ON if uncovered & _vocabulary(takers) else cues.FOLLOW_ID
+    if len(prompt) > _MAX_QUESTION_CHARS or _CODE.search(prompt):
+        return None
+    called = vocabulary(tools[call.name] for call in calls if call.name in tools)
+    if called & stems(f"{request.instructions} {prompt}"):
+        return None
+    numbers = {number for call in calls for number in _NUMBER.findall(call.arguments)}
+    if numbers.intersection(_NUMBER.findall(prompt)):  # a sum, which a tool does better
+        return None
+    return Request([User((Text(cues.IS_COMMON_KNOWLEDGE.format(prompt=prompt)),))])
 
 
 def language_note(request: Request) -> Note | None:
@@ -145,13 +191,22 @@ def cue_for_calls(
     calls: Sequence[ToolCall], request: Request, tools: Mapping[str, Declaration]
 ) -> Cue | None:
     """The cue to ask again with, if a call has an id that the model was never given."""
-    ids = [found for call in calls for found in _ids(call, tools.get(call.name))]
-    given = _bare(" ".join(_given_texts(request))) if ids else ""
-    for tool, parameter, value in ids:
-        if _bare(value) not in given:
-            cue = cues.FIND_ID if len(tools) > 1 else cues.ASK_FOR_ID
-            return cue.about(tool=tool, parameter=parameter)
-    return None
+    given = Given(request)
+    prompt, rounds = _latest_turn(request.messages)
+    was_pressed = cue_before(request, tools) == cues.LOOK_UP.about(tool=calls[0].name)
+    if was_pressed and not any(value in given for value in arguments_of(calls[0]).values()):
+        return _answer_now(prompt)  # the results led nowhere after all
+    ids = (found for call in calls for found in ids_in(call, tools.get(call.name)))
+    guess = next((found for found in ids if found.value not in given), None)
+    if guess is None:
+        return None
+    if not rounds and len(tools) > 1:
+        if start := _start_elsewhere(prompt, guess, tools):
+            return start
+        if values := literals(prompt[:_MAX_QUESTION_CHARS]):
+            return cues.USE_GIVEN.about(values=" and ".join(f'"{value}"' for value in values))
+    cue = cues.FIND_ID if len(tools) > 1 else cues.ASK_FOR_ID
+    return cue.about(tool=guess.tool, parameter=guess.parameter)
 
 
 def _latest_turn(
@@ -183,51 +238,11 @@ def _language(prompt: str) -> str | None:
     return None
 
 
-def _maybe_wrong_id(failures: Round) -> _Id | None:
+def _maybe_wrong_id(failures: Round) -> Id | None:
     """A denial, a timeout or a call that may have had an effect is not to be worked around."""
     for _, result in failures:
         if result.unsettled or result.unconfirmed or result.error in ("permission", "timeout"):
             return None
         if not _NOT_FOUND.search(result.text):
             return None
-    return next((found for call, _ in failures for found in _ids(call, None)), None)
-
-
-def _takes_an_id(tool: Declaration) -> bool:
-    return any(map(_ID_NAME.search, tool.schema.get("properties", ())))
-
-
-def _vocabulary(tools: Iterable[Declaration]) -> set[str]:
-    return _stems(" ".join(f"{tool.name} {tool.description}" for tool in tools))
-
-
-def _stems(text: str) -> set[str]:
-    """The first four letters of each longer word, so that "manages" meets "manager"."""
-    return {word[:4] for word in re.findall(r"[a-z]{4,}", text.lower())} - _COMMON_STEMS
-
-
-def _ids(call: ToolCall, tool: Declaration | None) -> Iterator[_Id]:
-    """The call's arguments that are named like ids, and that no enum offers."""
-    properties = tool.schema.get("properties", {}) if tool else {}
-    for name, value in json.loads(sendable_arguments(call.arguments), strict=False).items():
-        schema = properties.get(name)
-        offered = isinstance(schema, dict) and ("enum" in schema or schema.get("default") == value)
-        if type(value) in (str, int) and _ID_NAME.search(name) and not offered:
-            text = str(value)
-            standard = name.endswith("_code") and _STANDARD_CODE.fullmatch(text)
-            if len(text) <= _MAX_ID_LENGTH and not standard:
-                yield _Id(call.name, name, text)
-
-
-def _given_texts(request: Request) -> Iterator[str]:
-    """Not errors, which quote the model's own guesses back."""
-    yield request.instructions
-    for message in request.messages:
-        if isinstance(message, User | Note):
-            yield message.text
-        elif isinstance(message, Results):
-            yield from (result.text for result in message.results if not result.error)
-
-
-def _bare(text: str) -> str:
-    return re.sub(r"[\W_]+", "", text).casefold()
+    return next((found for call, _ in failures for found in ids_in(call, None)), None)

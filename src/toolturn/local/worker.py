@@ -68,6 +68,7 @@ def _serve(key: str, launch: Launch) -> tuple[Any, str]:
     params.n_ctx, params.n_batch = launch.context_size, _TOKENS_BETWEEN_CANCELS
     params.cpuparams.n_threads = params.cpuparams_batch.n_threads = launch.threads
     params.cache_ram_mib = _PROMPT_CACHE_MIB
+    params.slot_prompt_similarity = 0.5  # below it, earlier prompts are searched for a better match
     if launch.prompt_cache:
         os.makedirs(launch.prompt_cache, mode=0o700, exist_ok=True)
         params.slot_save_path = os.path.join(launch.prompt_cache, "")

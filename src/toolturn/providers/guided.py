@@ -23,25 +23,30 @@ def with_note(request: Request, cue: Cue | None) -> Request:
 
 
 async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]) -> Batches:
-    """Ask, and ask once more with a cue if the draft guesses an id or only talks of calling.
+    """Ask, and ask once more with a cue if the draft guesses, calls needlessly or only talks.
 
     Nothing of a draft is passed on until it is accepted, so a dropped one leaves no trace.
     """
     tools = offered_tools(request)
-    sent = replace(request, instructions=guidance.guided_instructions(request.instructions))
+    sent = guidance.with_guidance(request)
     reminder = guidance.language_note(request) if tools else None
     reminded = replace(sent, messages=[*sent.messages, reminder]) if reminder else sent
     has_results = bool(request.messages) and isinstance(request.messages[-1], Results)
-    first = reminded if has_results else sent  # before a call, it would invite an answer
+    opening = guidance.cue_before(request, tools)
+    call_is_due = not has_results or (opening and opening.brings_a_call)
+    first = sent if call_is_due else reminded
     held: list[Delta | Reply] = []
     text, spent = "", Usage()
     cue: Cue | None = None
-    async with owned(ask(first, guidance.cue_before(request, tools))) as draft:
+    async with owned(ask(first, opening)) as draft:
         async for batch in draft:
             held += batch
             text += "".join(item.text for item in batch if isinstance(item, TextDelta))
             if isinstance(reply := batch[-1], Reply) and reply.calls:
                 cue, spent = guidance.cue_for_calls(reply.calls, request, tools), reply.usage
+                doubt = guidance.doubt_about(reply.calls, request, tools)
+                if doubt and await _says_yes(ask(doubt, None)):
+                    cue = ANSWER_UNAIDED
                 break
             if isinstance(reply, Reply):
                 cue, spent = guidance.cue_for_text(reply.text, request, tools), reply.usage
@@ -55,12 +60,25 @@ async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]
                 yield batch
             return
     log.debug("Asking again: %s", cue.note)
-    again = _without_tools(reminded) if cue == ANSWER_UNAIDED else reminded
+    again = sent if cue.brings_a_call else reminded
+    if cue == ANSWER_UNAIDED:
+        again = _without_tools(again)
     async with owned(ask(again, cue)) as batches:
         async for batch in batches:
             if isinstance(last := batch[-1], Reply):
                 batch = [*batch[:-1], replace(last, usage=last.usage + spent)]
             yield batch
+
+
+async def _says_yes(reply: Batches) -> bool:
+    """Only the first word is waited for, since a model goes on to explain itself."""
+    text = ""
+    async with owned(reply):
+        async for batch in reply:
+            text += "".join(item.text for item in batch if isinstance(item, TextDelta))
+            if len(text.strip()) >= len("no."):
+                break
+    return text.strip().lower().startswith("yes")
 
 
 def _without_tools(request: Request) -> Request:

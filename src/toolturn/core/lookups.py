@@ -1,0 +1,130 @@
+"""Reading from words alone which tool a prompt wants, and where a result leads.
+
+A small model can make the next call of a chain, but cannot tell whether one is needed: it answers
+early, with what it has or with an invention. A lookup too many costs only time.
+"""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from toolturn._util.patterns import lazy_pattern
+from toolturn.core.guesses import is_id
+from toolturn.core.messages import Declaration, ToolCall, ToolResult
+
+Round = list[tuple[ToolCall, ToolResult]]
+
+_STEM_LETTERS = 4  # so that "manages" meets "manager"
+_MAX_RESULT_CHARS = 20_000
+_WORD = lazy_pattern(r"[A-Za-z][a-z]{2,}|[A-Z]{3,}")
+_LITERAL = lazy_pattern(  # A-7, a@b.c or 7105, with the word before it
+    r"(?:\b([A-Za-z]+) #?)?\b(\w+(?:[-_.@]\w+)+|\w*\d\w\w+)", re.ASCII
+)
+_KEY = lazy_pattern(r'"(\w+)": ?')
+_READS = lazy_pattern(
+    r"(?:(?:get|find|fetch|look|list|search|show|read|describe|retrieve|query|count|return)s?"
+    r"|(?:calculate|compute|check(?!s? (?:in|out)\b))s?|the|an?|current|details|whether)\b"
+    r"|\w+ (?:info|details)$",
+    re.I,
+)
+_ACTS = lazy_pattern(
+    r"^return|(?:^|\b(?:and|or|then) )"
+    r"(?:refund|request|cancel|create|delete|update|send|mark|set|add|remove|pay)s?\b",
+    re.I,
+)
+_FILLER = """about and any are been but can check could did does find for from get give given had
+has have her him his how its just know list look many may much need not now our out please return
+right she should show such tell than that the their them there they this want was were what when
+where which who whoever whose will with would you your"""
+_LABELS = "code identifier info key name num number ref reference slug details"
+
+
+def stems(text: str) -> set[str]:
+    """The start of each English word that says something, in prose or in an identifier."""
+    words = {word.lower() for word in _WORD.findall(text)}.difference(_FILLER.split())
+    return {word[:_STEM_LETTERS] for word in words}
+
+
+def vocabulary(tools: Iterable[Declaration]) -> set[str]:
+    """The stems of the tools' names, descriptions and parameters' names."""
+    return stems(" ".join(f"{t.name} {t.description} {' '.join(_parameters(t))}" for t in tools))
+
+
+def is_lookup(tool: Declaration) -> bool:
+    """Whether its name or its description says that it only reads."""
+    reads = _READS.match(_spaced(tool.name)) or _READS.match(tool.description)
+    return bool(reads) and not is_action(tool)
+
+
+def is_action(tool: Declaration) -> bool:
+    """Whether its name or its description says that it changes something."""
+    # From its second letter, since a description that starts with "Return" tells of a result.
+    return bool(_ACTS.search(_spaced(tool.name)) or _ACTS.search(tool.description, 1))
+
+
+def literals(prompt: str) -> dict[str, set[str]]:
+    """The codes and addresses in a prompt, each with the stems that may say what it is."""
+    return {value: stems(f"{before} {value}") for before, value in _LITERAL.findall(prompt)}
+
+
+def first_tool(prompt: str, tools: Iterable[Declaration]) -> Declaration | None:
+    """The one lookup that takes what the prompt gives: its codes, or else a plain name."""
+    lookups = [tool for tool in tools if is_lookup(tool) and _inputs(tool)]
+    by_id = [tool for tool in lookups if any(map(is_id, _inputs(tool)))]
+    if given := literals(prompt):
+        kinds = set().union(*given.values())
+        fitting = [tool for tool in by_id if kinds & _subjects([tool])]
+    else:
+        fitting = [tool for tool in lookups if tool not in by_id]
+        if len(fitting) > 1:
+            fitting = [tool for tool in fitting if "name" in " ".join(_inputs(tool))]
+    return fitting[0] if len(fitting) == 1 else None
+
+
+def next_tool(
+    prompt: str, rounds: Sequence[Round], tools: Mapping[str, Declaration]
+) -> Declaration | None:
+    """The unused tool that the latest results lead to, unless they seem to answer the prompt."""
+    done = [pair for one_round in rounds for pair in one_round if not pair[1].error]
+    called = {result.name for _, result in done}
+    unused = [tool for name, tool in tools.items() if name not in called and _inputs(tool)]
+    latest = " ".join(found.text[:_MAX_RESULT_CHARS] for _, found in rounds[-1] if not found.error)
+    keys = set(_KEY.findall(latest))
+
+    asked = stems(prompt) - stems(" ".join(call.arguments for call, _ in done))
+    unmet = asked - vocabulary(tools[name] for name in called & tools.keys()) - stems(latest)
+    wanted = [tool for tool in unused if unmet & vocabulary([tool])]
+    answers = stems(" ".join(keys)) - _subjects(tools.values())
+    if asked and not wanted and (not unmet or asked & answers):
+        return None
+    by_key = [tool for tool in unused if (keys - {"name"}).intersection(_inputs(tool))]
+    mentioned = stems(latest)
+    by_mention = [tool for tool in unused if mentioned & _subjects([tool])]
+    leads = by_key or by_mention or wanted
+    return min(leads, key=lambda tool: (tool not in wanted, not is_lookup(tool)), default=None)
+
+
+def _spaced(name: str) -> str:
+    return re.sub(r"[_.-]|(?<=[a-z])(?=[A-Z])", " ", name)
+
+
+def _subjects(tools: Iterable[Declaration]) -> set[str]:
+    """What their inputs name: "order" for `order_id`, or for `order_info(slug)`."""
+    labels, found = stems(_LABELS), set()
+    for tool in filter(_inputs, tools):
+        found |= (stems(" ".join(_inputs(tool))) - labels) or (stems(tool.name) - labels)
+    return found
+
+
+def _parameters(tool: Declaration) -> Mapping[str, object]:
+    parameters: Mapping[str, object] = tool.schema.get("properties", {})
+    return parameters
+
+
+def _inputs(tool: Declaration) -> list[str]:
+    """The required parameters whose values have to come from somewhere: no enum offers them."""
+    required = tool.schema.get("required", ())
+    return [
+        name
+        for name, schema in _parameters(tool).items()
+        if name in required and not (isinstance(schema, dict) and "enum" in schema)
+    ]
