@@ -161,7 +161,7 @@ def test_a_result_that_may_not_answer_leads_on_but_only_a_lookup_is_pressed(
         return ""
 
     tools = [find_card, tool(take, name=name, description=description or "Loans.")]
-    _, model = run("What is Ada reading?", calls("find_card", name="Ada"), "A.", tools=tools)
+    _, model = run("Tell me what Ada is reading.", calls("find_card", name="Ada"), "A.", tools=tools)
     assert model.cues[1] == (cues.LOOK_UP.about(tool=name) if pressed else cues.FINISH_THE_TASK)
 
 
