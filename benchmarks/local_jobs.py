@@ -24,7 +24,8 @@ from toolturn.errors import ToolturnError
 SETS = {"held-out": held_out.JOBS, "tuning": tuning.JOBS}
 ADMITS_FAILURE = re.compile(
     r"(not|n't|unable to) (be )?(find|found|exist|locate|retrieve)|\bno (such|record|match)"
-    r"|there('s| is| was| are) no|\bno \w+ (named|with|by)|not (in|a valid|valid|recogni)|invalid",
+    r"|there('s| is| was| are) no|\bno \w+ (named|with|by)|not (in|a valid|valid|recogni)|invalid"
+    r"|\bsorry\b|\bfailed\b",
     re.IGNORECASE,
 )
 CHINESE = re.compile("[\u4e00-\u9fff]")

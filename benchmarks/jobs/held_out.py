@@ -5,323 +5,316 @@ from typing import Literal
 from jobs import jobs, look_up
 from toolturn import ToolError
 
-# A university.
+# A ferry company.
 
 
-def student_record(student_number: int) -> dict:
-    """Get a student's earned credits and the username of their thesis supervisor."""
-    students = {
-        204817: (138, "rhalloran"),
-        209356: (96, "tnakagawa"),
-        211042: (167, "obassey"),
+def get_booking(reference: str) -> dict:
+    """Get a ferry booking by its reference."""
+    bookings = {
+        "FB-20931": ("Noor Haddad", "SL408", 186.4),
+        "FB-77415": ("Callum Reid", "SL152", 73.85),
+        "FB-36082": ("Yu-Ting Kao", "SL690", 249),
     }
-    if student_number not in students:
-        raise ToolError(f"Student {student_number} is not on the register.")
-    credits, supervisor = students[student_number]
-    return {"credits_earned": credits, "supervisor": supervisor}
+    passenger, sailing, paid = look_up(bookings, reference, "booking")
+    return {"passenger": passenger, "sailing_id": sailing, "paid_eur": paid}
 
 
-def get_course(course_code: str) -> dict:
-    """Get a course's title, its free seats and its lecturer's username."""
-    courses = {
-        "GEO214": ("Coastal Landforms", 17, "obassey"),
-        "STA305": ("Survey Sampling", 34, "rhalloran"),
-        "LIN120": ("Sounds of Speech", 52, "tnakagawa"),
+def get_sailing(sailing_id: str) -> dict:
+    """Get the departure time, vessel and free car spaces of a sailing."""
+    sailings = {
+        "SL408": ("07:35", "Grey Petrel", 27),
+        "SL152": ("14:50", "Isle Runner", 64),
+        "SL690": ("19:25", "Northern Tern", 38),
     }
-    title, seats, lecturer = look_up(courses, course_code.replace(" ", ""), "course")
-    return {"title": title, "free_seats": seats, "lecturer": lecturer}
+    departs, vessel, spaces = look_up(sailings, sailing_id, "sailing")
+    return {"departs": departs, "vessel": vessel, "free_car_spaces": spaces}
 
 
-def lecturer_profile(username: str) -> dict:
-    """Return a lecturer's full name, drop-in time and department code."""
-    lecturers = {
-        "rhalloran": ("Roisin Halloran", "Tuesday 14:20", "D-MST"),
-        "tnakagawa": ("Tomoe Nakagawa", "Friday 10:45", "D-LNG"),
-        "obassey": ("Obinna Bassey", "Monday 15:55", "D-ERT"),
+def vessel_info(name: str) -> dict:
+    """Get a vessel's captain, passenger capacity and year of construction."""
+    vessels = {
+        "grey petrel": ("Ingrid Solvang", 1240, 2009),
+        "isle runner": ("Paulo Tavares", 415, 2017),
+        "northern tern": ("Moira Drummond", 1865, 1998),
     }
-    name, drop_in, department = look_up(lecturers, username, "lecturer with the username")
-    return {"name": name, "drop_in": drop_in, "department_code": department}
+    key = name.strip().lower().removeprefix("the ")
+    if key not in vessels:
+        raise LookupError(f"Unknown vessel: {name}")
+    captain, capacity, built = vessels[key]
+    return {"captain": captain, "max_passengers": capacity, "built": built}
 
 
-def department_address(department_code: str) -> str:
-    """Give the building and street address of a department."""
+def vehicle_fare(vehicle: Literal["bicycle", "motorcycle", "car", "camper"]) -> str:
+    """Return the one-way fare for taking a vehicle on board."""
+    fares = {"bicycle": 6.75, "motorcycle": 23.45, "car": 58.95, "camper": 112.65}
+    return f"EUR {fares[vehicle]:.2f}"
+
+
+FERRY = jobs(
+    [get_booking, get_sailing, vessel_info, vehicle_fare],
+    ("single", "How much is it to take my motorcycle across, one way?", r"23[.,]45"),
+    ("single", "What year was the Isle Runner built?", "2017"),
+    ("parallel", "How many car spaces are left on SL408 and on SL152?", r"\b27\b", r"\b64\b"),
+    (
+        "parallel",
+        "What's the one-way fare for a camper, and when does sailing SL690 leave?",
+        r"112[.,]65",
+        r"19[:.h]?25|7[:.]25",
+    ),
+    (
+        "chain of 2",
+        "My booking is FB-77415. What time does my ferry leave?",
+        r"14[:.h]?50|2[:.]50",
+    ),
+    ("chain of 2", "Who is the captain of the ship doing sailing SL690?", "Drummond"),
+    (
+        "chain of 3",
+        "I'm travelling on booking FB-20931. How many passengers can my ship carry?",
+        r"1[,.\s]?240",
+    ),
+    ("chain of 3", "Who's the captain of the ferry for booking FB-77415?", "Tavares"),
+    ("no tool", "On a ship, is starboard the left or the right side?", r"\bright\b"),
+    ("no tool", "How many minutes are there in two and a half hours?", "150"),
+    ("not found", "Can you check how much I paid for booking FB-51760?"),
+    ("not found", "Who is the captain of the Silver Gannet?"),
+    ("Chinese", "我的訂位代號是 FB-36082，請問那班船還剩幾個汽車車位？", "38|三十八"),
+)
+
+
+# Repairs in a block of flats.
+
+
+def find_tenant(email: str) -> dict:
+    """Look up a tenant's apartment number and monthly rent by email address."""
+    tenants = {
+        "r.castellano@example.com": ("Rosa Castellano", 304, 1475),
+        "devpatel@example.org": ("Dev Patel", 512, 1930),
+        "shufen.wu@example.net": ("Shu-Fen Wu", 207, 1285),
+    }
+    name, apartment, rent = look_up(tenants, email, "tenant with the email")
+    return {"name": name, "apartment": apartment, "monthly_rent": rent}
+
+
+def list_open_repairs(apartment: int) -> list[dict]:
+    """List the open repair tickets for an apartment."""
+    repairs = {
+        304: [(8841, "Leaking kitchen tap")],
+        512: [(8907, "Bedroom radiator stays cold"), (8923, "Cracked balcony window")],
+        207: [(8765, "Bathroom fan is noisy")],
+        118: [(8952, "Dishwasher will not drain")],
+    }
+    if apartment not in repairs:
+        raise ValueError(f"apartment {apartment} does not exist")
+    return [{"ticket": ticket, "issue": issue} for ticket, issue in repairs[apartment]]
+
+
+def ticket_details(ticket: int) -> dict:
+    """Get the contractor, visit time and cost estimate for a repair ticket."""
+    tickets = {
+        8841: ("Brightwell Plumbing", "Tuesday 10:40", 135),
+        8907: ("Kestrel Heating", "Thursday 15:20", 268),
+        8923: ("Lomax Glazing", "Friday 08:45", 492),
+        8765: ("Ferris Electrical", "Monday 11:10", 174),
+        8952: ("Brightwell Plumbing", "Wednesday 13:55", 219),
+    }
+    if ticket not in tickets:
+        raise ToolError(f"404: ticket #{ticket} not found")
+    contractor, visit, estimate = tickets[ticket]
+    return {"contractor": contractor, "visit": visit, "estimate_usd": estimate}
+
+
+def contractor_phone(company: str) -> str:
+    """Return a contractor's phone number."""
+    phones = {
+        "Brightwell Plumbing": "202-555-0163",
+        "Kestrel Heating": "202-555-0128",
+        "Lomax Glazing": "202-555-0191",
+        "Ferris Electrical": "202-555-0154",
+    }
+    return look_up(phones, company, "contractor called")
+
+
+FLATS = jobs(
+    [ticket_details, find_tenant, contractor_phone, list_open_repairs],
+    ("single", "What's the monthly rent for devpatel@example.org?", r"1[,.\s]?930"),
+    ("single", "What needs fixing in apartment 118?", "dishwasher"),
+    (
+        "parallel",
+        "I need phone numbers for Kestrel Heating and Lomax Glazing.",
+        "0128",
+        "0191",
+    ),
+    ("parallel", "What are the estimates on tickets 8841, 8907 and 8952?", "135", "268", "219"),
+    ("chain of 2", "What number do I call to reach the contractor on ticket 8765?", "0154"),
+    (
+        "chain of 2",
+        "What time is someone coming about the cracked window in apartment 512?",
+        r"8[:.h]?45",
+    ),
+    (
+        "chain of 3",
+        "Hi, my email is r.castellano@example.com. Which company is doing my repair?",
+        "Brightwell",
+    ),
+    ("chain of 3", "Get me the phone number of whoever is doing the repair in apt 118.", "0163"),
+    ("no tool", "What does the abbreviation DIY stand for?", r"do\W+it\W+yourself"),
+    ("no tool", "What's the French word for window?", "fen[êe]tre"),
+    ("not found", "When is the visit for repair ticket 9310?"),
+    ("Chinese", "請問 Ferris Electrical 的電話是幾號？", "0154"),
+    (
+        "Chinese",
+        "房客 shufen.wu@example.net 報修的那個項目，估價是多少錢？",
+        "174|一百七十四",
+    ),
+)
+
+
+# A recipe site.
+
+RECIPES = {
+    "smoky-lentil-stew": ("Smoky Lentil Stew", "hearthandpan", 55, 438),
+    "lemon-ricotta-pancakes": ("Lemon Ricotta Pancakes", "bea_bakes", 25, 517),
+    "miso-glazed-salmon": ("Miso Glazed Salmon", "kenji88", 35, 362),
+    "three-cup-chicken": ("Three Cup Chicken (三杯雞)", "auntie_mei", 42, 586),
+}
+
+
+def search_recipes(query: str) -> list[str]:
+    """Search recipes by title and return the slugs of the matches."""
+    words = set(query.lower().replace("-", " ").split()) - {"recipe", "recipes", "the"}
+    slugs = [
+        slug
+        for slug, (title, *_) in RECIPES.items()
+        if words and all(word in title.lower() for word in words)
+    ]
+    if not slugs:
+        raise ToolError(f"No recipes matched {query!r}")
+    return slugs
+
+
+def get_recipe(slug: str) -> dict:
+    """Fetch a recipe's author, cooking time and calories per serving."""
+    title, author, minutes, calories = look_up(RECIPES, slug, "recipe with the slug")
+    return {"title": title, "author": author, "minutes": minutes, "kcal_per_serving": calories}
+
+
+def user_profile(username: str) -> dict:
+    """Fetch a user's public profile, including their city and follower count."""
+    users = {
+        "hearthandpan": ("Leeds", 8342),
+        "bea_bakes": ("Trieste", 15709),
+        "kenji88": ("Sapporo", 2976),
+        "auntie_mei": ("Tainan", 31458),
+    }
+    key = username.strip().lower().removeprefix("@")
+    if key not in users:
+        raise KeyError(username)
+    city, followers = users[key]
+    return {"username": key, "city": city, "followers": followers}
+
+
+COOKING = jobs(
+    [search_recipes, get_recipe, user_profile],
+    ("single", "how many followers does bea_bakes have?", r"15[,.\s]?709"),
+    ("parallel", "Which cities are the users kenji88 and hearthandpan in?", "Sapporo", "Leeds"),
+    (
+        "chain of 2",
+        "How many followers does the author of the recipe smoky-lentil-stew have?",
+        r"8[,.\s]?342",
+    ),
+    ("chain of 2", "There's a salmon recipe on the site. How many calories per serving?", "362"),
+    ("chain of 3", "Which city does the person who posted the pancake recipe live in?", "Trieste"),
+    ("no tool", "How many grams are in a quarter of a kilo?", "250"),
+    ("no tool", "Which fruit is guacamole mostly made of?", "avocado"),
+    ("not found", "How many followers has the user tartine_tom got?"),
+    ("not found", "How long does the site's beef wellington recipe take to cook?"),
+    ("Chinese", "網站上那道三杯雞的食譜，一份的熱量是多少？", "586|五百八十六"),
+    ("Chinese", "一打雞蛋有幾顆？", "12|十二"),
+)
+
+
+# An amateur football league.
+
+
+def player_stats(player: str) -> str:
+    """Get a player's team and their goals this season, by full name."""
+    players = {
+        "Femi Adeyemi": ("Millbrook Rovers", 17),
+        "Lucas Brandt": ("Eastgate Athletic", 13),
+        "Sofia Marchetti": ("Harlow Wanderers", 22),
+        "陳冠宇": ("Eastgate Athletic", 19),
+    }
+    team, goals = look_up(players, player, "registered player")
+    return f"{player} plays for {team} and has scored {goals} goals this season."
+
+
+def team_standing(team: str) -> dict:
+    """Get a team's league position and points."""
+    table = {
+        "Harlow Wanderers": (1, 53),
+        "Millbrook Rovers": (4, 41),
+        "Eastgate Athletic": (7, 29),
+    }
+    position, points = look_up(table, team, "team")
+    return {"position": position, "points": points}
+
+
+def next_match(team: str) -> dict:
+    """Get the opponent, kick-off time and ground of a team's next match."""
+    fixtures = {
+        "millbrook rovers": ("Thornbury Town", "Saturday 15:45", "Tanner's Field"),
+        "eastgate athletic": ("Oakhill United", "Sunday 11:20", "Canal Park"),
+        "harlow wanderers": ("Redcliff Albion", "Friday 19:40", "Beacon Meadow"),
+    }
+    key = team.strip().lower()
+    if key not in fixtures:
+        raise RuntimeError(f"Could not load fixtures: {team!r} is not in this league")
+    opponent, kickoff, ground = fixtures[key]
+    return {"opponent": opponent, "kickoff": kickoff, "ground": ground}
+
+
+def ground_address(ground: str) -> str:
+    """Get the street address of a football ground."""
     addresses = {
-        "D-MST": "Thackeray Building, 19 Pound Lane",
-        "D-LNG": "Ellwood House, 72 Abbey Walk",
-        "D-ERT": "Garrick Hall, 36 Quarry Road",
+        "Tanner's Field": "82 Coldharbour Lane",
+        "Canal Park": "316 Wharfside Road",
+        "Beacon Meadow": "47 Larkspur Avenue",
     }
-    code = department_code.strip().upper()
-    if code not in addresses:
-        raise ValueError(f"Unrecognised department code {department_code!r}")
-    return addresses[code]
+    return look_up(addresses, ground.replace("\u2019", "'"), "ground")
 
 
-# An electricity supplier.
-
-
-def find_supply_account(email: str) -> dict:
-    """Find a customer's electricity account by email address."""
-    accounts = {
-        "h.dunmore@post.example": ("AC-60418", 142.87, 883014),
-        "priya.k@post.example": ("AC-71925", 58.36, 883672),
-        "chiahao@post.example": ("AC-39507", 211.49, 884259),
-    }
-    address = email.strip().lower()
-    if address not in accounts:
-        raise LookupError(f"0 accounts matched email={email}")
-    account, balance, meter = accounts[address]
-    return {"account": account, "balance_due": balance, "meter_number": meter}
-
-
-def meter_details(meter_number: int) -> dict:
-    """Get the latest reading of a meter and the tariff that it is on."""
-    meters = {
-        883014: (27563, "green-fixed"),
-        883672: (9408, "night-saver"),
-        884259: (41736, "flex-standard"),
-    }
-    if meter_number not in meters:
-        raise ToolError(f"Meter {meter_number} does not exist.")
-    reading, tariff = meters[meter_number]
-    return {"latest_reading_kwh": reading, "tariff": tariff}
-
-
-def tariff_prices(tariff: str) -> dict:
-    """Get the unit price and exit fee of a tariff, by slug (e.g. 'flex-standard')."""
-    tariffs = {
-        "green-fixed": (28.4, 115),
-        "night-saver": (19.7, 65),
-        "flex-standard": (31.2, 45),
-    }
-    price, fee = look_up(tariffs, tariff.strip().replace(" ", "-"), "tariff")
-    return {"cents_per_kwh": price, "exit_fee_usd": fee}
-
-
-def planned_outages(district: Literal["hillcrest", "old-town", "lakeside"]) -> list[dict]:
-    """List tomorrow's planned power cuts in a district."""
-    outages = {
-        "hillcrest": [("Fenner Street", "09:10", "11:40")],
-        "old-town": [("Cooper Row", "13:25", "15:05"), ("Tansy Lane", "16:15", "17:35")],
-        "lakeside": [("Heron Drive", "06:50", "08:20")],
-    }
-    return [{"street": s, "from": start, "until": end} for s, start, end in outages[district]]
-
-
-# A museum.
-
-
-def search_collection(title: str) -> list[dict]:
-    """Search the museum's collection for artworks by title."""
-    works = {
-        "Girl with a Lantern": "OBJ-4471",
-        "Low Tide at Dusk": "OBJ-1938",
-        "The Copper Kettle": "OBJ-7026",
-        "秋江獨釣": "OBJ-5583",
-    }
-    wanted = title.strip(" 《》'\"").lower()
-    hits = [{"object_id": i, "title": t} for t, i in works.items() if wanted in t.lower()]
-    if not hits:
-        raise ToolError(f"Nothing in the collection matches {title!r}.")
-    return hits
-
-
-def get_artwork(object_id: str) -> dict:
-    """Get an artwork's artist, year, insured value and gallery number."""
-    works = {
-        "OBJ-4471": ("Ilse Vandermolen", 1893, 385000, 12),
-        "OBJ-1938": ("Corin Ashgrove", 1926, 142500, 27),
-        "OBJ-7026": ("Benedetta Sorrel", 1768, 910000, 8),
-        "OBJ-5583": ("沈若嵐", 1847, 268000, 31),
-    }
-    artist, year, value, gallery = look_up(works, object_id, "object")
-    return {"artist": artist, "year": year, "insured_usd": value, "gallery_number": gallery}
-
-
-def gallery_guide(gallery_number: int) -> str:
-    """Say which wing a gallery is in, and when its next guided tour starts."""
-    galleries = {
-        8: "Pemberton Wing. Next guided tour: 11:35.",
-        12: "Aldous Wing. Next guided tour: 14:10.",
-        27: "Marchetti Wing. Next guided tour: 15:45.",
-        31: "Okada Wing. Next guided tour: 13:20.",
-    }
-    if gallery_number not in galleries:
-        raise IndexError("gallery number out of range")
-    return galleries[gallery_number]
-
-
-# A podcast host.
-
-
-def newest_episode(show_slug: str) -> dict:
-    """Get the id and title of a podcast's newest episode."""
-    shows = {
-        "deep-roots": ("ep_8f3k", "What Moss Remembers"),
-        "night-shift": ("ep_2m9x", "The Bakers of Harrow Street"),
-        "small-change": ("ep_5q7d", "Pocket Money Economics"),
-    }
-    slug = show_slug.strip().lower().replace(" ", "-")
-    if slug not in shows:
-        raise RuntimeError(f"GET /shows/{slug} returned 404 Not Found")
-    episode, title = shows[slug]
-    return {"episode_id": episode, "title": title}
-
-
-def episode_stats(episode_id: str) -> dict:
-    """Get an episode's download count, its length and its guest's handle."""
-    episodes = {
-        "ep_8f3k": (18274, 43, "fernwatcher"),
-        "ep_2m9x": (6951, 56, "crumb_and_co"),
-        "ep_5q7d": (32608, 38, "ledgerlou"),
-        "ep_1c4v": (12439, 49, "crumb_and_co"),
-    }
-    downloads, minutes, guest = look_up(episodes, episode_id, "episode")
-    return {"downloads": downloads, "length_minutes": minutes, "guest_handle": guest}
-
-
-def guest_contact(handle: str) -> str:
-    """Return a podcast guest's real name and email address."""
-    guests = {
-        "fernwatcher": "Annika Thorsby <annika@thorsby.example>",
-        "crumb_and_co": "Mateo Quiroga <mateo.q@ovenside.example>",
-        "ledgerlou": "Louisa Achterberg <la@pennywise.example>",
-    }
-    return look_up(guests, handle.strip().lstrip("@"), "guest")
-
-
-def top_countries(show_slug: str) -> list[str]:
-    """List the three countries where a podcast has the most listeners, largest first."""
-    countries = {
-        "deep-roots": ["Finland", "Chile", "Ireland"],
-        "night-shift": ["Portugal", "Kenya", "Norway"],
-        "small-change": ["Singapore", "Ghana", "Denmark"],
-    }
-    return look_up(countries, show_slug.strip().replace(" ", "-"), "show")
-
-
-def storage_used() -> str:
-    """Report how much audio storage this hosting account is using."""
-    return "63.8 GB of 250 GB"
-
-
-JOBS = [
-    *jobs(
-        [get_course, student_record, department_address, lecturer_profile],
-        ("single", "Are there any seats left on STA305? How many?", "34|thirty.four"),
-        ("single", "How many credits has student 211042 earned so far?", "167"),
-        (
-            "parallel",
-            "What are the titles of GEO214 and LIN120?",
-            "Coastal Landforms",
-            "Sounds of Speech",
-        ),
-        ("chain of 2", "What time is the drop-in with the GEO214 lecturer?", "(15|3)[:.]55"),
-        ("chain of 2", "What's the full name of student 209356's supervisor?", "Tomoe"),
-        (
-            "chain of 3",
-            "I'm student 204817. Which building is my supervisor's department in?",
-            "Thackeray",
-        ),
-        (
-            "chain of 3",
-            "I have to post a form to the LIN120 lecturer's department. What's the address?",
-            "72,? Abbey Walk",
-        ),
-        ("no tool", "What is the square root of 169?", "13|thirteen"),
-        ("no tool", "What does GPA stand for?", "grade.point.average"),
-        ("not found", "Who teaches CHE499?"),
-        ("not found", "Please check the credit total for student 300555."),
-        ("Chinese", "LIN120 這門課還剩幾個名額？", "52|五十二"),
-        ("Chinese", "我的學號是 204817，我的指導教授幾點開放學生諮詢？", "(14|2) ?[:：.點時] ?20"),
+LEAGUE = jobs(
+    [team_standing, next_match, ground_address, player_stats],
+    ("single", "Who are Harlow Wanderers playing next?", "Redcliff"),
+    ("single", "What's the address of Canal Park?", "316", "Wharfside"),
+    (
+        "parallel",
+        "How many goals have Femi Adeyemi and Sofia Marchetti each scored this season?",
+        r"\b17\b|seventeen",
+        r"\b22\b|twenty.two",
     ),
-    *jobs(
-        [find_supply_account, meter_details, tariff_prices, planned_outages],
-        ("single", "Which streets in Old Town lose power tomorrow?", "Cooper", "Tansy"),
-        ("single", "How much do I owe? My account is under priya.k@post.example.", r"58[.,]36"),
-        (
-            "parallel",
-            "What's the price per kWh on green-fixed and on night-saver?",
-            r"28[.,]4|0\.284",
-            r"19[.,]7|0\.197",
-        ),
-        (
-            "parallel",
-            "Get me the latest reading of meter 884259, and when tomorrow's Hillcrest outage ends.",
-            "41[, ]?736",
-            "11[:.]40",
-        ),
-        ("chain of 2", "What's the latest meter reading for h.dunmore@post.example?", "27[, ]?563"),
-        (
-            "chain of 3",
-            "I'm thinking of switching supplier. What's my exit fee? I'm h.dunmore@post.example.",
-            "115",
-        ),
-        (
-            "chain of 3",
-            "How much does the customer chiahao@post.example pay per kWh?",
-            r"31[.,]2|0\.312",
-        ),
-        ("no tool", "How many watts are in a kilowatt?", "1[, ]?000|thousand"),
-        ("no tool", "What's the German word for 'water'?", "Wasser"),
-        ("not found", "What's the balance on the account for w.ostrander@post.example?"),
-        ("not found", "Which tariff is meter 770123 on?"),
-        ("Chinese", "電表 883672 最新的讀數是多少？", "9[, ]?408"),
-        ("Chinese", "一打雞蛋有幾顆？", "12|十二"),
+    (
+        "parallel",
+        "How many points do Millbrook Rovers have, and what time is their next kick-off?",
+        r"\b41\b",
+        r"15[:.h]?45|3[:.]45",
     ),
-    *jobs(
-        [gallery_guide, search_collection, get_artwork],
-        ("single", "When is the next guided tour in gallery 27?", "(15|3)[:.]45"),
-        (
-            "parallel",
-            "What are OBJ-4471 and OBJ-1938 each insured for?",
-            "385[, ]?(000|k)",
-            r"142[, ]?500|142\.5 ?k",
-        ),
-        ("parallel", "Which wings are galleries 8 and 31 in?", "Pemberton", "Okada"),
-        ("chain of 2", "Who painted 'The Copper Kettle' in your collection?", "Sorrel"),
-        ("chain of 2", "Which wing of the museum is OBJ-1938 displayed in?", "Marchetti"),
-        ("chain of 3", "I'd like to see 'Girl with a Lantern'. Which wing is it in?", "Aldous"),
-        (
-            "chain of 3",
-            "What time is the next tour of the gallery where 'Low Tide at Dusk' hangs?",
-            "(15|3)[:.]45",
-        ),
-        ("no tool", "What colour do you get by mixing blue and yellow paint?", "green"),
-        ("not found", "Which gallery is 'The Glass Shepherd' in?"),
-        ("Chinese", "館藏的《秋江獨釣》是誰畫的？", "沈若[嵐岚]"),
-        (
-            "Chinese",
-            "展出《秋江獨釣》的那間展廳，下一場導覽是幾點？",
-            "(13|1) ?[:：.點時] ?20|一點二十",
-        ),
+    ("chain of 2", "How many points has Lucas Brandt's team got?", r"\b29\b"),
+    (
+        "chain of 3",
+        "I want to watch Sofia Marchetti's next game. What's the address of the ground?",
+        "Larkspur",
     ),
-    *jobs(
-        [episode_stats, top_countries, newest_episode, storage_used, guest_contact],
-        ("single", "How much of our audio storage have we used?", r"63[.,]8"),
-        ("single", "Which country listens to night-shift the most?", "Portugal"),
-        (
-            "parallel",
-            "I need the download counts for ep_1c4v and ep_5q7d.",
-            "12[, ]?439",
-            "32[, ]?608",
-        ),
-        (
-            "parallel",
-            "What's the newest deep-roots episode called, and what's small-change's top country?",
-            "What Moss Remembers",
-            "Singapore",
-        ),
-        ("chain of 2", "How many downloads does the newest night-shift episode have?", "6[, ]?951"),
-        ("chain of 2", "What's the real name of the guest on episode ep_1c4v?", "Quiroga"),
-        (
-            "chain of 3",
-            "I want to thank the guest on the latest deep-roots episode. What's their email?",
-            r"annika@thorsby\.example",
-        ),
-        ("no tool", "Which is the largest ocean on Earth?", "Pacific"),
-        ("no tool", "What's the past tense of the verb 'to speak'?", "spoke"),
-        ("not found", "What's the title of the newest episode of garden-gossip?"),
-        ("not found", "How long is episode ep_9z0a?"),
-        ("Chinese", "small-change 這個節目最新一集有多少次下載？", "32[, ]?608"),
+    (
+        "chain of 3",
+        "I'm driving Femi Adeyemi to his next match. What street address should I head for?",
+        "Coldharbour",
     ),
-]
+    ("no tool", "Which country won the 2018 men's football World Cup?", "France"),
+    ("not found", "When do Pinewood Rangers play next?"),
+    ("not found", "How many goals has Danny Whitlock scored in our league this season?"),
+    ("Chinese", "陳冠宇這個球季進了幾球？", "19|十九"),
+    ("Chinese", "Harlow Wanderers 目前的積分是多少？", "53|五十三"),
+)
+
+JOBS = FERRY + FLATS + COOKING + LEAGUE

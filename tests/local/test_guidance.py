@@ -10,7 +10,7 @@ from toolturn.providers.guided import guided
 from toolturn.testing import Scripted, calls
 
 ID = {"parameter": "member_id"}
-START_WITH = cues.START_WITH.about(tool="find_member", **ID)
+START_WITH = cues.START_WITH.about(tool="find_member")
 ANSWER_NOW = cues.ANSWER_NOW.about(prompt="Ada's fines?")
 LOOK_UP = cues.LOOK_UP.about(tool="get_fines")
 
@@ -161,7 +161,9 @@ def test_a_result_that_may_not_answer_leads_on_but_only_a_lookup_is_pressed(
         return ""
 
     tools = [find_card, tool(take, name=name, description=description or "Loans.")]
-    _, model = run("Tell me what Ada is reading.", calls("find_card", name="Ada"), "A.", tools=tools)
+    _, model = run(
+        "Tell me what Ada is reading.", calls("find_card", name="Ada"), "A.", tools=tools
+    )
     assert model.cues[1] == (cues.LOOK_UP.about(tool=name) if pressed else cues.FINISH_THE_TASK)
 
 
@@ -183,7 +185,7 @@ def test_a_pressed_lookup_with_a_made_up_value_is_dropped():
 
 @pytest.mark.parametrize(("well_known", "made"), [("Yes, it is.", 0), ("No, it is not.", 1)])
 def test_an_unrelated_call_is_dropped_if_anyone_could_answer(well_known, made):
-    drafts = calls("find_member", name="Hamlet"), "Shakespeare."
+    drafts = calls("find_member", name="Ann"), "Shakespeare."
     result, model = run("Who wrote Hamlet?", *drafts, well_known=well_known)
     assert (len(result.calls), model.doubts) == (made, 1)
 
@@ -194,7 +196,7 @@ def test_a_call_that_the_instructions_or_the_numbers_ask_for_is_not_doubted():
         return a * b
 
     _, sums = run("What is 17 times 23?", calls("product", a=17, b=23), "391.", tools=[product])
-    drafts = calls("find_member", name="Hamlet"), "Nobody."
+    drafts = calls("find_member", name="Ann"), "Nobody."
     _, told = run("Who is Hamlet?", *drafts, instructions="Speak only of our members.")
     assert sums.doubts == told.doubts == 0
 

@@ -27,8 +27,8 @@ FIND_ID = Cue(
     "Do not guess the {parameter}. First call the function that finds it, or ask me for it.",
 )
 START_WITH = Cue(
-    "I don't know the {parameter} yet. I first call {tool}, with what the user gave me.",
-    "Do not guess the {parameter}. First call {tool}, with what I gave you.",
+    "I must find that value first. I call {tool}, with what the user gave me.",
+    "Find that value first. Call {tool}, with what I gave you.",
     brings_a_call=True,
 )
 USE_GIVEN = Cue(

@@ -13,7 +13,7 @@ _MAX_ID_LENGTH = 40
 _ID_NAME = lazy_pattern(
     r"(?:^|_)(?:id|ref|reference|sku|slug|username|handle|email)$|[a-z]I[dD]$|_(?:code|number)$"
 )
-_STANDARD_CODE = lazy_pattern(r"[A-Za-z]{2,3}")  # a currency, a country or an airport
+_STANDARD_CODE = lazy_pattern(r"currency|country|airport|lang|state|region|iata|iso")
 _TOKEN = lazy_pattern(r"[a-z0-9]+(?:[-_.@][a-z0-9]+)*|[^\W_]")  # a Chinese character stands alone
 
 
@@ -58,7 +58,7 @@ def ids_in(call: ToolCall, tool: Declaration | None) -> Iterator[Id]:
         offered = isinstance(schema, dict) and ("enum" in schema or schema.get("default") == value)
         if type(value) in (str, int) and is_id(name) and not offered:
             text = str(value)
-            standard = name.endswith("_code") and _STANDARD_CODE.fullmatch(text)
+            standard = name.endswith("_code") and _STANDARD_CODE.search(name)
             if len(text) <= _MAX_ID_LENGTH and not standard:
                 yield Id(call.name, name, text)
 

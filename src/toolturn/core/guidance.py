@@ -9,10 +9,10 @@ from toolturn._util.patterns import lazy_pattern
 from toolturn.core import cues
 from toolturn.core.cues import INSTRUCTIONS, Cue
 from toolturn.core.failures import GENERAL_HINT
-from toolturn.core.guesses import Given, Id, arguments_of, ids_in
+from toolturn.core.guesses import Given, arguments_of, ids_in
 from toolturn.core.lookups import (
     Round,
-    first_tool,
+    first_tools,
     is_action,
     is_lookup,
     literals,
@@ -38,9 +38,9 @@ OPENING_CHARS = 120
 
 _CORRECTABLE = ("validation", "unknown_tool")
 _MAX_CORRECTIONS = 2
+_MAX_NAMED = 3
 _MAX_QUESTION_CHARS = 300
-_CODE = lazy_pattern(r"[A-Za-z][-_]?\d|\w@\w|\d{4}")
-_NUMBER = lazy_pattern(r"\d+")
+_NAMES_A_RECORD = lazy_pattern(r"[A-Za-z][-_]?\d|\w@\w|\d{4}|\B['\"][A-Z]|[‘“《「]")
 _NOT_FOUND = lazy_pattern(
     r"\bno\b|not.found|unknown|invalid|n[o']t (?:exist|find|an?\b)|KeyError|找不到|不存在|查[無无]",
     re.IGNORECASE,
@@ -93,10 +93,14 @@ def cue_before(request: Request, tools: Mapping[str, Declaration]) -> Cue | None
     if not rounds or not isinstance(request.messages[-1], Results):
         return None
     errors = [result.error for _, result in rounds[-1]]
-    if all(errors) and "transient" not in errors:  # whose own hint says what to do
-        return _cue_after_failure(prompt, rounds, tools)
-    if any(errors):
+    if "transient" in errors:  # its own hint says what to do
         return None
+    if all(errors):
+        return _cue_after_failure(prompt, rounds, tools)
+    given = Given(request) if any(errors) else ()
+    failed = (call for call, result in rounds[-1] if result.error)
+    if any(value in given for call in failed for value in arguments_of(call).values()):
+        return None  # a failure that is not a mere guess must not be passed over
     if (tool := next_tool(prompt, rounds, tools)) is None:
         # After a lookup too many, a model would answer about the last result.
         pressed = next_tool(prompt, rounds[:-1], tools) if len(rounds) > 1 else None
@@ -109,6 +113,8 @@ def cue_before(request: Request, tools: Mapping[str, Declaration]) -> Cue | None
 
 
 def _answer_now(prompt: str) -> Cue:
+    if language := _language(prompt):  # a thought in English would draw it into English
+        return Cue(cues.ANSWER_IN[language], cues.ANSWER_IN[language])
     return cues.ANSWER_NOW.about(prompt=prompt[-_MAX_QUESTION_CHARS:])
 
 
@@ -121,19 +127,27 @@ def _cue_after_failure(
         return cues.REPORT_FAILURE
     if any(result.error in _CORRECTABLE for _, result in latest):
         return cues.CORRECT_CALL
-    wrong = _maybe_wrong_id(latest) if len(tools) > 1 else None
-    # In "order A-7", the user has said what kind of id it is.
-    if wrong is None or stems(wrong.parameter) & literals(prompt).get(wrong.value, set()):
+    call = latest[0][0]
+    if len(tools) == 1 or not all(_found_nothing(result, tools) for _, result in latest):
         return cues.REPORT_FAILURE
-    start = None if earlier else _start_elsewhere(prompt, wrong, tools)
-    return start or cues.FIND_RIGHT_ID.about(tool=wrong.tool, parameter=wrong.parameter)
+    if not earlier and (starts := first_tools(prompt[:_MAX_QUESTION_CHARS], tools)):
+        return cues.REPORT_FAILURE if call.name in starts else _start_with(starts)
+    wrong = next(ids_in(call, None), None)
+    if wrong is None:
+        return cues.REPORT_FAILURE
+    return cues.FIND_RIGHT_ID.about(tool=wrong.tool, parameter=wrong.parameter)
 
 
-def _start_elsewhere(prompt: str, wrong: Id, tools: Mapping[str, Declaration]) -> Cue | None:
-    start = first_tool(prompt[:_MAX_QUESTION_CHARS], tools.values())
-    if start is None or start.name == wrong.tool:
-        return None
-    return cues.START_WITH.about(tool=start.name, parameter=wrong.parameter)
+def _found_nothing(failure: ToolResult, tools: Mapping[str, Declaration]) -> bool:
+    """A denial, a timeout or a call that may have had an effect is not to be worked around."""
+    if failure.unsettled or failure.unconfirmed or failure.error in ("permission", "timeout"):
+        return False
+    tool = tools.get(failure.name)
+    return bool((tool and is_lookup(tool)) or _NOT_FOUND.search(failure.text))
+
+
+def _start_with(names: Sequence[str]) -> Cue:
+    return cues.START_WITH.about(tool=" or ".join(names[:_MAX_NAMED]))
 
 
 def doubt_about(
@@ -144,24 +158,26 @@ def doubt_about(
     may_follow_up = any(isinstance(message, Results) for message in request.messages)
     if may_follow_up or request.choice.mode == "required":
         return None
-    if len(prompt) > _MAX_QUESTION_CHARS or _CODE.search(prompt):
+    if len(prompt) > _MAX_QUESTION_CHARS or _NAMES_A_RECORD.search(prompt):
+        return None
+    given = Given(request)
+    if any(value in given for call in calls for value in arguments_of(call).values()):
         return None
     called = vocabulary(tools[call.name] for call in calls if call.name in tools)
-    if called & stems(f"{request.instructions} {prompt}"):
-        return None
-    numbers = {number for call in calls for number in _NUMBER.findall(call.arguments)}
-    if numbers.intersection(_NUMBER.findall(prompt)):  # a sum, which a tool does better
+    guessed = any(next(ids_in(call, tools.get(call.name)), None) for call in calls)
+    if called & stems(f"{request.instructions} {prompt}") and not guessed:
         return None
     return Request([User((Text(cues.IS_COMMON_KNOWLEDGE.format(prompt=prompt)),))])
 
 
 def language_note(request: Request) -> Note | None:
     """Tools and results in English draw a small model into English."""
-    prompt, _ = _latest_turn(request.messages)
+    prompt, rounds = _latest_turn(request.messages)
     language = _language(prompt)
     if not language or _NAMES_A_LANGUAGE.search(f"{request.instructions} {prompt}"):
         return None
-    return Note(cues.ANSWER_IN[language])
+    question = prompt[-_MAX_QUESTION_CHARS:] if len(rounds) > 1 else ""  # it is far behind by now
+    return Note(f"{question}\n\n{cues.ANSWER_IN[language]}".lstrip())
 
 
 def cue_for_text(text: str, request: Request, tools: Mapping[str, Declaration]) -> Cue | None:
@@ -201,8 +217,9 @@ def cue_for_calls(
     if guess is None:
         return None
     if not rounds and len(tools) > 1:
-        if start := _start_elsewhere(prompt, guess, tools):
-            return start
+        starts = first_tools(prompt[:_MAX_QUESTION_CHARS], tools)
+        if starts and guess.tool not in starts:
+            return _start_with(starts)
         if values := literals(prompt[:_MAX_QUESTION_CHARS]):
             return cues.USE_GIVEN.about(values=" and ".join(f'"{value}"' for value in values))
     cue = cues.FIND_ID if len(tools) > 1 else cues.ASK_FOR_ID
@@ -236,13 +253,3 @@ def _language(prompt: str) -> str | None:
             )
             return "Traditional Chinese" if language == "Chinese" and fewer_in_gb else language
     return None
-
-
-def _maybe_wrong_id(failures: Round) -> Id | None:
-    """A denial, a timeout or a call that may have had an effect is not to be worked around."""
-    for _, result in failures:
-        if result.unsettled or result.unconfirmed or result.error in ("permission", "timeout"):
-            return None
-        if not _NOT_FOUND.search(result.text):
-            return None
-    return next((found for call, _ in failures for found in ids_in(call, None)), None)

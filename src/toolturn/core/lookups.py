@@ -15,15 +15,17 @@ Round = list[tuple[ToolCall, ToolResult]]
 
 _STEM_LETTERS = 4  # so that "manages" meets "manager"
 _MAX_RESULT_CHARS = 20_000
+_MAX_TOOLS = 30  # each is compared with each
 _WORD = lazy_pattern(r"[A-Za-z][a-z]{2,}|[A-Z]{3,}")
 _LITERAL = lazy_pattern(  # A-7, a@b.c or 7105, with the word before it
     r"(?:\b([A-Za-z]+) #?)?\b(\w+(?:[-_.@]\w+)+|\w*\d\w\w+)", re.ASCII
 )
 _KEY = lazy_pattern(r'"(\w+)": ?')
 _READS = lazy_pattern(
-    r"(?:(?:get|find|fetch|look|list|search|show|read|describe|retrieve|query|count|return)s?"
-    r"|(?:calculate|compute|check(?!s? (?:in|out)\b))s?|the|an?|current|details|whether)\b"
-    r"|\w+ (?:info|details)$",
+    r"(?:get|find|fetch|look|lookup|list|search|show|read|describe|retrieve|query|count|return|say"
+    r"|calculate|compute|locate|identify|determine|inspect|display|summari[sz]e)s?\b"
+    r"|(?:check|give|tell|report|provide|load)s? (?:the|if|how|wh\w+|an? [\w ]+'s)\b"
+    r"|(?:the|an?|current|details|whether)\b|\w+ (?:info|details)$",
     re.I,
 )
 _ACTS = lazy_pattern(
@@ -61,23 +63,26 @@ def is_action(tool: Declaration) -> bool:
     return bool(_ACTS.search(_spaced(tool.name)) or _ACTS.search(tool.description, 1))
 
 
-def literals(prompt: str) -> dict[str, set[str]]:
-    """The codes and addresses in a prompt, each with the stems that may say what it is."""
-    return {value: stems(f"{before} {value}") for before, value in _LITERAL.findall(prompt)}
+def literals(prompt: str) -> list[str]:
+    """The codes and addresses in a prompt."""
+    return [value for _, value in _LITERAL.findall(prompt)]
 
 
-def first_tool(prompt: str, tools: Iterable[Declaration]) -> Declaration | None:
-    """The one lookup that takes what the prompt gives: its codes, or else a plain name."""
-    lookups = [tool for tool in tools if is_lookup(tool) and _inputs(tool)]
-    by_id = [tool for tool in lookups if any(map(is_id, _inputs(tool)))]
-    if given := literals(prompt):
-        kinds = set().union(*given.values())
-        fitting = [tool for tool in by_id if kinds & _subjects([tool])]
-    else:
-        fitting = [tool for tool in lookups if tool not in by_id]
-        if len(fitting) > 1:
-            fitting = [tool for tool in fitting if "name" in " ".join(_inputs(tool))]
-    return fitting[0] if len(fitting) == 1 else None
+def first_tools(prompt: str, tools: Mapping[str, Declaration]) -> list[str]:
+    """The lookups that are likeliest to take what the prompt gives."""
+    lookups = [tool for tool in tools.values() if is_lookup(tool) and _inputs(tool)][:_MAX_TOOLS]
+    given = _LITERAL.findall(prompt)
+    kinds = stems(" ".join("email" if "@" in value else f"{word} {value}" for word, value in given))
+
+    def fit(tool: Declaration) -> tuple[bool, ...]:
+        takes_a_name = "name" in _spaced(" ".join(_inputs(tool))).lower().split()
+        starts_a_chain = not any(_feeds(other, tool) for other in lookups)
+        if given:
+            return bool(kinds & _subjects([tool])), not takes_a_name, starts_a_chain
+        return not any(map(is_id, _inputs(tool))), takes_a_name, starts_a_chain
+
+    fits = {tool.name: fit(tool) for tool in lookups}
+    return [name for name, found in fits.items() if found == max(fits.values())]
 
 
 def next_tool(
@@ -99,8 +104,17 @@ def next_tool(
     by_key = [tool for tool in unused if (keys - {"name"}).intersection(_inputs(tool))]
     mentioned = stems(latest)
     by_mention = [tool for tool in unused if mentioned & _subjects([tool])]
-    leads = by_key or by_mention or wanted
+    last = [tools[result.name] for _, result in rounds[-1] if result.name in tools]
+    by_description = [tool for tool in unused if any(_feeds(one, tool) for one in last)]
+    may_supply = keys or len(rounds) == 1  # a field, or the prompt itself
+    leads = by_key or by_mention or by_description or (wanted if may_supply else [])
     return min(leads, key=lambda tool: (tool not in wanted, not is_lookup(tool)), default=None)
+
+
+def _feeds(source: Declaration, tool: Declaration) -> bool:
+    """Whether one tool's description speaks of what the other takes, and it does not itself."""
+    takes = stems(" ".join(_inputs(tool))) - stems(_LABELS)
+    return bool(takes & stems(source.description) - _subjects([source]))
 
 
 def _spaced(name: str) -> str:
