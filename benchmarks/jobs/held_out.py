@@ -5,316 +5,305 @@ from typing import Literal
 from jobs import jobs, look_up
 from toolturn import ToolError
 
-# A ferry company.
+# A conference.
 
 
-def get_booking(reference: str) -> dict:
-    """Get a ferry booking by its reference."""
-    bookings = {
-        "FB-20931": ("Noor Haddad", "SL408", 186.4),
-        "FB-77415": ("Callum Reid", "SL152", 73.85),
-        "FB-36082": ("Yu-Ting Kao", "SL690", 249),
-    }
-    passenger, sailing, paid = look_up(bookings, reference, "booking")
-    return {"passenger": passenger, "sailing_id": sailing, "paid_eur": paid}
-
-
-def get_sailing(sailing_id: str) -> dict:
-    """Get the departure time, vessel and free car spaces of a sailing."""
-    sailings = {
-        "SL408": ("07:35", "Grey Petrel", 27),
-        "SL152": ("14:50", "Isle Runner", 64),
-        "SL690": ("19:25", "Northern Tern", 38),
-    }
-    departs, vessel, spaces = look_up(sailings, sailing_id, "sailing")
-    return {"departs": departs, "vessel": vessel, "free_car_spaces": spaces}
-
-
-def vessel_info(name: str) -> dict:
-    """Get a vessel's captain, passenger capacity and year of construction."""
-    vessels = {
-        "grey petrel": ("Ingrid Solvang", 1240, 2009),
-        "isle runner": ("Paulo Tavares", 415, 2017),
-        "northern tern": ("Moira Drummond", 1865, 1998),
-    }
-    key = name.strip().lower().removeprefix("the ")
-    if key not in vessels:
-        raise LookupError(f"Unknown vessel: {name}")
-    captain, capacity, built = vessels[key]
-    return {"captain": captain, "max_passengers": capacity, "built": built}
-
-
-def vehicle_fare(vehicle: Literal["bicycle", "motorcycle", "car", "camper"]) -> str:
-    """Return the one-way fare for taking a vehicle on board."""
-    fares = {"bicycle": 6.75, "motorcycle": 23.45, "car": 58.95, "camper": 112.65}
-    return f"EUR {fares[vehicle]:.2f}"
-
-
-FERRY = jobs(
-    [get_booking, get_sailing, vessel_info, vehicle_fare],
-    ("single", "How much is it to take my motorcycle across, one way?", r"23[.,]45"),
-    ("single", "What year was the Isle Runner built?", "2017"),
-    ("parallel", "How many car spaces are left on SL408 and on SL152?", r"\b27\b", r"\b64\b"),
-    (
-        "parallel",
-        "What's the one-way fare for a camper, and when does sailing SL690 leave?",
-        r"112[.,]65",
-        r"19[:.h]?25|7[:.]25",
-    ),
-    (
-        "chain of 2",
-        "My booking is FB-77415. What time does my ferry leave?",
-        r"14[:.h]?50|2[:.]50",
-    ),
-    ("chain of 2", "Who is the captain of the ship doing sailing SL690?", "Drummond"),
-    (
-        "chain of 3",
-        "I'm travelling on booking FB-20931. How many passengers can my ship carry?",
-        r"1[,.\s]?240",
-    ),
-    ("chain of 3", "Who's the captain of the ferry for booking FB-77415?", "Tavares"),
-    ("no tool", "On a ship, is starboard the left or the right side?", r"\bright\b"),
-    ("no tool", "How many minutes are there in two and a half hours?", "150"),
-    ("not found", "Can you check how much I paid for booking FB-51760?"),
-    ("not found", "Who is the captain of the Silver Gannet?"),
-    ("Chinese", "我的訂位代號是 FB-36082，請問那班船還剩幾個汽車車位？", "38|三十八"),
-)
-
-
-# Repairs in a block of flats.
-
-
-def find_tenant(email: str) -> dict:
-    """Look up a tenant's apartment number and monthly rent by email address."""
-    tenants = {
-        "r.castellano@example.com": ("Rosa Castellano", 304, 1475),
-        "devpatel@example.org": ("Dev Patel", 512, 1930),
-        "shufen.wu@example.net": ("Shu-Fen Wu", 207, 1285),
-    }
-    name, apartment, rent = look_up(tenants, email, "tenant with the email")
-    return {"name": name, "apartment": apartment, "monthly_rent": rent}
-
-
-def list_open_repairs(apartment: int) -> list[dict]:
-    """List the open repair tickets for an apartment."""
-    repairs = {
-        304: [(8841, "Leaking kitchen tap")],
-        512: [(8907, "Bedroom radiator stays cold"), (8923, "Cracked balcony window")],
-        207: [(8765, "Bathroom fan is noisy")],
-        118: [(8952, "Dishwasher will not drain")],
-    }
-    if apartment not in repairs:
-        raise ValueError(f"apartment {apartment} does not exist")
-    return [{"ticket": ticket, "issue": issue} for ticket, issue in repairs[apartment]]
-
-
-def ticket_details(ticket: int) -> dict:
-    """Get the contractor, visit time and cost estimate for a repair ticket."""
-    tickets = {
-        8841: ("Brightwell Plumbing", "Tuesday 10:40", 135),
-        8907: ("Kestrel Heating", "Thursday 15:20", 268),
-        8923: ("Lomax Glazing", "Friday 08:45", 492),
-        8765: ("Ferris Electrical", "Monday 11:10", 174),
-        8952: ("Brightwell Plumbing", "Wednesday 13:55", 219),
-    }
-    if ticket not in tickets:
-        raise ToolError(f"404: ticket #{ticket} not found")
-    contractor, visit, estimate = tickets[ticket]
-    return {"contractor": contractor, "visit": visit, "estimate_usd": estimate}
-
-
-def contractor_phone(company: str) -> str:
-    """Return a contractor's phone number."""
-    phones = {
-        "Brightwell Plumbing": "202-555-0163",
-        "Kestrel Heating": "202-555-0128",
-        "Lomax Glazing": "202-555-0191",
-        "Ferris Electrical": "202-555-0154",
-    }
-    return look_up(phones, company, "contractor called")
-
-
-FLATS = jobs(
-    [ticket_details, find_tenant, contractor_phone, list_open_repairs],
-    ("single", "What's the monthly rent for devpatel@example.org?", r"1[,.\s]?930"),
-    ("single", "What needs fixing in apartment 118?", "dishwasher"),
-    (
-        "parallel",
-        "I need phone numbers for Kestrel Heating and Lomax Glazing.",
-        "0128",
-        "0191",
-    ),
-    ("parallel", "What are the estimates on tickets 8841, 8907 and 8952?", "135", "268", "219"),
-    ("chain of 2", "What number do I call to reach the contractor on ticket 8765?", "0154"),
-    (
-        "chain of 2",
-        "What time is someone coming about the cracked window in apartment 512?",
-        r"8[:.h]?45",
-    ),
-    (
-        "chain of 3",
-        "Hi, my email is r.castellano@example.com. Which company is doing my repair?",
-        "Brightwell",
-    ),
-    ("chain of 3", "Get me the phone number of whoever is doing the repair in apt 118.", "0163"),
-    ("no tool", "What does the abbreviation DIY stand for?", r"do\W+it\W+yourself"),
-    ("no tool", "What's the French word for window?", "fen[êe]tre"),
-    ("not found", "When is the visit for repair ticket 9310?"),
-    ("Chinese", "請問 Ferris Electrical 的電話是幾號？", "0154"),
-    (
-        "Chinese",
-        "房客 shufen.wu@example.net 報修的那個項目，估價是多少錢？",
-        "174|一百七十四",
-    ),
-)
-
-
-# A recipe site.
-
-RECIPES = {
-    "smoky-lentil-stew": ("Smoky Lentil Stew", "hearthandpan", 55, 438),
-    "lemon-ricotta-pancakes": ("Lemon Ricotta Pancakes", "bea_bakes", 25, 517),
-    "miso-glazed-salmon": ("Miso Glazed Salmon", "kenji88", 35, 362),
-    "three-cup-chicken": ("Three Cup Chicken (三杯雞)", "auntie_mei", 42, 586),
-}
-
-
-def search_recipes(query: str) -> list[str]:
-    """Search recipes by title and return the slugs of the matches."""
-    words = set(query.lower().replace("-", " ").split()) - {"recipe", "recipes", "the"}
-    slugs = [
-        slug
-        for slug, (title, *_) in RECIPES.items()
-        if words and all(word in title.lower() for word in words)
+def search_speakers(name: str) -> list[dict]:
+    """Search the conference's speakers by name."""
+    speakers = [
+        {"name": "Helena Brandt", "email": "hb@fernlabs.example"},
+        {"name": "Kwame Asante", "email": "kasante2@orbit.example"},
+        {"name": "Rosa Quintero", "email": "rq.dev@pampa.example"},
+        {"name": "周雅婷", "email": "tina.chou@lumen.example"},
     ]
-    if not slugs:
-        raise ToolError(f"No recipes matched {query!r}")
-    return slugs
+    found = [speaker for speaker in speakers if name.strip().lower() in speaker["name"].lower()]
+    if not found:
+        raise ToolError(f"0 speakers matched '{name}'")
+    return found
 
 
-def get_recipe(slug: str) -> dict:
-    """Fetch a recipe's author, cooking time and calories per serving."""
-    title, author, minutes, calories = look_up(RECIPES, slug, "recipe with the slug")
-    return {"title": title, "author": author, "minutes": minutes, "kcal_per_serving": calories}
-
-
-def user_profile(username: str) -> dict:
-    """Fetch a user's public profile, including their city and follower count."""
-    users = {
-        "hearthandpan": ("Leeds", 8342),
-        "bea_bakes": ("Trieste", 15709),
-        "kenji88": ("Sapporo", 2976),
-        "auntie_mei": ("Tainan", 31458),
+def get_talk(speaker_email: str) -> dict:
+    """Return the talk given by the speaker with this email address."""
+    talks = {
+        "hb@fernlabs.example": ("Taming Slow Queries", "14:35", "juniper-hall"),
+        "kasante2@orbit.example": ("Maps Without Servers", "09:50", "the-loft"),
+        "rq.dev@pampa.example": ("Fonts for Tiny Screens", "16:10", "canal-studio"),
+        "tina.chou@lumen.example": ("Quiet Alerts", "11:25", "canal-studio"),
     }
-    key = username.strip().lower().removeprefix("@")
-    if key not in users:
-        raise KeyError(username)
-    city, followers = users[key]
-    return {"username": key, "city": city, "followers": followers}
+    title, start, room = look_up(talks, speaker_email, "talk registered to")
+    return {"title": title, "starts_at": start, "room": room}
 
 
-COOKING = jobs(
-    [search_recipes, get_recipe, user_profile],
-    ("single", "how many followers does bea_bakes have?", r"15[,.\s]?709"),
-    ("parallel", "Which cities are the users kenji88 and hearthandpan in?", "Sapporo", "Leeds"),
+def room_info(slug: str) -> dict:
+    """Return the number of seats and the Wi-Fi password of a room."""
+    rooms = {
+        "juniper-hall": {"seats": 385, "wifi_password": "mossgate61"},
+        "the-loft": {"seats": 74, "wifi_password": "tinkettle29"},
+        "canal-studio": {"seats": 142, "wifi_password": "bluereed83"},
+    }
+    return look_up(rooms, slug.strip().replace(" ", "-"), "room")
+
+
+def ticket_price(tier: Literal["student", "standard", "supporter"]) -> str:
+    """Return the current price of a conference ticket."""
+    return {"student": "EUR 87", "standard": "EUR 329", "supporter": "EUR 1140"}[tier]
+
+
+# An insurer.
+
+
+def list_claims(policy_number: str) -> list[int]:
+    """List the numbers of the open claims on an insurance policy."""
+    claims = {"HP-204817": [70312], "HP-559023": [70468], "MC-318846": [71095]}
+    return look_up(claims, policy_number, "policy")
+
+
+def fetch_claim(claim_number: int) -> dict:
+    """Fetch a claim's cause, approved payout and assigned adjuster."""
+    claims = {
+        70312: {"cause": "burst pipe", "payout_usd": 4865, "adjuster": "dmoreau"},
+        70468: {"cause": "hail", "payout_usd": 12730, "adjuster": "sgill4"},
+        71095: {"cause": "vandalism", "payout_usd": 918, "adjuster": "pnovak"},
+        71240: {"cause": "lightning", "payout_usd": 2307, "adjuster": "sgill4"},
+    }
+    if claim_number not in claims:
+        raise LookupError(f"Claim {claim_number} does not exist")
+    return claims[claim_number]
+
+
+def adjuster_contact(username: str) -> str:
+    """Get an adjuster's full name and phone extension."""
+    adjusters = {
+        "dmoreau": "Delphine Moreau, ext. 6423",
+        "sgill4": "Simran Gill, ext. 3958",
+        "pnovak": "Pavel Novak, ext. 8176",
+    }
+    return look_up(adjusters, username, "adjuster with username")
+
+
+def policy_terms(policy_number: str) -> dict:
+    """Get a policy's annual premium and deductible."""
+    terms = {"HP-204817": (1386, 650), "HP-559023": (2094, 875), "MC-318846": (763, 425)}
+    if (number := policy_number.strip().upper()) not in terms:
+        raise ValueError(f"unknown policy number: {policy_number}")
+    premium, deductible = terms[number]
+    return {"annual_premium_usd": premium, "deductible_usd": deductible}
+
+
+# An online game.
+
+
+def player_profile(username: str) -> dict:
+    """Look up a player's level and guild."""
+    players = {
+        "frostmoth": {"level": 67, "guild_id": 412},
+        "pixel_nan": {"level": 38, "guild_id": 958},
+        "oakley99": {"level": 83, "guild_id": 207},
+    }
+    if (key := username.strip().lower()) not in players:
+        raise RuntimeError(f"404 Not Found: /players/{username}")
+    return {"username": key, **players[key]}
+
+
+def guild_summary(guild_id: int) -> dict:
+    """Look up a guild's name, member count and home server."""
+    guilds = {
+        412: {"name": "Ashen Lanterns", "members": 146, "server": "eu-thornwall"},
+        958: {"name": "Turnip Knights", "members": 59, "server": "na-duskmere"},
+        207: {"name": "Velvet Anvil", "members": 231, "server": "asia-highfen"},
+    }
+    return guilds[guild_id]
+
+
+def server_status(server: str) -> str:
+    """Report how many players are online on a game server and when it next restarts."""
+    servers = {
+        "eu-thornwall": "5728 players online; next restart at 04:40",
+        "na-duskmere": "3164 players online; next restart at 22:15",
+        "asia-highfen": "8491 players online; next restart at 02:55",
+    }
+    return look_up(servers, server, "server called")
+
+
+def auction_price(item: str) -> int:
+    """Get the lowest auction house price of an item, in gold."""
+    prices = {"moonsteel ingot": 1475, "ember cloak": 8260, "troll salve": 93}
+    if (key := item.strip().lower()) not in prices:
+        raise ToolError(f"'{item}' isn't in the item catalogue.")
+    return prices[key]
+
+
+# A water testing laboratory.
+
+
+def latest_sample(site: str) -> str:
+    """Return the barcode of the latest water sample taken at a named site."""
+    samples = {
+        "Miller Creek": "WS24A0931",
+        "Heron Pond": "WS24C1177",
+        "Alder Spring": "WS24B0458",
+        "青草湖": "WS24D2206",
+    }
+    return look_up(samples, site, "sampling site")
+
+
+def sample_results(barcode: str) -> dict:
+    """Return a sample's measurements and the instrument that analysed it."""
+    results = {
+        "WS24A0931": (6.83, 14.7, "ic_bench_2"),
+        "WS24C1177": (8.14, 3.9, "ic_bench_5"),
+        "WS24B0458": (7.46, 21.6, "field_kit_1"),
+        "WS24D2206": (7.92, 5.3, "ic_bench_2"),
+    }
+    if (key := barcode.strip().upper()) not in results:
+        raise ToolError(f"Barcode {barcode} was never checked in.")
+    ph, nitrate, instrument = results[key]
+    return {"measurements": {"ph": ph, "nitrate_mg_per_l": nitrate}, "instrument": instrument}
+
+
+def calibration_record(instrument: str) -> dict:
+    """Return who last calibrated an instrument, and the certificate number."""
+    records = {
+        "ic_bench_2": {"calibrated_by": "Ines Falkner", "certificate": 55817},
+        "ic_bench_5": {"calibrated_by": "Yusuf Demirel", "certificate": 60294},
+        "field_kit_1": {"calibrated_by": "Greta Lindqvist", "certificate": 48736},
+    }
+    return look_up(records, instrument, "calibration record for")
+
+
+def number(digits: str) -> str:
+    """A pattern for this number alone, with or without a thousands separator."""
+    if "." in digits:
+        body = digits.replace(".", "[.,]") + "0*"
+    elif len(digits) > 3:
+        body = rf"{digits[:-3]}[,.\s]?{digits[-3:]}"
+    else:
+        body = digits
+    return rf"(?<!\d){body}(?!\d)"
+
+
+CONFERENCE = jobs(
+    [search_speakers, get_talk, room_info, ticket_price],
+    ("single", "How much is a student ticket?", number("87")),
+    ("single", "What's the wifi password in juniper-hall?", "mossgate61"),
+    (
+        "parallel",
+        "What do the standard and supporter tickets cost?",
+        number("329"),
+        number("1140"),
+    ),
+    (
+        "parallel",
+        "Can you get me the email addresses of Helena Brandt and Rosa Quintero?",
+        "hb@fernlabs",
+        r"rq\.dev@pampa",
+    ),
+    ("chain of 2", "What time does Helena Brandt's talk start?", "(14|2)[:.h]35"),
+    ("chain of 2", "What is Kwame Asante's talk called?", "Maps Without Servers"),
+    ("chain of 3", "How many seats are in the room where Rosa Quintero speaks?", number("142")),
+    (
+        "chain of 3",
+        "Kwame Asante needs the Wi-Fi password for the room he's presenting in. What is it?",
+        "tinkettle29",
+    ),
+    ("no tool", "What does Q&A stand for?", r"questions?\W+(and\W+)?answer"),
+    ("no tool", "How many minutes is an hour and a half?", "90|ninety"),
+    ("not found", "When is Bernard Tully giving his talk?"),
+    ("Chinese", "學生票一張多少錢？", number("87")),
+    ("Chinese", "周雅婷的演講幾點開始？", r"(11|十一)\s*[:：.點点時时]\s*(25|二十五)"),
+)
+
+INSURER = jobs(
+    [policy_terms, list_claims, fetch_claim, adjuster_contact],
+    ("single", "What's the deductible on policy HP-559023?", number("875")),
+    ("single", "What caused the damage in claim 71240?", "lightning"),
+    (
+        "parallel",
+        "I need the approved payouts for claims 70312 and 71095.",
+        number("4865"),
+        number("918"),
+    ),
+    (
+        "parallel",
+        "Tell me the annual premium for MC-318846, and also the extension of adjuster dmoreau.",
+        number("763"),
+        number("6423"),
+    ),
     (
         "chain of 2",
-        "How many followers does the author of the recipe smoky-lentil-stew have?",
-        r"8[,.\s]?342",
+        "How much are we paying out on the open claim on policy HP-559023?",
+        number("12730"),
     ),
-    ("chain of 2", "There's a salmon recipe on the site. How many calories per serving?", "362"),
-    ("chain of 3", "Which city does the person who posted the pancake recipe live in?", "Trieste"),
-    ("no tool", "How many grams are in a quarter of a kilo?", "250"),
-    ("no tool", "Which fruit is guacamole mostly made of?", "avocado"),
-    ("not found", "How many followers has the user tartine_tom got?"),
-    ("not found", "How long does the site's beef wellington recipe take to cook?"),
-    ("Chinese", "網站上那道三杯雞的食譜，一份的熱量是多少？", "586|五百八十六"),
-    ("Chinese", "一打雞蛋有幾顆？", "12|十二"),
+    ("chain of 2", "What extension do I call to reach the adjuster on claim 71095?", "8176"),
+    (
+        "chain of 3",
+        "Policy HP-204817 has a claim open. What's the full name of the adjuster handling it?",
+        "Delphine",
+    ),
+    ("no tool", "What's 15% of 200?", number("30")),
+    ("not found", "What payout was approved for claim 79981?"),
+    ("not found", "Please check the annual premium on policy HP-771302."),
+    ("Chinese", "保單 HP-204817 的年繳保費是多少？", number("1386")),
+    ("Chinese", "我想聯絡保單 MC-318846 那件未結理賠案的理賠專員，他的分機是幾號？", "8176"),
 )
 
+GAME = jobs(
+    [auction_price, server_status, player_profile, guild_summary],
+    ("single", "how much does an ember cloak go for at the auction house?", number("8260")),
+    ("single", "When's the next restart on na-duskmere?", "(22|10)[:.h]15"),
+    ("parallel", "What levels are frostmoth and oakley99?", number("67"), number("83")),
+    ("chain of 2", "What's the name of the guild pixel_nan is in?", "Turnip Knights"),
+    (
+        "chain of 3",
+        "How many people are online right now on the home server of oakley99's guild?",
+        number("8491"),
+    ),
+    ("chain of 3", "When does the server that frostmoth's guild plays on restart?", "4[:.h]40"),
+    ("no tool", "Someone in chat typed AFK. What does that mean?", "away from (the |my )?keyboard"),
+    ("no tool", "Which chess piece moves in an L shape?", "knight"),
+    ("not found", "What level is the player grimbadger?"),
+    ("not found", "Price check on a glacier halberd, please."),
+    ("Chinese", "玩家 frostmoth 的公會有幾個成員？", number("146")),
+    ("Chinese", "太陽系裡最大的行星是哪一顆？", "木星"),
+)
 
-# An amateur football league.
-
-
-def player_stats(player: str) -> str:
-    """Get a player's team and their goals this season, by full name."""
-    players = {
-        "Femi Adeyemi": ("Millbrook Rovers", 17),
-        "Lucas Brandt": ("Eastgate Athletic", 13),
-        "Sofia Marchetti": ("Harlow Wanderers", 22),
-        "陳冠宇": ("Eastgate Athletic", 19),
-    }
-    team, goals = look_up(players, player, "registered player")
-    return f"{player} plays for {team} and has scored {goals} goals this season."
-
-
-def team_standing(team: str) -> dict:
-    """Get a team's league position and points."""
-    table = {
-        "Harlow Wanderers": (1, 53),
-        "Millbrook Rovers": (4, 41),
-        "Eastgate Athletic": (7, 29),
-    }
-    position, points = look_up(table, team, "team")
-    return {"position": position, "points": points}
-
-
-def next_match(team: str) -> dict:
-    """Get the opponent, kick-off time and ground of a team's next match."""
-    fixtures = {
-        "millbrook rovers": ("Thornbury Town", "Saturday 15:45", "Tanner's Field"),
-        "eastgate athletic": ("Oakhill United", "Sunday 11:20", "Canal Park"),
-        "harlow wanderers": ("Redcliff Albion", "Friday 19:40", "Beacon Meadow"),
-    }
-    key = team.strip().lower()
-    if key not in fixtures:
-        raise RuntimeError(f"Could not load fixtures: {team!r} is not in this league")
-    opponent, kickoff, ground = fixtures[key]
-    return {"opponent": opponent, "kickoff": kickoff, "ground": ground}
-
-
-def ground_address(ground: str) -> str:
-    """Get the street address of a football ground."""
-    addresses = {
-        "Tanner's Field": "82 Coldharbour Lane",
-        "Canal Park": "316 Wharfside Road",
-        "Beacon Meadow": "47 Larkspur Avenue",
-    }
-    return look_up(addresses, ground.replace("\u2019", "'"), "ground")
-
-
-LEAGUE = jobs(
-    [team_standing, next_match, ground_address, player_stats],
-    ("single", "Who are Harlow Wanderers playing next?", "Redcliff"),
-    ("single", "What's the address of Canal Park?", "316", "Wharfside"),
+LABORATORY = jobs(
+    [latest_sample, sample_results, calibration_record],
+    ("single", "What was the pH of sample WS24C1177?", number("8.14")),
     (
         "parallel",
-        "How many goals have Femi Adeyemi and Sofia Marchetti each scored this season?",
-        r"\b17\b|seventeen",
-        r"\b22\b|twenty.two",
+        "Compare the nitrate levels of samples WS24A0931 and WS24B0458.",
+        number("14.7"),
+        number("21.6"),
     ),
     (
         "parallel",
-        "How many points do Millbrook Rovers have, and what time is their next kick-off?",
-        r"\b41\b",
-        r"15[:.h]?45|3[:.]45",
+        "Who last calibrated ic_bench_2, and who did field_kit_1?",
+        "Falkner",
+        "Lindqvist",
     ),
-    ("chain of 2", "How many points has Lucas Brandt's team got?", r"\b29\b"),
+    ("chain of 2", "How much nitrate was in the latest sample from Heron Pond?", number("3.9")),
+    (
+        "chain of 2",
+        "I need the calibration certificate number for the instrument used on sample WS24B0458.",
+        number("48736"),
+    ),
     (
         "chain of 3",
-        "I want to watch Sofia Marchetti's next game. What's the address of the ground?",
-        "Larkspur",
+        "Who calibrated the instrument that analysed the most recent Heron Pond sample?",
+        "Demirel",
     ),
     (
         "chain of 3",
-        "I'm driving Femi Adeyemi to his next match. What street address should I head for?",
-        "Coldharbour",
+        "The auditor is asking about our latest Miller Creek sample. What's the calibration "
+        "certificate number of the instrument it was run on?",
+        number("55817"),
     ),
-    ("no tool", "Which country won the 2018 men's football World Cup?", "France"),
-    ("not found", "When do Pinewood Rangers play next?"),
-    ("not found", "How many goals has Danny Whitlock scored in our league this season?"),
-    ("Chinese", "陳冠宇這個球季進了幾球？", "19|十九"),
-    ("Chinese", "Harlow Wanderers 目前的積分是多少？", "53|五十三"),
+    ("no tool", "Which element has the chemical symbol Pb?", r"\blead\b"),
+    ("no tool", "How many millilitres are in two litres?", number("2000") + "|two thousand"),
+    ("not found", "Can you pull up the results for sample WS24F7750?"),
+    ("not found", "What's the pH of the latest sample from Foxglove Reservoir?"),
+    ("Chinese", "青草湖最新一次水樣的 pH 值是多少？", number("7.92")),
 )
 
-JOBS = FERRY + FLATS + COOKING + LEAGUE
+JOBS = CONFERENCE + INSURER + GAME + LABORATORY

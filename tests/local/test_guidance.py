@@ -190,6 +190,18 @@ def test_an_unrelated_call_is_dropped_if_anyone_could_answer(well_known, made):
     assert (len(result.calls), model.doubts) == (made, 1)
 
 
+@pytest.mark.parametrize(("well_known", "cue"), [("Yes.", []), ("No.", [cues.CALL_FOR_IT])])
+def test_private_data_is_not_made_up_in_another_language(well_known, cue):
+    _, model = run("林美玲欠多少罰款？", "五元。", "不知道。", well_known=well_known)
+    assert model.cues == [None, *cue]
+
+
+def test_a_code_is_not_left_unused_in_another_language():
+    drafts = calls("find_member", name="會員"), calls("get_fines", member_id="M-55"), "七元。"
+    result, _ = run("會員 M-55 欠多少罰款", *drafts)
+    assert [call.value for call in result.calls] == [7]
+
+
 def test_a_call_that_the_instructions_or_the_numbers_ask_for_is_not_doubted():
     def product(a: int, b: int) -> int:
         """Multiply."""

@@ -73,6 +73,11 @@ MAKE_CALL = Cue(
     "I make the next function call now, without describing it.",
     "If you need a function, call it now. Do not describe the call.",
 )
+CALL_FOR_IT = Cue(
+    "I cannot know this myself. If a function gives it, I call that function now.",
+    "You cannot know this yourself. If a function gives it, call that function now.",
+    brings_a_call=True,
+)
 ANSWER_UNAIDED = Cue(
     "I answer this myself, in a sentence, if it is general knowledge. Private data I don't know.",
     "If this is general knowledge, answer it yourself. Never make up private data.",

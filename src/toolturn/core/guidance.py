@@ -1,7 +1,7 @@
 """Pure functions that steer a small model. Nothing in them is keyed to a tool or a question."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -95,9 +95,9 @@ def cue_before(request: Request, tools: Mapping[str, Declaration]) -> Cue | None
     errors = [result.error for _, result in rounds[-1]]
     if "transient" in errors:  # its own hint says what to do
         return None
-    if all(errors):
-        return _cue_after_failure(prompt, rounds, tools)
     given = Given(request) if any(errors) else ()
+    if all(errors):
+        return _cue_after_failure(prompt, rounds, tools, given)
     failed = (call for call, result in rounds[-1] if result.error)
     if any(value in given for call in failed for value in arguments_of(call).values()):
         return None  # a failure that is not a mere guess must not be passed over
@@ -119,7 +119,7 @@ def _answer_now(prompt: str) -> Cue:
 
 
 def _cue_after_failure(
-    prompt: str, rounds: Sequence[Round], tools: Mapping[str, Declaration]
+    prompt: str, rounds: Sequence[Round], tools: Mapping[str, Declaration], given: Container[object]
 ) -> Cue:
     *earlier, latest = rounds
     failed = [any(result.error for _, result in one) for one in earlier]
@@ -131,6 +131,8 @@ def _cue_after_failure(
     if len(tools) == 1 or not all(_found_nothing(result, tools) for _, result in latest):
         return cues.REPORT_FAILURE
     if not earlier and (starts := first_tools(prompt[:_MAX_QUESTION_CHARS], tools)):
+        if not any(value in given for value in arguments_of(call).values()):
+            starts = [name for name in starts if name != call.name] or starts
         return cues.REPORT_FAILURE if call.name in starts else _start_with(starts)
     wrong = next(ids_in(call, None), None)
     if wrong is None:
@@ -150,15 +152,12 @@ def _start_with(names: Sequence[str]) -> Cue:
     return cues.START_WITH.about(tool=" or ".join(names[:_MAX_NAMED]))
 
 
-def doubt_about(
+def doubt_about_calls(
     calls: Sequence[ToolCall], request: Request, tools: Mapping[str, Declaration]
 ) -> Request | None:
     """A yes-or-no question, if a first call seems unrelated to the prompt. Yes means no call."""
     prompt, _ = _latest_turn(request.messages)
-    may_follow_up = any(isinstance(message, Results) for message in request.messages)
-    if may_follow_up or request.choice.mode == "required":
-        return None
-    if len(prompt) > _MAX_QUESTION_CHARS or _NAMES_A_RECORD.search(prompt):
+    if _NAMES_A_RECORD.search(prompt):
         return None
     given = Given(request)
     if any(value in given for call in calls for value in arguments_of(call).values()):
@@ -166,6 +165,26 @@ def doubt_about(
     called = vocabulary(tools[call.name] for call in calls if call.name in tools)
     guessed = any(next(ids_in(call, tools.get(call.name)), None) for call in calls)
     if called & stems(f"{request.instructions} {prompt}") and not guessed:
+        return None
+    return _is_common_knowledge(prompt, request)
+
+
+def doubt_about_text(text: str, request: Request) -> Request | None:
+    """The same question, if a prompt in another language is answered with no call. No means call.
+
+    There, a model makes up private data in place of calling.
+    """
+    prompt, _ = _latest_turn(request.messages)
+    is_question = prompt.rstrip().endswith(("?", "？"))
+    asks_back = _ASKS.search(text) and _language(text)
+    if not (is_question and _language(prompt)) or asks_back:
+        return None
+    return _is_common_knowledge(prompt, request)
+
+
+def _is_common_knowledge(prompt: str, request: Request) -> Request | None:
+    may_follow_up = any(isinstance(message, Assistant) for message in request.messages)
+    if may_follow_up or request.choice.mode != "auto" or len(prompt) > _MAX_QUESTION_CHARS:
         return None
     return Request([User((Text(cues.IS_COMMON_KNOWLEDGE.format(prompt=prompt)),))])
 
@@ -214,16 +233,24 @@ def cue_for_calls(
         return _answer_now(prompt)  # the results led nowhere after all
     ids = (found for call in calls for found in ids_in(call, tools.get(call.name)))
     guess = next((found for found in ids if found.value not in given), None)
+    opening = prompt[:_MAX_QUESTION_CHARS]
+    if not rounds and len(tools) > 1 and (guess or _ignores_a_code(opening, calls)):
+        starts = first_tools(opening, tools)
+        if starts and (guess.tool if guess else calls[0].name) not in starts:
+            return _start_with(starts)
+        if values := literals(opening):
+            return cues.USE_GIVEN.about(values=" and ".join(f'"{value}"' for value in values))
     if guess is None:
         return None
-    if not rounds and len(tools) > 1:
-        starts = first_tools(prompt[:_MAX_QUESTION_CHARS], tools)
-        if starts and guess.tool not in starts:
-            return _start_with(starts)
-        if values := literals(prompt[:_MAX_QUESTION_CHARS]):
-            return cues.USE_GIVEN.about(values=" and ".join(f'"{value}"' for value in values))
     cue = cues.FIND_ID if len(tools) > 1 else cues.ASK_FOR_ID
     return cue.about(tool=guess.tool, parameter=guess.parameter)
+
+
+def _ignores_a_code(prompt: str, calls: Sequence[ToolCall]) -> bool:
+    """In another language, a model loses track of the code that it was given."""
+    codes = list(filter(_NAMES_A_RECORD.search, literals(prompt))) if _language(prompt) else []
+    sent = " ".join(call.arguments for call in calls).casefold()
+    return bool(codes) and not any(code.casefold() in sent for code in codes)
 
 
 def _latest_turn(

@@ -97,7 +97,8 @@ def next_tool(
 
     asked = stems(prompt) - stems(" ".join(call.arguments for call, _ in done))
     unmet = asked - vocabulary(tools[name] for name in called & tools.keys()) - stems(latest)
-    wanted = [tool for tool in unused if unmet & vocabulary([tool])]
+    tried = {result.name for one_round in rounds for _, result in one_round}  # too early, if unused
+    wanted = [tool for tool in unused if tool.name in tried or unmet & vocabulary([tool])]
     answers = stems(" ".join(keys)) - _subjects(tools.values())
     if asked and not wanted and (not unmet or asked & answers):
         return None
@@ -107,14 +108,16 @@ def next_tool(
     last = [tools[result.name] for _, result in rounds[-1] if result.name in tools]
     by_description = [tool for tool in unused if any(_feeds(one, tool) for one in last)]
     may_supply = keys or len(rounds) == 1  # a field, or the prompt itself
-    leads = by_key or by_mention or by_description or (wanted if may_supply else [])
+    by_name = [tool for tool in wanted if mentioned & stems(tool.name)]
+    leads = by_key or by_mention or by_description or by_name or (wanted if may_supply else [])
     return min(leads, key=lambda tool: (tool not in wanted, not is_lookup(tool)), default=None)
 
 
 def _feeds(source: Declaration, tool: Declaration) -> bool:
     """Whether one tool's description speaks of what the other takes, and it does not itself."""
-    takes = stems(" ".join(_inputs(tool))) - stems(_LABELS)
-    return bool(takes & stems(source.description) - _subjects([source]))
+    takes = _subjects([tool]) | (stems(" ".join(_inputs(tool))) & {"slug"})
+    own = _subjects([source]) | stems(" ".join(_inputs(source)))
+    return source is not tool and bool(takes & stems(source.description) - own)
 
 
 def _spaced(name: str) -> str:

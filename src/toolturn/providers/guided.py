@@ -1,20 +1,21 @@
 """Helping a small model through the loop, whichever back end reaches it."""
 
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
 from toolturn._util.generators import owned
 from toolturn._util.log import log
 from toolturn.core import guidance
-from toolturn.core.cues import ANSWER_UNAIDED, Cue
+from toolturn.core.cues import ANSWER_UNAIDED, CALL_FOR_IT, Cue
 from toolturn.core.events import TextDelta
 from toolturn.core.guidance import OPENING_CHARS
-from toolturn.core.messages import Note, Reply, Request, Results, ToolsAdded, Usage
+from toolturn.core.messages import Declaration, Note, Reply, Request, Results, ToolsAdded, Usage
 from toolturn.providers.decoder import Delta
 from toolturn.providers.text.prompt import offered_tools
 
 Batches = AsyncGenerator[Sequence[Delta | Reply]]
+Ask = Callable[[Request, Cue | None], Batches]
 
 
 def with_note(request: Request, cue: Cue | None) -> Request:
@@ -22,7 +23,7 @@ def with_note(request: Request, cue: Cue | None) -> Request:
     return replace(request, messages=[*request.messages, Note(cue.note)]) if cue else request
 
 
-async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]) -> Batches:
+async def guided(request: Request, ask: Ask) -> Batches:
     """Ask, and ask once more with a cue if the draft guesses, calls needlessly or only talks.
 
     Nothing of a draft is passed on until it is accepted, so a dropped one leaves no trace.
@@ -42,16 +43,12 @@ async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]
         async for batch in draft:
             held += batch
             text += "".join(item.text for item in batch if isinstance(item, TextDelta))
-            if isinstance(reply := batch[-1], Reply) and reply.calls:
-                cue, spent = guidance.cue_for_calls(reply.calls, request, tools), reply.usage
-                doubt = guidance.doubt_about(reply.calls, request, tools)
-                if doubt and await _says_yes(ask(doubt, None)):
-                    cue = ANSWER_UNAIDED
-                break
-            if isinstance(reply, Reply):
-                cue, spent = guidance.cue_for_text(reply.text, request, tools), reply.usage
+            if isinstance(reply := batch[-1], Reply):
+                cue, spent = await _judge(reply, request, tools, ask), reply.usage
                 break
             if len(text) >= OPENING_CHARS or not tools:
+                if tools and guidance.doubt_about_text(text, request):
+                    continue  # the model is busy, so the doubt must wait for the whole draft
                 cue = guidance.cue_for_text(text, request, tools)
                 break
         if cue is None:
@@ -68,6 +65,21 @@ async def guided(request: Request, ask: Callable[[Request, Cue | None], Batches]
             if isinstance(last := batch[-1], Reply):
                 batch = [*batch[:-1], replace(last, usage=last.usage + spent)]
             yield batch
+
+
+async def _judge(
+    reply: Reply, request: Request, tools: Mapping[str, Declaration], ask: Ask
+) -> Cue | None:
+    """The cue to ask again with, if a whole draft will not do."""
+    if reply.calls:
+        doubt = guidance.doubt_about_calls(reply.calls, request, tools)
+        if doubt and await _says_yes(ask(doubt, None)):
+            return ANSWER_UNAIDED
+        return guidance.cue_for_calls(reply.calls, request, tools)
+    doubt = guidance.doubt_about_text(reply.text, request) if tools else None
+    if doubt and not await _says_yes(ask(doubt, None)):
+        return CALL_FOR_IT
+    return guidance.cue_for_text(reply.text, request, tools)
 
 
 async def _says_yes(reply: Batches) -> bool:
