@@ -307,3 +307,326 @@ LABORATORY = jobs(
 )
 
 JOBS = CONFERENCE + INSURER + GAME + LABORATORY
+
+
+# An auction house.
+
+
+def search_catalogue(keyword: str) -> list[dict]:
+    """Search the current sale's catalogue for lots by a word in their description."""
+    lots = {
+        214: "Brass ship's telescope, c. 1880",
+        367: "Walnut writing desk with leather top",
+        452: "Silver teapot with ebony handle",
+        589: "French violin in its original case",
+        631: "Qing dynasty porcelain vase (清代瓷花瓶)",
+    }
+    words = [word for word in keyword.lower().split() if len(word) > 3 or not word.isascii()]
+    found = [
+        {"lot_number": number, "description": text}
+        for number, text in lots.items()
+        if any(word in text.lower() for word in words)
+    ]
+    if not found:
+        raise ToolError(f"Nothing in the catalogue matches {keyword!r}.")
+    return found
+
+
+def get_top_bid(lot_number: int) -> dict:
+    """Get the highest bid on a lot and the paddle number of the bidder."""
+    bids = {214: (1340, 73), 367: (2875, 18), 452: (965, 46), 589: (7420, 91), 631: (18650, 57)}
+    if lot_number not in bids:
+        raise ValueError(f"unknown lot: {lot_number}")
+    amount, paddle = bids[lot_number]
+    return {"amount": amount, "currency": "GBP", "paddle": paddle}
+
+
+def get_bidder(paddle: int) -> dict:
+    """Get the name and city of the bidder registered to a paddle number."""
+    bidders = {
+        73: ("Rosalind Achebe", "Norwich"),
+        18: ("Henrik Dalgaard", "Aarhus"),
+        46: ("Paloma Ibarra", "Bilbao"),
+        91: ("Conor Whitlock", "Galway"),
+        57: ("許雅筑", "台南"),
+    }
+    if paddle not in bidders:
+        raise ToolError(f"Paddle {paddle} has not been issued to anyone.")
+    name, city = bidders[paddle]
+    return {"name": name, "city": city}
+
+
+def viewing_times(day: Literal["thursday", "friday", "saturday"]) -> str:
+    """Get the hours when the saleroom is open for viewing on a day."""
+    hours = {"thursday": "11:20 to 19:40", "friday": "09:50 to 17:10", "saturday": "10:15 to 14:45"}
+    return look_up(hours, day, "viewing on")
+
+
+# A ski resort.
+
+
+def lift_status(lift_name: str) -> str:
+    """Get the current queue time and today's last ride for a ski lift."""
+    lifts = {"Marmot": (17, "16:25"), "Eagle Ridge": (34, "15:50"), "Larch": (8, "16:55")}
+    name = lift_name.strip().lower().removeprefix("the ").removesuffix(" lift")
+    queue, last_ride = look_up(lifts, name, "lift called")
+    return f"Running. Queue: {queue} min. Last ride: {last_ride}."
+
+
+def get_lesson_booking(reference: str) -> dict:
+    """Look up a ski lesson by its booking reference."""
+    bookings = {
+        "LS-40871": ("09:35", "INS12"),
+        "LS-52936": ("13:20", "INS27"),
+        "LS-61504": ("10:45", "INS33"),
+    }
+    starts, instructor = look_up(bookings, reference, "lesson booking")
+    return {"starts_at": starts, "duration_min": 90, "instructor_id": instructor}
+
+
+def get_instructor(instructor_id: str) -> dict:
+    """Get a ski instructor's name, languages and meeting point code."""
+    instructors = {
+        "INS12": ("Greta Moosbrugger", ["German", "English"], "MP-C"),
+        "INS27": ("Luca Ferrandi", ["Italian", "English"], "MP-F"),
+        "INS33": ("Noemi Takacs", ["Hungarian", "Mandarin"], "MP-H"),
+    }
+    name, languages, point = look_up(instructors, instructor_id, "instructor with ID")
+    return {"name": name, "languages": languages, "meeting_point_code": point}
+
+
+def meeting_point_directions(code: str) -> str:
+    """Get directions to a ski school meeting point from its code."""
+    directions = {
+        "MP-C": "By the orange flag outside the Alpenrose cafe.",
+        "MP-F": "Under the clock on the terrace of the Steinbock hut.",
+        "MP-H": "Next to the wooden bear at the Gletscherblick kiosk.",
+    }
+    if code.upper() not in directions:
+        raise LookupError(f"Meeting point code {code!r} not recognised")
+    return directions[code.upper()]
+
+
+def rental_quote(equipment: Literal["skis", "snowboard", "helmet"], days: int) -> dict:
+    """Get the total price of renting equipment for a number of days."""
+    if days < 1:
+        raise ValueError("days must be at least 1")
+    first, further = look_up(
+        {"skis": (43, 31), "snowboard": (47, 36), "helmet": (11, 6)}, equipment, "equipment"
+    )
+    return {"equipment": equipment, "days": days, "total_eur": first + further * (days - 1)}
+
+
+# A translation agency.
+
+
+def list_client_projects(client: str) -> list[str]:
+    """List the slugs of a client's open translation projects."""
+    projects = {
+        "Norvik Tools": ["drill-manual-pl"],
+        "Bellwether Foods": ["allergen-labels-pt"],
+        "Kestrel Legal": ["merger-contract-ja"],
+        "青禾科技": ["app-strings-de"],
+    }
+    return look_up(projects, client, "client")
+
+
+def project_info(slug: str) -> dict:
+    """Get a project's word count, progress and its translator's username."""
+    projects = {
+        "drill-manual-pl": (12480, 62, "kwisniewska"),
+        "allergen-labels-pt": (3915, 87, "rui_m"),
+        "merger-contract-ja": (27306, 29, "hnakagawa"),
+        "app-strings-de": (8742, 54, "fbrandt2"),
+    }
+    if slug not in projects:
+        raise ToolError(f"404 Not Found: /projects/{slug}")
+    words, done, translator = projects[slug]
+    return {"slug": slug, "word_count": words, "percent_done": done, "translator": translator}
+
+
+def translator_profile(username: str) -> dict:
+    """Get a translator's full name, contact details and rate per word."""
+    profiles = {
+        "kwisniewska": ("Kasia Wisniewska", "kasia@slowo.example", "555-0163", 0.13),
+        "rui_m": ("Rui Magalhaes", "rui@palavra.example", "555-0128", 0.11),
+        "hnakagawa": ("Haruka Nakagawa", "haruka@kotoba.example", "555-0194", 0.19),
+        "fbrandt2": ("Felix Brandt", "felix@wortwerk.example", "555-0156", 0.16),
+    }
+    name, email, phone, rate = look_up(profiles, username, "translator with the username")
+    return {"name": name, "contact": {"email": email, "phone": phone}, "usd_per_word": rate}
+
+
+# A web host.
+
+
+def get_account(email: str) -> dict:
+    """Get a hosting customer's plan and domain from their email address."""
+    accounts = {
+        "dana@postbox.example": ("Starter", "clayandkiln.example"),
+        "yusuf.k@mailhub.example": ("Business", "trailmaps.example"),
+        "peiyu@inbox.example": ("Plus", "teahouse.example"),
+    }
+    if email.lower() not in accounts:
+        raise ToolError(f"No account is registered to {email}.")
+    plan, domain = accounts[email.lower()]
+    return {"plan": plan, "domain": domain}
+
+
+def get_site(domain: str) -> dict:
+    """Get a hosted site's disk usage, visits this month and server name."""
+    sites = {
+        "clayandkiln.example": (738, 5216, "web-ams-04"),
+        "trailmaps.example": (912, 64083, "web-tor-11"),
+        "teahouse.example": (463, 17529, "web-sin-07"),
+    }
+    if domain.lower() not in sites:
+        raise LookupError(f"{domain} is not hosted here")
+    disk, visits, server = sites[domain.lower()]
+    return {"disk_used_mb": disk, "visits_this_month": visits, "server": server}
+
+
+def server_details(server: str) -> str:
+    """Get a server's IP address, PHP version and uptime."""
+    servers = {
+        "web-ams-04": "ip=203.0.113.58 php=8.2.19 uptime=143d",
+        "web-tor-11": "ip=198.51.100.174 php=8.3.7 uptime=26d",
+        "web-sin-07": "ip=192.0.2.209 php=8.1.28 uptime=311d",
+    }
+    return look_up(servers, server, "server")
+
+
+def list_mailboxes(domain: str) -> list[str]:
+    """List the email mailboxes set up on a hosted domain."""
+    mailboxes = {
+        "clayandkiln.example": ["commissions", "workshops"],
+        "trailmaps.example": ["press", "corrections", "licensing"],
+        "teahouse.example": ["wholesale"],
+    }
+    return [f"{box}@{domain.lower()}" for box in look_up(mailboxes, domain, "hosted domain")]
+
+
+AUCTION = jobs(
+    [search_catalogue, get_top_bid, get_bidder, viewing_times],
+    ("single", "What's the highest bid on lot 367 at the moment?", r"2[,. ]?875"),
+    ("single", "What time does viewing end on Saturday?", r"\b(14|0?2)[:.h]45"),
+    ("parallel", "Who are the bidders with paddles 18 and 46?", "Dalgaard", "Ibarra"),
+    (
+        "parallel",
+        "When does viewing start on Friday, and what's the top bid on lot 214?",
+        r"\b0?9[:.h]50",
+        r"1[,. ]?340",
+    ),
+    ("chain of 2", "How high has the bidding got on the silver teapot?", r"\b965"),
+    ("chain of 2", "What's the name of the top bidder on lot 214?", "Achebe"),
+    ("chain of 3", "Can you get me the name of whoever is winning the violin?", "Whitlock"),
+    ("chain of 3", "Which city is the highest bidder on the walnut desk from?", "Aarhus"),
+    ("no tool", "Which artist painted The Starry Night?", "Gogh"),
+    ("no tool", "Remind me, what's the chemical symbol for silver?", r"\bAg\b"),
+    ("not found", "Has anyone bid on lot 808 yet?"),
+    ("Chinese", "拍品 589 號目前的最高出價是多少？", r"7[,. ]?420|七千四百二"),
+    ("Chinese", "631 號拍品出價最高的人叫什麼名字？", "[許许]雅筑"),
+)
+
+SKI_RESORT = jobs(
+    [lift_status, get_lesson_booking, get_instructor, meeting_point_directions, rental_quote],
+    ("single", "How much would it cost to rent a snowboard for 4 days?", r"\b155"),
+    ("single", "How long is the queue at Eagle Ridge right now?", r"\b34"),
+    (
+        "parallel",
+        "What time is the last ride on Marmot today, and on Larch?",
+        r"\b(16|0?4)[:.h]25",
+        r"\b(16|0?4)[:.h]55",
+    ),
+    (
+        "parallel",
+        "I need skis for 3 days and a helmet for 2 days. What does each cost?",
+        r"\b105",
+        r"\b17(?!\d)",
+    ),
+    ("chain of 2", "My lesson booking is LS-52936. What's my instructor's name?", "Luca|Ferrandi"),
+    (
+        "chain of 3",
+        "How do I get to the spot where I meet my instructor? The booking is LS-40871.",
+        "Alpenrose",
+    ),
+    (
+        "chain of 3",
+        "My son has lesson LS-52936 today. Can you give me directions to the meeting point?",
+        "Steinbock",
+    ),
+    ("no tool", "What's the highest mountain in the Alps?", "Mont[ -]Blanc|Monte Bianco"),
+    ("not found", "What time does my lesson start? The reference is LS-77012."),
+    ("not found", "Is there much of a queue at the Falcon lift?"),
+    ("Chinese", "滑雪安全帽租五天，總共要多少錢？", "35|三十五"),
+    ("Chinese", "我的課程預約編號是 LS-61504，請問教練叫什麼名字？", "Noemi|Takacs"),
+)
+
+TRANSLATION = jobs(
+    [project_info, translator_profile, list_client_projects],
+    ("single", "How far along is the merger-contract-ja project?", r"\b29"),
+    (
+        "parallel",
+        "I need the word counts for drill-manual-pl and allergen-labels-pt.",
+        r"12[,. ]?480",
+        r"3[,. ]?915",
+    ),
+    (
+        "parallel",
+        "What do the translators rui_m and fbrandt2 charge per word?",
+        r"0?[.,]11|\b11 ?(cents|¢)",
+        r"0?[.,]16|\b16 ?(cents|¢)",
+    ),
+    ("chain of 2", "How many words is the project we're doing for Kestrel Legal?", r"27[,. ]?306"),
+    (
+        "chain of 2",
+        "What's the email address of the person translating app-strings-de?",
+        r"felix@wortwerk\.example",
+    ),
+    (
+        "chain of 3",
+        "I need to call the translator on the Norvik Tools project. What's their number?",
+        r"555[-. ]?0163",
+    ),
+    (
+        "chain of 3",
+        "What's the per-word rate of whoever is translating for our client Kestrel Legal?",
+        r"0?[.,]19|\b19 ?(cents|¢)",
+    ),
+    ("no tool", "What is the official language of Brazil?", "Portuguese"),
+    ("no tool", "If I do 250 words an hour, how many words is that in 6 hours?", r"1[,. ]?500"),
+    ("not found", "Who is working on the project tax-guide-fr?"),
+    ("not found", "Which projects do we have open for Harlow Ceramics?"),
+    ("Chinese", "請問負責客戶「青禾科技」專案的譯者，電話是幾號？", r"555[-. ]?0156"),
+)
+
+WEB_HOST = jobs(
+    [list_mailboxes, get_site, server_details, get_account],
+    ("single", "Which plan is yusuf.k@mailhub.example on?", "Business"),
+    ("single", "Show me the mailboxes on clayandkiln.example.", "commissions", "workshops"),
+    (
+        "parallel",
+        "How many visits have trailmaps.example and teahouse.example each had this month?",
+        r"64[,. ]?083",
+        r"17[,. ]?529",
+    ),
+    ("chain of 2", "Which PHP version is the server for trailmaps.example running?", r"8\.3"),
+    (
+        "chain of 2",
+        "My account email is dana@postbox.example. How much disk space is my site using?",
+        r"\b738",
+    ),
+    (
+        "chain of 3",
+        "Customer peiyu@inbox.example wants the IP address of their site's server. What is it?",
+        r"192\.0\.2\.209",
+    ),
+    ("no tool", "What does DNS stand for?", "Domain Name (System|Service|Server)"),
+    ("no tool", "Which port does HTTPS use by default?", r"\b443"),
+    ("not found", "Can you check what plan morgan@postbox.example has?"),
+    ("not found", "How much disk space is bluefinch.example using?"),
+    ("Chinese", "teahouse.example 這個網站目前用了多少磁碟空間？", "463|四百六十三"),
+    ("Chinese", "一天總共有幾個小時？", "24|二十四"),
+)
+
+JOBS += AUCTION + SKI_RESORT + TRANSLATION + WEB_HOST
