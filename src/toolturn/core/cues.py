@@ -89,7 +89,7 @@ IS_COMMON_KNOWLEDGE = (
     "Reply yes or no."
 )
 
-# Each is in its own language, and is a note: a model ignores a thought about its language.
+# Each is in its own language, and is sent as a note: a model ignores it as a thought alone.
 ANSWER_IN = {
     "Japanese": "日本語で答えてください。",
     "Korean": "한국어로 답해 주세요.",

@@ -37,12 +37,13 @@ _FILLER = """about and any are been but can check could did does find for from g
 has have her him his how its just know list look many may much need not now our out please return
 right she should show such tell than that the their them there they this want was were what when
 where which who whoever whose will with would you your"""
+_FILLER_WORDS = frozenset(_FILLER.split())
 _LABELS = "code identifier info key name num number ref reference slug details"
 
 
 def stems(text: str) -> set[str]:
     """The start of each English word that says something, in prose or in an identifier."""
-    words = {word.lower() for word in _WORD.findall(text)}.difference(_FILLER.split())
+    words = {word.lower() for word in _WORD.findall(text)} - _FILLER_WORDS
     return {word[:_STEM_LETTERS] for word in words}
 
 
@@ -82,7 +83,8 @@ def first_tools(prompt: str, tools: Mapping[str, Declaration]) -> list[str]:
         return not any(map(is_id, _inputs(tool))), takes_a_name, starts_a_chain
 
     fits = {tool.name: fit(tool) for tool in lookups}
-    return [name for name, found in fits.items() if found == max(fits.values())]
+    best = max(fits.values(), default=None)
+    return [name for name, found in fits.items() if found == best]
 
 
 def next_tool(
