@@ -146,6 +146,12 @@ def sendable_arguments(text: str) -> str:
         return "{}"
 
 
+def arguments_data(text: str) -> dict[str, Any]:
+    """A call's arguments as JSON data, even where the model wrote no valid object."""
+    arguments: dict[str, Any] = json.loads(sendable_arguments(text))
+    return arguments
+
+
 def exact_json(value: Any) -> str:
     """JSON text in which a `Decimal` is a number with all its digits."""
     return _encode_exact(value).decode()

@@ -1,12 +1,11 @@
 """Telling the arguments that a model was given from those that it made up."""
 
-import json
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from toolturn._util.patterns import lazy_pattern
-from toolturn._util.text import sendable_arguments
+from toolturn._util.text import arguments_data
 from toolturn.core.messages import Declaration, Note, Request, Results, ToolCall, User
 
 _MAX_ID_LENGTH = 40
@@ -45,15 +44,10 @@ def is_id(parameter: str) -> bool:
     return bool(_ID_NAME.search(parameter))
 
 
-def arguments_of(call: ToolCall) -> dict[str, object]:
-    arguments: dict[str, object] = json.loads(sendable_arguments(call.arguments), strict=False)
-    return arguments
-
-
 def ids_in(call: ToolCall, tool: Declaration | None) -> Iterator[Id]:
     """The call's arguments that are named like ids, and that no enum offers."""
     properties = tool.schema.get("properties", {}) if tool else {}
-    for name, value in arguments_of(call).items():
+    for name, value in arguments_data(call.arguments).items():
         schema = properties.get(name)
         offered = isinstance(schema, dict) and ("enum" in schema or schema.get("default") == value)
         if type(value) in (str, int) and is_id(name) and not offered:

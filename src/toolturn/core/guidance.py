@@ -6,10 +6,11 @@ from collections.abc import Container, Mapping, Sequence
 from msgspec.structs import replace
 
 from toolturn._util.patterns import lazy_pattern
+from toolturn._util.text import arguments_data
 from toolturn.core import cues
 from toolturn.core.cues import INSTRUCTIONS, Cue
 from toolturn.core.failures import GENERAL_HINT
-from toolturn.core.guesses import Given, arguments_of, ids_in
+from toolturn.core.guesses import Given, ids_in
 from toolturn.core.lookups import (
     Round,
     first_tools,
@@ -99,7 +100,7 @@ def cue_before(request: Request, tools: Mapping[str, Declaration]) -> Cue | None
     if all(errors):
         return _cue_after_failure(prompt, rounds, tools, given)
     failed = (call for call, result in rounds[-1] if result.error)
-    if any(value in given for call in failed for value in arguments_of(call).values()):
+    if any(value in given for call in failed for value in arguments_data(call.arguments).values()):
         return None  # a failure that is not a mere guess must not be passed over
     if (tool := next_tool(prompt, rounds, tools)) is None:
         # After a lookup too many, a model would answer about the last result.
@@ -131,7 +132,7 @@ def _cue_after_failure(
     if len(tools) == 1 or not all(_found_nothing(result, tools) for _, result in latest):
         return cues.REPORT_FAILURE
     if not earlier and (starts := first_tools(prompt[:_MAX_QUESTION_CHARS], tools)):
-        if not any(value in given for value in arguments_of(call).values()):
+        if not any(value in given for value in arguments_data(call.arguments).values()):
             starts = [name for name in starts if name != call.name] or starts
         return cues.REPORT_FAILURE if call.name in starts else _start_with(starts)
     wrong = next(ids_in(call, None), None)
@@ -160,7 +161,7 @@ def doubt_about_calls(
     if _NAMES_A_RECORD.search(prompt):
         return None
     given = Given(request)
-    if any(value in given for call in calls for value in arguments_of(call).values()):
+    if any(value in given for call in calls for value in arguments_data(call.arguments).values()):
         return None
     called = vocabulary(tools[call.name] for call in calls if call.name in tools)
     guessed = any(next(ids_in(call, tools.get(call.name)), None) for call in calls)
@@ -229,7 +230,9 @@ def cue_for_calls(
     given = Given(request)
     prompt, rounds = _latest_turn(request.messages)
     was_pressed = cue_before(request, tools) == cues.LOOK_UP.about(tool=calls[0].name)
-    if was_pressed and not any(value in given for value in arguments_of(calls[0]).values()):
+    if was_pressed and not any(
+        value in given for value in arguments_data(calls[0].arguments).values()
+    ):
         return _answer_now(prompt)  # the results led nowhere after all
     ids = (found for call in calls for found in ids_in(call, tools.get(call.name)))
     guess = next((found for found in ids if found.value not in given), None)

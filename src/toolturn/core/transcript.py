@@ -7,7 +7,7 @@ from typing import Any, cast
 import msgspec
 from msgspec.structs import replace
 
-from toolturn._util.text import encode, sendable_arguments
+from toolturn._util.text import arguments_data, encode
 from toolturn.core.answers import answer_data
 from toolturn.core.calls import Call
 from toolturn.core.events import (
@@ -129,7 +129,7 @@ def _assistant_items(text: str) -> list[Item]:
 
 
 def _tool_item(call_id: str, call: ToolCall) -> Item:
-    arguments = json.loads(sendable_arguments(call.arguments))
+    arguments = arguments_data(call.arguments)
     item = {"role": "tool", "id": call_id, "name": call.name, "arguments": arguments}
     return {**item, "status": "running", "result": None}
 

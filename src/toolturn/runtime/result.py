@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 from typing_extensions import TypeVar
 
-from toolturn._util.text import encode, sendable_arguments
+from toolturn._util.text import arguments_data, encode
 from toolturn.core.answers import answer_data
 from toolturn.core.calls import Call
 from toolturn.core.events import Entry, InnerEvent, LiveEvent, Pending, Status
@@ -130,7 +130,7 @@ def _snapshot(call: Call, live: Mapping[str, tuple[Any, BaseException | None]]) 
 def _arguments(call: Call) -> Any:
     if call.arguments is not None:
         return call.arguments
-    return json.loads(sendable_arguments(call.request.arguments))
+    return arguments_data(call.request.arguments)
 
 
 class Finished(Struct, Generic[Out], frozen=True):

@@ -3,11 +3,11 @@
 import time
 
 from toolturn import Pending
+from toolturn._util.text import arguments_data
 from toolturn.events import CallDecided, Entry, RunState
 from toolturn.store import RunSummary
 from toolturn.web.chats import Chats
 from toolturn.web.stranded import Stalled, interrupted_writes, stalled_decisions
-from toolturn.web.stream import arguments_of
 
 _VERDICTS = {
     "approval": ("approve", "deny", "edit"),
@@ -62,6 +62,6 @@ class StoredRun:
 
 def _unknown_outcomes(state: RunState) -> dict[str, Pending]:
     return {
-        key: Pending(key, call.name, arguments_of(call), "outcome_unknown")
+        key: Pending(key, call.name, arguments_data(call.arguments), "outcome_unknown")
         for key, call in state.unsettled.items()
     }

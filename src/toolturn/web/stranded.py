@@ -7,9 +7,9 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from toolturn import Pending
+from toolturn._util.text import arguments_data
 from toolturn.events import CallDecided, CallHeld, Entry, RunState
 from toolturn.web.ids import interrupted_question
-from toolturn.web.stream import arguments_of
 
 
 class Stalled(NamedTuple):
@@ -28,7 +28,7 @@ def interrupted_writes(state: RunState) -> list[Pending]:
         Pending(
             interrupted_question(call.id, call.attempts),
             call.name,
-            call.arguments or arguments_of(call.request),
+            call.arguments or arguments_data(call.request.arguments),
             "outcome_unknown",
         )
         for call in ([] if state.final else state.open_calls)

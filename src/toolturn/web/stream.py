@@ -6,8 +6,8 @@ from collections.abc import AsyncGenerator, AsyncIterable
 from typing import Any, ClassVar, Literal
 
 from toolturn import Pending, Reply, Result, events
-from toolturn._util.text import encode, sendable_arguments
-from toolturn.messages import Reasoning, ToolCall, ToolResult, Unsettled
+from toolturn._util.text import arguments_data, encode
+from toolturn.messages import Reasoning, ToolCall, ToolResult
 from toolturn.web.errors import for_client
 from toolturn.web.ids import call_of
 
@@ -21,12 +21,6 @@ _FINAL_ANSWER = "final_answer"  # it is shown as the answer, not as a call
 def frame(chunk: Chunk) -> bytes:
     """One server-sent event."""
     return b"data: %b\n\n" % encode(chunk)
-
-
-def arguments_of(call: ToolCall | Unsettled) -> dict[str, Any]:
-    """A call's arguments as JSON data, even where the model wrote no valid object."""
-    arguments: dict[str, Any] = json.loads(sendable_arguments(call.arguments))
-    return arguments
 
 
 class Stream(ABC):
@@ -166,7 +160,7 @@ class Stream(ABC):
         for call_id, index in list(self._unconfirmed.items()):
             if index < len(calls):
                 del self._unconfirmed[call_id]
-                self._show(call_id, calls[index].name, arguments_of(calls[index]))
+                self._show(call_id, calls[index].name, arguments_data(calls[index].arguments))
         self._drop_unconfirmed()
         self._requested = {call.id: call for call in calls}
         self._replying = False
@@ -208,7 +202,7 @@ class Stream(ABC):
         start = self._unshown.pop(event.id, None)
         if event.id not in self._calls:
             if request and request.name != _FINAL_ANSWER:
-                self._show(event.id, request.name, arguments_of(request))
+                self._show(event.id, request.name, arguments_data(request.arguments))
             elif start:
                 self._show(event.id, start.name, start.arguments)
             else:
@@ -244,7 +238,7 @@ class Stream(ABC):
             if call.result or call.id in questions or call.parent or call.name == _FINAL_ANSWER:
                 continue
             if call.id not in self._calls:
-                self._show(call.id, call.name, arguments_of(call.request))
+                self._show(call.id, call.name, arguments_data(call.request.arguments))
             waiting.append(call.id)
         for call_id, pending in questions.items():
             # Again even if it was streamed: a person decides on the validated arguments.
