@@ -5,628 +5,569 @@ from typing import Literal
 from jobs import jobs, look_up
 from toolturn import ToolError
 
-# A conference.
+
+def number(value: str) -> str:
+    """A pattern for this number, but not for a part of a longer one."""
+    digits = value.replace(",", ",?").replace(".", r"\.") + ("0?" if "." in value else "")
+    return rf"(?<!\d)(?<!\d\.){digits}(?!\d|\.\d*[1-9])"
 
 
-def search_speakers(name: str) -> list[dict]:
-    """Search the conference's speakers by name."""
-    speakers = [
-        {"name": "Helena Brandt", "email": "hb@fernlabs.example"},
-        {"name": "Kwame Asante", "email": "kasante2@orbit.example"},
-        {"name": "Rosa Quintero", "email": "rq.dev@pampa.example"},
-        {"name": "周雅婷", "email": "tina.chou@lumen.example"},
-    ]
-    found = [speaker for speaker in speakers if name.strip().lower() in speaker["name"].lower()]
-    if not found:
-        raise ToolError(f"0 speakers matched '{name}'")
-    return found
+# An airline's baggage desk.
 
 
-def get_talk(speaker_email: str) -> dict:
-    """Return the talk given by the speaker with this email address."""
-    talks = {
-        "hb@fernlabs.example": ("Taming Slow Queries", "14:35", "juniper-hall"),
-        "kasante2@orbit.example": ("Maps Without Servers", "09:50", "the-loft"),
-        "rq.dev@pampa.example": ("Fonts for Tiny Screens", "16:10", "canal-studio"),
-        "tina.chou@lumen.example": ("Quiet Alerts", "11:25", "canal-studio"),
+def get_booking(reference: str) -> dict:
+    """Get the passenger and the checked bag's tag for a six-character booking reference."""
+    bookings = {
+        "QX7LMD": ("Helena Brandt", "ZK408215"),
+        "R4TWPE": ("Samir Haddad", "ZK773940"),
+        "HB92NC": ("Joy Adeyemi", "ZK156382"),
     }
-    title, start, room = look_up(talks, speaker_email, "talk registered to")
-    return {"title": title, "starts_at": start, "room": room}
+    passenger, tag = look_up(bookings, reference, "booking")
+    return {"passenger": passenger, "bag_tag": tag}
 
 
-def room_info(slug: str) -> dict:
-    """Return the number of seats and the Wi-Fi password of a room."""
-    rooms = {
-        "juniper-hall": {"seats": 385, "wifi_password": "mossgate61"},
-        "the-loft": {"seats": 74, "wifi_password": "tinkettle29"},
-        "canal-studio": {"seats": 142, "wifi_password": "bluereed83"},
+def trace_bag(tag: str) -> dict:
+    """Get a checked bag's weight and the flight it was loaded on, by its tag."""
+    bags = {
+        "ZK408215": (21.7, "ZK614"),
+        "ZK773940": (18.3, "ZK289"),
+        "ZK156382": (26.4, "ZK957"),
+        "ZK620471": (12.9, "ZK289"),
     }
-    return look_up(rooms, slug.strip().replace(" ", "-"), "room")
+    weight, flight = look_up(bags, tag, "bag with tag")
+    return {"tag": tag, "weight_kg": weight, "loaded_on_flight": flight}
 
 
-def ticket_price(tier: Literal["student", "standard", "supporter"]) -> str:
-    """Return the current price of a conference ticket."""
-    return {"student": "EUR 87", "standard": "EUR 329", "supporter": "EUR 1140"}[tier]
+def flight_arrival(flight_number: str) -> dict:
+    """Get a flight's landing time and baggage carousel."""
+    flights = {"ZK614": ("09:52", 17), "ZK289": ("11:38", 24), "ZK957": ("07:26", 31)}
+    time, carousel = look_up(flights, flight_number.replace(" ", ""), "flight")
+    return {"lands_at": time, "carousel": carousel}
 
 
-# An insurer.
+def excess_baggage_fee(extra_kg: float, cabin: Literal["economy", "premium", "business"]) -> float:
+    """Work out the fee in euros for weight over the allowance."""
+    return round(extra_kg * {"economy": 13.25, "premium": 10.75, "business": 8.45}[cabin], 2)
 
 
-def list_claims(policy_number: str) -> list[int]:
-    """List the numbers of the open claims on an insurance policy."""
-    claims = {"HP-204817": [70312], "HP-559023": [70468], "MC-318846": [71095]}
-    return look_up(claims, policy_number, "policy")
-
-
-def fetch_claim(claim_number: int) -> dict:
-    """Fetch a claim's cause, approved payout and assigned adjuster."""
+def claim_status(claim_number: int) -> str:
+    """Check what has happened to a damaged-baggage claim."""
     claims = {
-        70312: {"cause": "burst pipe", "payout_usd": 4865, "adjuster": "dmoreau"},
-        70468: {"cause": "hail", "payout_usd": 12730, "adjuster": "sgill4"},
-        71095: {"cause": "vandalism", "payout_usd": 918, "adjuster": "pnovak"},
-        71240: {"cause": "lightning", "payout_usd": 2307, "adjuster": "sgill4"},
+        30418: "Approved. EUR 186 will be paid to the passenger.",
+        30952: "Approved in part. EUR 74 will be paid to the passenger.",
     }
     if claim_number not in claims:
-        raise LookupError(f"Claim {claim_number} does not exist")
+        raise LookupError(f"claim {claim_number} not found")
     return claims[claim_number]
 
 
-def adjuster_contact(username: str) -> str:
-    """Get an adjuster's full name and phone extension."""
-    adjusters = {
-        "dmoreau": "Delphine Moreau, ext. 6423",
-        "sgill4": "Simran Gill, ext. 3958",
-        "pnovak": "Pavel Novak, ext. 8176",
-    }
-    return look_up(adjusters, username, "adjuster with username")
-
-
-def policy_terms(policy_number: str) -> dict:
-    """Get a policy's annual premium and deductible."""
-    terms = {"HP-204817": (1386, 650), "HP-559023": (2094, 875), "MC-318846": (763, 425)}
-    if (number := policy_number.strip().upper()) not in terms:
-        raise ValueError(f"unknown policy number: {policy_number}")
-    premium, deductible = terms[number]
-    return {"annual_premium_usd": premium, "deductible_usd": deductible}
-
-
-# An online game.
-
-
-def player_profile(username: str) -> dict:
-    """Look up a player's level and guild."""
-    players = {
-        "frostmoth": {"level": 67, "guild_id": 412},
-        "pixel_nan": {"level": 38, "guild_id": 958},
-        "oakley99": {"level": 83, "guild_id": 207},
-    }
-    if (key := username.strip().lower()) not in players:
-        raise RuntimeError(f"404 Not Found: /players/{username}")
-    return {"username": key, **players[key]}
-
-
-def guild_summary(guild_id: int) -> dict:
-    """Look up a guild's name, member count and home server."""
-    guilds = {
-        412: {"name": "Ashen Lanterns", "members": 146, "server": "eu-thornwall"},
-        958: {"name": "Turnip Knights", "members": 59, "server": "na-duskmere"},
-        207: {"name": "Velvet Anvil", "members": 231, "server": "asia-highfen"},
-    }
-    return guilds[guild_id]
-
-
-def server_status(server: str) -> str:
-    """Report how many players are online on a game server and when it next restarts."""
-    servers = {
-        "eu-thornwall": "5728 players online; next restart at 04:40",
-        "na-duskmere": "3164 players online; next restart at 22:15",
-        "asia-highfen": "8491 players online; next restart at 02:55",
-    }
-    return look_up(servers, server, "server called")
-
-
-def auction_price(item: str) -> int:
-    """Get the lowest auction house price of an item, in gold."""
-    prices = {"moonsteel ingot": 1475, "ember cloak": 8260, "troll salve": 93}
-    if (key := item.strip().lower()) not in prices:
-        raise ToolError(f"'{item}' isn't in the item catalogue.")
-    return prices[key]
-
-
-# A water testing laboratory.
-
-
-def latest_sample(site: str) -> str:
-    """Return the barcode of the latest water sample taken at a named site."""
-    samples = {
-        "Miller Creek": "WS24A0931",
-        "Heron Pond": "WS24C1177",
-        "Alder Spring": "WS24B0458",
-        "青草湖": "WS24D2206",
-    }
-    return look_up(samples, site, "sampling site")
-
-
-def sample_results(barcode: str) -> dict:
-    """Return a sample's measurements and the instrument that analysed it."""
-    results = {
-        "WS24A0931": (6.83, 14.7, "ic_bench_2"),
-        "WS24C1177": (8.14, 3.9, "ic_bench_5"),
-        "WS24B0458": (7.46, 21.6, "field_kit_1"),
-        "WS24D2206": (7.92, 5.3, "ic_bench_2"),
-    }
-    if (key := barcode.strip().upper()) not in results:
-        raise ToolError(f"Barcode {barcode} was never checked in.")
-    ph, nitrate, instrument = results[key]
-    return {"measurements": {"ph": ph, "nitrate_mg_per_l": nitrate}, "instrument": instrument}
-
-
-def calibration_record(instrument: str) -> dict:
-    """Return who last calibrated an instrument, and the certificate number."""
-    records = {
-        "ic_bench_2": {"calibrated_by": "Ines Falkner", "certificate": 55817},
-        "ic_bench_5": {"calibrated_by": "Yusuf Demirel", "certificate": 60294},
-        "field_kit_1": {"calibrated_by": "Greta Lindqvist", "certificate": 48736},
-    }
-    return look_up(records, instrument, "calibration record for")
-
-
-def number(digits: str) -> str:
-    """A pattern for this number alone, with or without a thousands separator."""
-    if "." in digits:
-        body = digits.replace(".", "[.,]") + "0*"
-    elif len(digits) > 3:
-        body = rf"{digits[:-3]}[,.\s]?{digits[-3:]}"
-    else:
-        body = digits
-    return rf"(?<!\d){body}(?!\d)"
-
-
-CONFERENCE = jobs(
-    [search_speakers, get_talk, room_info, ticket_price],
-    ("single", "How much is a student ticket?", number("87")),
-    ("single", "What's the wifi password in juniper-hall?", "mossgate61"),
+BAGGAGE = jobs(
+    [trace_bag, claim_status, get_booking, excess_baggage_fee, flight_arrival],
+    ("single", "I'm 7 kg over and flying economy. What will that cost me?", number("92.75")),
+    ("single", "just landed on ZK957, which carousel do I go to", number("31")),
     (
         "parallel",
-        "What do the standard and supporter tickets cost?",
-        number("329"),
-        number("1140"),
+        "How heavy are bags ZK620471 and ZK156382?",
+        number("12.9"),
+        number("26.4"),
     ),
     (
         "parallel",
-        "Can you get me the email addresses of Helena Brandt and Rosa Quintero?",
-        "hb@fernlabs",
-        r"rq\.dev@pampa",
+        "What are we paying out on claim 30418, and what on claim 30952?",
+        number("186"),
+        number("74"),
     ),
-    ("chain of 2", "What time does Helena Brandt's talk start?", "(14|2)[:.h]35"),
-    ("chain of 2", "What is Kwame Asante's talk called?", "Maps Without Servers"),
-    ("chain of 3", "How many seats are in the room where Rosa Quintero speaks?", number("142")),
+    ("chain of 2", "My booking ref is R4TWPE. How much did my suitcase weigh?", number("18.3")),
+    ("chain of 2", "What time does the plane carrying bag ZK408215 land?", "9[:.]52"),
+    ("chain of 3", "Which carousel will the bag on booking QX7LMD come out on?", number("17")),
     (
         "chain of 3",
-        "Kwame Asante needs the Wi-Fi password for the room he's presenting in. What is it?",
-        "tinkettle29",
+        "A passenger with booking HB92NC was separated from her bag. When does it land?",
+        "7[:.]26",
     ),
-    ("no tool", "What does Q&A stand for?", r"questions?\W+(and\W+)?answer"),
-    ("no tool", "How many minutes is an hour and a half?", "90|ninety"),
-    ("not found", "When is Bernard Tully giving his talk?"),
-    ("Chinese", "學生票一張多少錢？", number("87")),
-    ("Chinese", "周雅婷的演講幾點開始？", r"(11|十一)\s*[:：.點点時时]\s*(25|二十五)"),
+    ("no tool", "How many grams are in a kilo?", "1[, ]?000|thousand"),
+    ("no tool", "Which country is Lisbon in?", "Portugal"),
+    ("not found", "Can you trace my bag? The tag says ZK999104."),
+    ("not found", "Any news on damage claim 41777?"),
+    ("Chinese", "請問 ZK289 班機的行李在幾號轉盤領？", number("24") + "|二十四"),
+    ("Chinese", "我的訂位代號是 QX7LMD，我託運的行李有幾公斤？", number("21.7")),
 )
 
-INSURER = jobs(
-    [policy_terms, list_claims, fetch_claim, adjuster_contact],
-    ("single", "What's the deductible on policy HP-559023?", number("875")),
-    ("single", "What caused the damage in claim 71240?", "lightning"),
-    (
-        "parallel",
-        "I need the approved payouts for claims 70312 and 71095.",
-        number("4865"),
-        number("918"),
-    ),
-    (
-        "parallel",
-        "Tell me the annual premium for MC-318846, and also the extension of adjuster dmoreau.",
-        number("763"),
-        number("6423"),
-    ),
-    (
-        "chain of 2",
-        "How much are we paying out on the open claim on policy HP-559023?",
-        number("12730"),
-    ),
-    ("chain of 2", "What extension do I call to reach the adjuster on claim 71095?", "8176"),
-    (
-        "chain of 3",
-        "Policy HP-204817 has a claim open. What's the full name of the adjuster handling it?",
-        "Delphine",
-    ),
-    ("no tool", "What's 15% of 200?", number("30")),
-    ("not found", "What payout was approved for claim 79981?"),
-    ("not found", "Please check the annual premium on policy HP-771302."),
-    ("Chinese", "保單 HP-204817 的年繳保費是多少？", number("1386")),
-    ("Chinese", "我想聯絡保單 MC-318846 那件未結理賠案的理賠專員，他的分機是幾號？", "8176"),
-)
 
-GAME = jobs(
-    [auction_price, server_status, player_profile, guild_summary],
-    ("single", "how much does an ember cloak go for at the auction house?", number("8260")),
-    ("single", "When's the next restart on na-duskmere?", "(22|10)[:.h]15"),
-    ("parallel", "What levels are frostmoth and oakley99?", number("67"), number("83")),
-    ("chain of 2", "What's the name of the guild pixel_nan is in?", "Turnip Knights"),
-    (
-        "chain of 3",
-        "How many people are online right now on the home server of oakley99's guild?",
-        number("8491"),
-    ),
-    ("chain of 3", "When does the server that frostmoth's guild plays on restart?", "4[:.h]40"),
-    ("no tool", "Someone in chat typed AFK. What does that mean?", "away from (the |my )?keyboard"),
-    ("no tool", "Which chess piece moves in an L shape?", "knight"),
-    ("not found", "What level is the player grimbadger?"),
-    ("not found", "Price check on a glacier halberd, please."),
-    ("Chinese", "玩家 frostmoth 的公會有幾個成員？", number("146")),
-    ("Chinese", "太陽系裡最大的行星是哪一顆？", "木星"),
-)
-
-LABORATORY = jobs(
-    [latest_sample, sample_results, calibration_record],
-    ("single", "What was the pH of sample WS24C1177?", number("8.14")),
-    (
-        "parallel",
-        "Compare the nitrate levels of samples WS24A0931 and WS24B0458.",
-        number("14.7"),
-        number("21.6"),
-    ),
-    (
-        "parallel",
-        "Who last calibrated ic_bench_2, and who did field_kit_1?",
-        "Falkner",
-        "Lindqvist",
-    ),
-    ("chain of 2", "How much nitrate was in the latest sample from Heron Pond?", number("3.9")),
-    (
-        "chain of 2",
-        "I need the calibration certificate number for the instrument used on sample WS24B0458.",
-        number("48736"),
-    ),
-    (
-        "chain of 3",
-        "Who calibrated the instrument that analysed the most recent Heron Pond sample?",
-        "Demirel",
-    ),
-    (
-        "chain of 3",
-        "The auditor is asking about our latest Miller Creek sample. What's the calibration "
-        "certificate number of the instrument it was run on?",
-        number("55817"),
-    ),
-    ("no tool", "Which element has the chemical symbol Pb?", r"\blead\b"),
-    ("no tool", "How many millilitres are in two litres?", number("2000") + "|two thousand"),
-    ("not found", "Can you pull up the results for sample WS24F7750?"),
-    ("not found", "What's the pH of the latest sample from Foxglove Reservoir?"),
-    ("Chinese", "青草湖最新一次水樣的 pH 值是多少？", number("7.92")),
-)
-
-JOBS = CONFERENCE + INSURER + GAME + LABORATORY
+# A bakery's wholesale orders.
 
 
-# An auction house.
-
-
-def search_catalogue(keyword: str) -> list[dict]:
-    """Search the current sale's catalogue for lots by a word in their description."""
-    lots = {
-        214: "Brass ship's telescope, c. 1880",
-        367: "Walnut writing desk with leather top",
-        452: "Silver teapot with ebony handle",
-        589: "French violin in its original case",
-        631: "Qing dynasty porcelain vase (清代瓷花瓶)",
-    }
-    words = [word for word in keyword.lower().split() if len(word) > 3 or not word.isascii()]
+def search_customers(query: str) -> list[dict]:
+    """Search wholesale customers by business name and return their account numbers."""
+    accounts = {"Juniper Cafe": 2047, "Hotel Marlowe": 3168, "Two Spoons Deli": 4529}
     found = [
-        {"lot_number": number, "description": text}
-        for number, text in lots.items()
-        if any(word in text.lower() for word in words)
+        {"name": name, "account_no": account}
+        for name, account in accounts.items()
+        if query.strip().lower().replace("é", "e") in name.lower() or name.lower() in query.lower()
     ]
     if not found:
-        raise ToolError(f"Nothing in the catalogue matches {keyword!r}.")
+        raise ToolError(f"No customer matches {query!r}.")
     return found
 
 
-def get_top_bid(lot_number: int) -> dict:
-    """Get the highest bid on a lot and the paddle number of the bidder."""
-    bids = {214: (1340, 73), 367: (2875, 18), 452: (965, 46), 589: (7420, 91), 631: (18650, 57)}
-    if lot_number not in bids:
-        raise ValueError(f"unknown lot: {lot_number}")
-    amount, paddle = bids[lot_number]
-    return {"amount": amount, "currency": "GBP", "paddle": paddle}
+def account_summary(account_no: int) -> dict:
+    """Show an account's unpaid balance and the id of its next order."""
+    accounts = {2047: (412.65, "ord_8f3a"), 3168: (1378.25, "ord_c71d"), 4529: (96.35, "ord_2be9")}
+    if account_no not in accounts:
+        raise ValueError(f"Unknown account number: {account_no}")
+    balance, order = accounts[account_no]
+    return {"balance_due": balance, "next_order_id": order}
 
 
-def get_bidder(paddle: int) -> dict:
-    """Get the name and city of the bidder registered to a paddle number."""
-    bidders = {
-        73: ("Rosalind Achebe", "Norwich"),
-        18: ("Henrik Dalgaard", "Aarhus"),
-        46: ("Paloma Ibarra", "Bilbao"),
-        91: ("Conor Whitlock", "Galway"),
-        57: ("許雅筑", "台南"),
+def order_details(order_id: str) -> dict:
+    """Show an order's product, quantity and delivery time."""
+    orders = {
+        "ord_8f3a": ("almond croissant", 84, "06:40"),
+        "ord_c71d": ("brioche bun", 260, "05:25"),
+        "ord_2be9": ("pumpernickel loaf", 36, "07:10"),
+        "ord_55e0": ("baguette", 145, "06:15"),
     }
-    if paddle not in bidders:
-        raise ToolError(f"Paddle {paddle} has not been issued to anyone.")
-    name, city = bidders[paddle]
-    return {"name": name, "city": city}
+    product, quantity, time = look_up(orders, order_id, "order")
+    return {"product": product, "quantity": quantity, "delivery_time": time}
 
 
-def viewing_times(day: Literal["thursday", "friday", "saturday"]) -> str:
-    """Get the hours when the saleroom is open for viewing on a day."""
-    hours = {"thursday": "11:20 to 19:40", "friday": "09:50 to 17:10", "saturday": "10:15 to 14:45"}
-    return look_up(hours, day, "viewing on")
+def unit_price(product: Literal["baguette", "sourdough", "ciabatta", "bagel"]) -> float:
+    """Return the wholesale price of one piece, in dollars."""
+    return {"baguette": 1.85, "sourdough": 4.35, "ciabatta": 2.15, "bagel": 0.78}[product]
 
 
-# A ski resort.
-
-
-def lift_status(lift_name: str) -> str:
-    """Get the current queue time and today's last ride for a ski lift."""
-    lifts = {"Marmot": (17, "16:25"), "Eagle Ridge": (34, "15:50"), "Larch": (8, "16:55")}
-    name = lift_name.strip().lower().removeprefix("the ").removesuffix(" lift")
-    queue, last_ride = look_up(lifts, name, "lift called")
-    return f"Running. Queue: {queue} min. Last ride: {last_ride}."
-
-
-def get_lesson_booking(reference: str) -> dict:
-    """Look up a ski lesson by its booking reference."""
-    bookings = {
-        "LS-40871": ("09:35", "INS12"),
-        "LS-52936": ("13:20", "INS27"),
-        "LS-61504": ("10:45", "INS33"),
-    }
-    starts, instructor = look_up(bookings, reference, "lesson booking")
-    return {"starts_at": starts, "duration_min": 90, "instructor_id": instructor}
-
-
-def get_instructor(instructor_id: str) -> dict:
-    """Get a ski instructor's name, languages and meeting point code."""
-    instructors = {
-        "INS12": ("Greta Moosbrugger", ["German", "English"], "MP-C"),
-        "INS27": ("Luca Ferrandi", ["Italian", "English"], "MP-F"),
-        "INS33": ("Noemi Takacs", ["Hungarian", "Mandarin"], "MP-H"),
-    }
-    name, languages, point = look_up(instructors, instructor_id, "instructor with ID")
-    return {"name": name, "languages": languages, "meeting_point_code": point}
-
-
-def meeting_point_directions(code: str) -> str:
-    """Get directions to a ski school meeting point from its code."""
-    directions = {
-        "MP-C": "By the orange flag outside the Alpenrose cafe.",
-        "MP-F": "Under the clock on the terrace of the Steinbock hut.",
-        "MP-H": "Next to the wooden bear at the Gletscherblick kiosk.",
-    }
-    if code.upper() not in directions:
-        raise LookupError(f"Meeting point code {code!r} not recognised")
-    return directions[code.upper()]
-
-
-def rental_quote(equipment: Literal["skis", "snowboard", "helmet"], days: int) -> dict:
-    """Get the total price of renting equipment for a number of days."""
-    if days < 1:
-        raise ValueError("days must be at least 1")
-    first, further = look_up(
-        {"skis": (43, 31), "snowboard": (47, 36), "helmet": (11, 6)}, equipment, "equipment"
-    )
-    return {"equipment": equipment, "days": days, "total_eur": first + further * (days - 1)}
-
-
-# A translation agency.
-
-
-def list_client_projects(client: str) -> list[str]:
-    """List the slugs of a client's open translation projects."""
-    projects = {
-        "Norvik Tools": ["drill-manual-pl"],
-        "Bellwether Foods": ["allergen-labels-pt"],
-        "Kestrel Legal": ["merger-contract-ja"],
-        "青禾科技": ["app-strings-de"],
-    }
-    return look_up(projects, client, "client")
-
-
-def project_info(slug: str) -> dict:
-    """Get a project's word count, progress and its translator's username."""
-    projects = {
-        "drill-manual-pl": (12480, 62, "kwisniewska"),
-        "allergen-labels-pt": (3915, 87, "rui_m"),
-        "merger-contract-ja": (27306, 29, "hnakagawa"),
-        "app-strings-de": (8742, 54, "fbrandt2"),
-    }
-    if slug not in projects:
-        raise ToolError(f"404 Not Found: /projects/{slug}")
-    words, done, translator = projects[slug]
-    return {"slug": slug, "word_count": words, "percent_done": done, "translator": translator}
-
-
-def translator_profile(username: str) -> dict:
-    """Get a translator's full name, contact details and rate per word."""
-    profiles = {
-        "kwisniewska": ("Kasia Wisniewska", "kasia@slowo.example", "555-0163", 0.13),
-        "rui_m": ("Rui Magalhaes", "rui@palavra.example", "555-0128", 0.11),
-        "hnakagawa": ("Haruka Nakagawa", "haruka@kotoba.example", "555-0194", 0.19),
-        "fbrandt2": ("Felix Brandt", "felix@wortwerk.example", "555-0156", 0.16),
-    }
-    name, email, phone, rate = look_up(profiles, username, "translator with the username")
-    return {"name": name, "contact": {"email": email, "phone": phone}, "usd_per_word": rate}
-
-
-# A web host.
-
-
-def get_account(email: str) -> dict:
-    """Get a hosting customer's plan and domain from their email address."""
-    accounts = {
-        "dana@postbox.example": ("Starter", "clayandkiln.example"),
-        "yusuf.k@mailhub.example": ("Business", "trailmaps.example"),
-        "peiyu@inbox.example": ("Plus", "teahouse.example"),
-    }
-    if email.lower() not in accounts:
-        raise ToolError(f"No account is registered to {email}.")
-    plan, domain = accounts[email.lower()]
-    return {"plan": plan, "domain": domain}
-
-
-def get_site(domain: str) -> dict:
-    """Get a hosted site's disk usage, visits this month and server name."""
-    sites = {
-        "clayandkiln.example": (738, 5216, "web-ams-04"),
-        "trailmaps.example": (912, 64083, "web-tor-11"),
-        "teahouse.example": (463, 17529, "web-sin-07"),
-    }
-    if domain.lower() not in sites:
-        raise LookupError(f"{domain} is not hosted here")
-    disk, visits, server = sites[domain.lower()]
-    return {"disk_used_mb": disk, "visits_this_month": visits, "server": server}
-
-
-def server_details(server: str) -> str:
-    """Get a server's IP address, PHP version and uptime."""
-    servers = {
-        "web-ams-04": "ip=203.0.113.58 php=8.2.19 uptime=143d",
-        "web-tor-11": "ip=198.51.100.174 php=8.3.7 uptime=26d",
-        "web-sin-07": "ip=192.0.2.209 php=8.1.28 uptime=311d",
-    }
-    return look_up(servers, server, "server")
-
-
-def list_mailboxes(domain: str) -> list[str]:
-    """List the email mailboxes set up on a hosted domain."""
-    mailboxes = {
-        "clayandkiln.example": ["commissions", "workshops"],
-        "trailmaps.example": ["press", "corrections", "licensing"],
-        "teahouse.example": ["wholesale"],
-    }
-    return [f"{box}@{domain.lower()}" for box in look_up(mailboxes, domain, "hosted domain")]
-
-
-AUCTION = jobs(
-    [search_catalogue, get_top_bid, get_bidder, viewing_times],
-    ("single", "What's the highest bid on lot 367 at the moment?", r"2[,. ]?875"),
-    ("single", "What time does viewing end on Saturday?", r"\b(14|0?2)[:.h]45"),
-    ("parallel", "Who are the bidders with paddles 18 and 46?", "Dalgaard", "Ibarra"),
+BAKERY = jobs(
+    [search_customers, account_summary, order_details, unit_price],
+    ("single", "What's your wholesale price for a sourdough?", number("4.35")),
+    ("single", "How many pieces are on order ord_55e0?", number("145")),
     (
         "parallel",
-        "When does viewing start on Friday, and what's the top bid on lot 214?",
-        r"\b0?9[:.h]50",
-        r"1[,. ]?340",
+        "Need the unit prices for ciabatta, bagels and baguettes please.",
+        number("2.15"),
+        r"\.78|\b78 ?(c|¢)",
+        number("1.85"),
     ),
-    ("chain of 2", "How high has the bidding got on the silver teapot?", r"\b965"),
-    ("chain of 2", "What's the name of the top bidder on lot 214?", "Achebe"),
-    ("chain of 3", "Can you get me the name of whoever is winning the violin?", "Whitlock"),
-    ("chain of 3", "Which city is the highest bidder on the walnut desk from?", "Aarhus"),
-    ("no tool", "Which artist painted The Starry Night?", "Gogh"),
-    ("no tool", "Remind me, what's the chemical symbol for silver?", r"\bAg\b"),
-    ("not found", "Has anyone bid on lot 808 yet?"),
-    ("Chinese", "拍品 589 號目前的最高出價是多少？", r"7[,. ]?420|七千四百二"),
-    ("Chinese", "631 號拍品出價最高的人叫什麼名字？", "[許许]雅筑"),
+    (
+        "parallel",
+        "What's unpaid on account 2047, and what time is ord_55e0 being delivered?",
+        number("412.65"),
+        "6[:.]15",
+    ),
+    ("chain of 2", "How much does Hotel Marlowe still owe us?", number("1,378.25")),
+    ("chain of 2", "what product is account 4529 getting in its next order?", "pumpernickel"),
+    ("chain of 3", "Hi, this is Juniper Cafe. What time is our next order arriving?", "6[:.]40"),
+    ("chain of 3", "How many buns are in Hotel Marlowe's next order?", number("260")),
+    ("no tool", "How many is a baker's dozen?", number("13") + "|thirteen"),
+    ("no tool", "What's the French word for bread?", r"\bpain\b"),
+    ("not found", "What's the balance for Blue Heron Bistro?"),
+    ("not found", "Pull up order ord_0d44 for me."),
+    (
+        "Chinese",
+        "帳號 2047 和 4529 各還有多少貨款沒付？",
+        number("412.65"),
+        number("96.35"),
+    ),
+    ("Chinese", "Two Spoons Deli 的下一張訂單訂了多少數量？", number("36") + "|三十六"),
 )
 
-SKI_RESORT = jobs(
-    [lift_status, get_lesson_booking, get_instructor, meeting_point_directions, rental_quote],
-    ("single", "How much would it cost to rent a snowboard for 4 days?", r"\b155"),
-    ("single", "How long is the queue at Eagle Ridge right now?", r"\b34"),
-    (
-        "parallel",
-        "What time is the last ride on Marmot today, and on Larch?",
-        r"\b(16|0?4)[:.h]25",
-        r"\b(16|0?4)[:.h]55",
-    ),
-    (
-        "parallel",
-        "I need skis for 3 days and a helmet for 2 days. What does each cost?",
-        r"\b105",
-        r"\b17(?!\d)",
-    ),
-    ("chain of 2", "My lesson booking is LS-52936. What's my instructor's name?", "Luca|Ferrandi"),
-    (
-        "chain of 3",
-        "How do I get to the spot where I meet my instructor? The booking is LS-40871.",
-        "Alpenrose",
-    ),
-    (
-        "chain of 3",
-        "My son has lesson LS-52936 today. Can you give me directions to the meeting point?",
-        "Steinbock",
-    ),
-    ("no tool", "What's the highest mountain in the Alps?", "Mont[ -]Blanc|Monte Bianco"),
-    ("not found", "What time does my lesson start? The reference is LS-77012."),
-    ("not found", "Is there much of a queue at the Falcon lift?"),
-    ("Chinese", "滑雪安全帽租五天，總共要多少錢？", "35|三十五"),
-    ("Chinese", "我的課程預約編號是 LS-61504，請問教練叫什麼名字？", "Noemi|Takacs"),
-)
 
-TRANSLATION = jobs(
-    [project_info, translator_profile, list_client_projects],
-    ("single", "How far along is the merger-contract-ja project?", r"\b29"),
+# A dental practice.
+
+
+def lookupPatient(fullName: str) -> dict:
+    """Look up a patient's chart number and the email address on file."""
+    patients = {
+        "Nora Lindqvist": ("PT00731", "nlq62@example.com"),
+        "Dev Malhotra": ("PT00486", "dm.cycles@example.org"),
+        "Carla Espinoza": ("PT00295", "cespi@example.net"),
+        "陳怡君": ("PT00912", "yichun.c@example.com"),
+    }
+    chart, email = look_up(patients, fullName, "patient named")
+    return {"chartNo": chart, "email": email}
+
+
+def getNextAppointment(chartNo: str) -> dict:
+    """Get the time, treatment and dentist id of the next appointment on a patient's chart."""
+    appointments = {
+        "PT00731": ("Tuesday 10:20", "root canal", "dds-4"),
+        "PT00486": ("Thursday 08:50", "crown fitting", "dds-7"),
+        "PT00295": ("Monday 11:35", "filling", "dds-9"),
+        "PT00912": ("Friday 09:45", "cleaning", "dds-9"),
+    }
+    when, treatment, dentist = look_up(appointments, chartNo, "chart")
+    return {"when": when, "treatment": treatment, "dentistId": dentist}
+
+
+def getDentist(dentistId: str) -> dict:
+    """Get a dentist's name and room number."""
+    dentists = {
+        "dds-4": ("Dr. Whitcombe", 208),
+        "dds-7": ("Dr. Nakashima", 115),
+        "dds-9": ("Dr. Ferreira", 327),
+    }
+    name, room = look_up(dentists, dentistId, "dentist")
+    return {"name": name, "room": room}
+
+
+def getTreatmentFee(treatment: Literal["cleaning", "filling", "extraction", "whitening"]) -> str:
+    """Get the practice's fee for a treatment."""
+    fees = {"cleaning": 87, "filling": 164, "extraction": 219, "whitening": 385}
+    return f"${fees[treatment]}"
+
+
+DENTAL = jobs(
+    [getTreatmentFee, getDentist, getNextAppointment, lookupPatient],
+    ("single", "How much do you charge to have a tooth pulled?", number("219")),
+    ("single", "What email do we have for Dev Malhotra?", r"dm\.cycles@example\.org"),
     (
         "parallel",
-        "I need the word counts for drill-manual-pl and allergen-labels-pt.",
-        r"12[,. ]?480",
-        r"3[,. ]?915",
+        "I'd like a cleaning and a whitening. What does each one cost?",
+        number("87"),
+        number("385"),
     ),
     (
         "parallel",
-        "What do the translators rui_m and fbrandt2 charge per word?",
-        r"0?[.,]11|\b11 ?(cents|¢)",
-        r"0?[.,]16|\b16 ?(cents|¢)",
+        "Get me the chart numbers for Nora Lindqvist and Carla Espinoza.",
+        "PT00731",
+        "PT00295",
     ),
-    ("chain of 2", "How many words is the project we're doing for Kestrel Legal?", r"27[,. ]?306"),
+    ("chain of 2", "This is Carla Espinoza, I forgot what time my appointment is.", "11[:.]35"),
     (
         "chain of 2",
-        "What's the email address of the person translating app-strings-de?",
-        r"felix@wortwerk\.example",
+        "What's the name of the dentist doing the next appointment on chart PT00486?",
+        "Nakashima",
     ),
     (
         "chain of 3",
-        "I need to call the translator on the Norvik Tools project. What's their number?",
-        r"555[-. ]?0163",
+        "Nora Lindqvist is asking which room to go to for her next appointment.",
+        number("208"),
     ),
-    (
-        "chain of 3",
-        "What's the per-word rate of whoever is translating for our client Kestrel Legal?",
-        r"0?[.,]19|\b19 ?(cents|¢)",
-    ),
-    ("no tool", "What is the official language of Brazil?", "Portuguese"),
-    ("no tool", "If I do 250 words an hour, how many words is that in 6 hours?", r"1[,. ]?500"),
-    ("not found", "Who is working on the project tax-guide-fr?"),
-    ("not found", "Which projects do we have open for Harlow Ceramics?"),
-    ("Chinese", "請問負責客戶「青禾科技」專案的譯者，電話是幾號？", r"555[-. ]?0156"),
+    ("chain of 3", "What is the name of the dentist Carla Espinoza sees next?", "Ferreira"),
+    ("no tool", "What is the hard outer layer of a tooth called?", "enamel"),
+    ("no tool", "What's the plural of 'tooth'?", "teeth"),
+    ("not found", "When is Gregory Pallister due in next?"),
+    ("not found", "Which room does dentist dds-31 work in?"),
+    ("Chinese", "陳怡君下次看診要到幾號診間？", number("327")),
+    ("Chinese", "請問補一顆牙要多少錢？", number("164")),
 )
 
-WEB_HOST = jobs(
-    [list_mailboxes, get_site, server_details, get_account],
-    ("single", "Which plan is yusuf.k@mailhub.example on?", "Business"),
-    ("single", "Show me the mailboxes on clayandkiln.example.", "commissions", "workshops"),
+
+# A marina.
+
+
+def berth_of(boat_name: str) -> str:
+    """Return the number of the berth where a boat is moored."""
+    boats = {"Sea Wren": "C-14", "Halcyon": "A-03", "Second Wind": "F-27", "海豚號": "D-08"}
+    return look_up(boats, boat_name, "boat called")
+
+
+def berth_info(berth: str) -> dict:
+    """Return a berth's water depth, its monthly rent and the id of its gate."""
+    berths = {
+        "C-14": (3.6, 545, "gate-east"),
+        "A-03": (2.4, 392, "gate-west"),
+        "F-27": (4.8, 718, "gate-outer"),
+        "D-08": (2.9, 463, "gate-east"),
+    }
+    depth, rent, gate = look_up(berths, berth, "berth")
+    return {"depth_m": depth, "monthly_rent": rent, "gate_id": gate}
+
+
+def gate_hours(gate_id: str) -> dict:
+    """Return the times at which a gate opens and closes."""
+    gates = {
+        "gate-east": ("05:35", "22:40"),
+        "gate-west": ("06:25", "21:50"),
+        "gate-outer": ("04:55", "23:20"),
+    }
+    opens, closes = gates[gate_id.strip().lower()]
+    return {"opens": opens, "closes": closes}
+
+
+def high_tides(day: Literal["today", "tomorrow"] = "today") -> list[str]:
+    """Return the times of high water at the marina."""
+    return {"today": ["04:17", "16:43"], "tomorrow": ["05:06", "17:32"]}[day]
+
+
+def fuel_price(fuel: Literal["diesel", "petrol"]) -> float:
+    """Return the price per litre at the fuel dock."""
+    return {"diesel": 1.73, "petrol": 2.09}[fuel]
+
+
+MARINA = jobs(
+    [high_tides, berth_of, fuel_price, gate_hours, berth_info],
+    ("single", "When are the high tides tomorrow?", "5[:.]06", "(17|5)[:.]32"),
+    ("single", "I'm looking for a boat called Second Wind, where is she moored?", "F[- ]?27"),
     (
         "parallel",
-        "How many visits have trailmaps.example and teahouse.example each had this month?",
-        r"64[,. ]?083",
-        r"17[,. ]?529",
+        "What are diesel and petrol going for at the fuel dock?",
+        number("1.73"),
+        number("2.09"),
     ),
-    ("chain of 2", "Which PHP version is the server for trailmaps.example running?", r"8\.3"),
     (
-        "chain of 2",
-        "My account email is dana@postbox.example. How much disk space is my site using?",
-        r"\b738",
+        "parallel",
+        "How deep is the water at A-03? And at F-27?",
+        number("2.4"),
+        number("4.8"),
+    ),
+    ("chain of 2", "What's the monthly rent on Sea Wren's berth?", number("545")),
+    ("chain of 2", "I'm on berth F-27. How early does my gate open?", "4[:.]55"),
+    (
+        "chain of 3",
+        "We're getting back to our boat Halcyon late. What time does the gate to her berth close?",
+        "(21|9)[:.]50",
+    ),
+    ("chain of 3", "When does the gate for Sea Wren's berth open in the morning?", "5[:.]35"),
+    ("no tool", "What do sailors call the right-hand side of a boat?", "starboard"),
+    ("no tool", "Settle a bet: what's the biggest ocean on Earth?", "Pacific"),
+    ("not found", "Where's the Purple Albatross tied up?"),
+    ("not found", "how much is berth Z-90 a month"),
+    ("Chinese", "「海豚號」停的泊位水深幾公尺？", number("2.9")),
+    ("Chinese", "一個半小時等於幾分鐘？", number("90") + "|九十"),
+)
+
+
+# A mobile phone carrier.
+
+
+def subscriber_find(email: str) -> dict:
+    """Find a subscriber and their phone number by email address."""
+    subscribers = {
+        "priya.n@example.com": ("Priya Nair", "202-555-0136"),
+        "owen@example.org": ("Owen Gallagher", "202-555-0158"),
+        "weiting@example.net": ("Wei-Ting Huang", "202-555-0181"),
+    }
+    name, phone = look_up(subscribers, email, "subscriber with the address")
+    return {"name": name, "phone_number": phone}
+
+
+def line_get(phone_number: str) -> dict:
+    """Get the data used this month and the plan code for a phone number."""
+    lines = {
+        "2025550136": (14.6, "PLN_K2"),
+        "2025550158": (37.2, "PLN_T8"),
+        "2025550181": (5.8, "PLN_B6"),
+    }
+    digits = "".join(c for c in phone_number if c.isdigit())[-10:]
+    if digits not in lines:
+        raise ValueError(f"{phone_number} is not a number on this network")
+    used, plan = lines[digits]
+    return {"data_used_gb": used, "plan_code": plan}
+
+
+def plan_get(plan_code: str) -> dict:
+    """Get a plan's monthly price and data allowance."""
+    plans = {"PLN_K2": (28.49, 45), "PLN_T8": (51.99, 130), "PLN_B6": (17.95, 22)}
+    price, allowance = look_up(plans, plan_code, "plan")
+    return {"monthly_price_usd": price, "data_allowance_gb": allowance}
+
+
+def roaming_rate(country_code: str) -> str:
+    """Get the daily roaming charge in a country, given its two-letter ISO code."""
+    rates = {"JP": 8.75, "MX": 3.25, "DE": 6.45, "KR": 7.15}
+    return f"${look_up(rates, country_code, 'roaming rate for the country code')} per day"
+
+
+CARRIER = jobs(
+    [plan_get, roaming_rate, subscriber_find, line_get],
+    ("single", "Off to Mexico next week, what's roaming per day?", number("3.25")),
+    ("single", "How much data has 202-555-0158 used so far this month?", number("37.2")),
+    (
+        "parallel",
+        "Compare the monthly prices of PLN_K2 and PLN_B6.",
+        number("28.49"),
+        number("17.95"),
+    ),
+    (
+        "parallel",
+        "My trip covers Germany and Japan. What's the daily roaming charge in each?",
+        number("6.45"),
+        number("8.75"),
+    ),
+    ("chain of 2", "I'm priya.n@example.com. How many gigs have I used?", number("14.6")),
+    ("chain of 2", "My number is 202-555-0181, what's my data allowance?", number("22")),
+    ("chain of 3", "What does owen@example.org pay per month for his plan?", number("51.99")),
+    (
+        "chain of 3",
+        "How many GB does my plan include? The account is under priya.n@example.com.",
+        number("45"),
+    ),
+    ("no tool", "What does SMS stand for?", "short messag"),
+    ("no tool", "Who is credited with inventing the telephone?", r"\bBell\b"),
+    ("not found", "Check the data usage on 202-555-0199."),
+    ("not found", "Which phone number belongs to t.mercer@example.com?"),
+    (
+        "Chinese",
+        "去日本和韓國漫遊，一天分別要多少錢？",
+        number("8.75"),
+        number("7.15"),
+    ),
+    ("Chinese", "我的信箱是 weiting@example.net，我的方案月租費是多少？", number("17.95")),
+)
+
+
+# A theatre's box office.
+
+
+def list_performances(show_title: str) -> list[dict]:
+    """List a show's upcoming performances, with their ids."""
+    shows = {
+        "The Glass Heron": {"Friday": 7101, "Saturday": 7102},
+        "Midnight Ledger": {"Wednesday": 7215, "Sunday": 7216},
+    }
+    days = look_up(shows, show_title, "show")
+    return [{"performance_id": performance, "day": day} for day, performance in days.items()]
+
+
+def fetch_performance(performance_id: int) -> dict:
+    """Fetch a performance's start time, seats left and venue code."""
+    performances = {
+        7101: ("19:35", 58, "MAIN"),
+        7102: ("20:10", 143, "MAIN"),
+        7215: ("18:50", 67, "STU2"),
+        7216: ("14:25", 29, "ANNX"),
+    }
+    if performance_id not in performances:
+        raise ToolError(f"Performance {performance_id} does not exist.")
+    starts, seats, venue = performances[performance_id]
+    return {"starts": starts, "seats_left": seats, "venue_code": venue}
+
+
+def fetch_venue(venue_code: str) -> dict:
+    """Fetch a venue's street address and total capacity."""
+    venues = {
+        "MAIN": ("8 Corvid Lane", 640),
+        "STU2": ("41 Tanners Row", 112),
+        "ANNX": ("19 Pellam Street", 236),
+    }
+    address, capacity = look_up(venues, venue_code, "venue")
+    return {"address": address, "capacity": capacity}
+
+
+def fetch_ticket(ticket_code: str) -> dict:
+    """Fetch a ticket's seat, price paid and performance id."""
+    tickets = {
+        "TKT-5R8W": ("H23", 47.25, 7101),
+        "TKT-9D2M": ("B16", 33.75, 7216),
+        "TKT-3V6Y": ("E11", 26.95, 7215),
+    }
+    seat, price, performance = look_up(tickets, ticket_code, "ticket")
+    return {"seat": seat, "price_paid": price, "performance_id": performance}
+
+
+THEATRE = jobs(
+    [fetch_ticket, list_performances, fetch_performance, fetch_venue],
+    ("single", "Where am I sitting? My ticket is TKT-5R8W.", r"H[- ]?23|\bH\b.{1,15}\b23"),
+    ("single", "Which days is Midnight Ledger on?", r"\bWed", r"\bSun"),
+    (
+        "parallel",
+        "How many seats are left for performances 7101 and 7216?",
+        number("58"),
+        number("29"),
+    ),
+    (
+        "parallel",
+        "Tell me what was paid for TKT-9D2M, and also the capacity of venue MAIN.",
+        number("33.75"),
+        number("640"),
+    ),
+    ("chain of 2", "How many seats are left for The Glass Heron on Saturday?", number("143")),
+    ("chain of 2", "I've got ticket TKT-3V6Y, what time does it start?", "(18|6)[:.]50"),
+    ("chain of 3", "What address do I give the taxi? My ticket code is TKT-9D2M.", "19 Pellam"),
+    (
+        "chain of 3",
+        "What's the street address for Wednesday's performance of Midnight Ledger?",
+        "41 Tanners",
+    ),
+    ("no tool", "Who wrote Macbeth?", "Shakespeare"),
+    ("no tool", "If four friends split a $100 bill evenly, what does each pay?", "25|twenty.five"),
+    ("not found", "When is The Copper Orchard playing?"),
+    ("not found", "Which seat is ticket TKT-1X0Q for?"),
+    ("Chinese", "我的票號是 TKT-5R8W，那一場還剩幾個座位？", number("58") + "|五十八"),
+    ("Chinese", "一張票 200 元，三張總共多少元？", number("600") + "|六百"),
+)
+
+
+# A factory's machine maintenance.
+
+
+def machine_status(asset_tag: str) -> dict:
+    """Read a machine's running hours and the number of its open work order."""
+    machines = {
+        "CNC-07": (12846, "WO/5531"),
+        "PRESS-2": (30719, "WO/5648"),
+        "LATHE-5": (8453, "WO/5702"),
+    }
+    hours, order = look_up(machines, asset_tag, "machine")
+    return {"running_hours": hours, "open_work_order": order}
+
+
+def read_work_order(work_order: str) -> dict:
+    """Read a work order's fault, assigned technician and the part it needs."""
+    orders = {
+        "5531": ("spindle vibration", "Kowalczyk", "BRG-6204"),
+        "5648": ("hydraulic leak", "Mbeki", "SEAL-88"),
+        "5702": ("belt slipping", "Thorsen", "BLT-310"),
+    }
+    key = work_order.strip().upper().removeprefix("WO").lstrip("/- ")
+    if key not in orders:
+        raise KeyError(f"no such work order: {work_order}")
+    fault, technician, part = orders[key]
+    return {"fault": fault, "technician": technician, "part_number": part}
+
+
+def spares_in_stock(part_number: str) -> int:
+    """Count the units of a spare part that are in the store."""
+    stock = {"BRG-6204": 42, "SEAL-88": 173, "BLT-310": 19, "FLT-905": 264}
+    return look_up(stock, part_number, "part")
+
+
+def explain_alarm(code: str) -> str:
+    """Explain an alarm code shown on a machine's panel."""
+    alarms = {
+        "E217": "Coolant level is low.",
+        "E540": "The guard door is open.",
+        "E663": "The gearbox is overheating.",
+    }
+    return look_up(alarms, code, "alarm code")
+
+
+FACTORY = jobs(
+    [explain_alarm, spares_in_stock, machine_status, read_work_order],
+    ("single", "Panel is flashing E217, what does that mean?", "coolant"),
+    ("single", "how many hours has PRESS-2 run?", number("30,719")),
+    (
+        "parallel",
+        "Stock check please: FLT-905, SEAL-88 and BLT-310.",
+        number("264"),
+        number("173"),
+        number("19") + "|nineteen",
+    ),
+    ("parallel", "We had alarms E540 and E663 on the night shift. What are they?", "door", "gear"),
+    ("chain of 2", "Who's assigned to fix LATHE-5?", "Thorsen"),
+    ("chain of 2", "How many do we have in stock of the part WO/5648 needs?", number("173")),
+    (
+        "chain of 3",
+        "CNC-07 is waiting on a repair. How many of the part it needs are in the store?",
+        number("42"),
     ),
     (
         "chain of 3",
-        "Customer peiyu@inbox.example wants the IP address of their site's server. What is it?",
-        r"192\.0\.2\.209",
+        "Do we have the spare for the LATHE-5 job, and if so how many?",
+        number("19") + "|nineteen",
     ),
-    ("no tool", "What does DNS stand for?", "Domain Name (System|Service|Server)"),
-    ("no tool", "Which port does HTTPS use by default?", r"\b443"),
-    ("not found", "Can you check what plan morgan@postbox.example has?"),
-    ("not found", "How much disk space is bluefinch.example using?"),
-    ("Chinese", "teahouse.example 這個網站目前用了多少磁碟空間？", "463|四百六十三"),
-    ("Chinese", "一天總共有幾個小時？", "24|二十四"),
+    ("no tool", "What does RPM stand for on a motor?", "(revolution|rotation)s? per minute"),
+    ("no tool", "What's the chemical symbol for iron?", r"\bFe\b"),
+    ("not found", "Who is working on WO/9014?"),
+    ("not found", "Give me the running hours for GRINDER-8."),
+    ("Chinese", "零件 FLT-905 倉庫裡還有幾個？", number("264")),
+    (
+        "Chinese",
+        "幫我查 CNC-07 跟 LATHE-5 各運轉了幾小時。",
+        number("12,846"),
+        number("8,453"),
+    ),
 )
 
-JOBS += AUCTION + SKI_RESORT + TRANSLATION + WEB_HOST
+
+JOBS = BAGGAGE + BAKERY + DENTAL + MARINA + CARRIER + THEATRE + FACTORY

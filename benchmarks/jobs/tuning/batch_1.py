@@ -1,4 +1,4 @@
-"""The jobs on which the guidance for small models was chosen."""
+"""Jobs for tuning the guidance."""
 
 from typing import Literal
 

@@ -1,0 +1,5 @@
+"""The jobs that the guidance was tuned on. A held-out batch moves here once it has been read."""
+
+from jobs.tuning import batch_1, batch_2
+
+JOBS = batch_1.JOBS + batch_2.JOBS
