@@ -4,26 +4,31 @@ import pytest
 from msgspec.structs import replace
 
 from toolturn import Agent, Model, ToolError, events, tool
-from toolturn.core import cues
+from toolturn.core.guidance import cues, languages
 from toolturn.providers import Backend
-from toolturn.providers.guided import guided
+from toolturn.providers.guided import Guide
 from toolturn.testing import Scripted, calls
 
 ID = {"parameter": "member_id"}
-START_WITH = cues.START_WITH.about(tool="find_member")
+START_WITH = cues.START_WITH.calling("find_member")
 ANSWER_NOW = cues.ANSWER_NOW.about(prompt="Ada's fines?")
-LOOK_UP = cues.LOOK_UP.about(tool="get_fines")
+LOOK_UP = cues.LOOK_UP.calling("get_fines")
 
 
 class Guided(Backend):
     """A scripted model behind the guidance, which notes the cue of each request."""
 
-    def __init__(self, *replies, well_known="No."):
+    def __init__(self, *replies, well_known="No.", english=""):
         self.inner, self.cues, self.requests = Scripted(*replies).backend, [], []
         self.verdict, self.doubts = Scripted(well_known).backend, 0
+        self.translator, self.translations = Scripted(english or "?").backend, 0
+        self.guide = Guide()
 
     def respond(self, request):
         def ask(sent, cue):
+            if sent.messages[0].text.startswith("Translate"):
+                self.translations += 1
+                return self.translator.respond(sent)
             if not sent.instructions:
                 self.doubts += 1
                 return self.verdict.respond(sent)
@@ -31,7 +36,7 @@ class Guided(Backend):
             self.requests.append(replace(sent, messages=list(sent.messages)))
             return self.inner.respond(sent)
 
-        return guided(request, ask)
+        return self.guide.respond(request, ask)
 
 
 @tool(effect="read")
@@ -56,8 +61,8 @@ def waive_fines(member_id: str) -> str:
     return "waived"
 
 
-def run(prompt, *replies, well_known="No.", **options):
-    backend = Guided(*replies, well_known=well_known)
+def run(prompt, *replies, well_known="No.", english="", **options):
+    backend = Guided(*replies, well_known=well_known, english=english)
     options.setdefault("tools", [find_member, get_fines, waive_fines])
     *seen, finished = Agent(Model("small", backend=backend), **options).stream(prompt)
     streamed = "".join(event.text for event in seen if isinstance(event, events.TextDelta))
@@ -116,10 +121,70 @@ def test_a_model_is_not_urged_on_after_a_write():
     assert (result.text, model.cues) == (answer, [None, None])
 
 
-def test_a_wrong_id_gets_one_more_try_and_then_its_failure_is_reported():
-    tries = [calls("get_fines", member_id=member) for member in ("Ada", "Byrne")]
-    _, model = run("Ada Byrne's fines?", *tries, "I cannot get_fines.")
-    assert model.cues == [None, START_WITH, cues.REPORT_FAILURE]
+def find_guest(name: str) -> str:
+    """Find a guest's member id."""
+    raise LookupError(f"No guest is called {name}.")
+
+
+def shown_calls(request):
+    return [call.name for message in request.messages for call in getattr(message, "calls", ())]
+
+
+def test_a_value_given_to_the_wrong_tool_is_tried_elsewhere_and_the_wrong_turn_is_hidden():
+    wrong_turn = calls("get_fines", member_id="Ada")
+    steps = [calls("find_member", name="Ada"), calls("get_fines", member_id="M-55"), "Seven."]
+    result, model = run("Ada's fines?", wrong_turn, *steps)
+    assert model.cues[:3] == [None, START_WITH, LOOK_UP]
+    assert shown_calls(model.requests[-1]) == ["find_member", "get_fines"]
+    assert [call.name for call in result.calls] == ["get_fines", "find_member", "get_fines"]
+
+
+def test_when_every_start_misses_the_failure_stays_in_sight_and_is_reported():
+    drafts = calls("get_fines", member_id="Ada"), calls("find_guest", name="Ada"), "Sorry."
+    _, model = run("Ada's fines?", *drafts, tools=[find_guest, get_fines])
+    assert model.cues[-1] == cues.REPORT_FAILURE
+    assert shown_calls(model.requests[-1]) == ["get_fines"]
+
+
+def test_a_miss_is_not_hidden_by_a_hit_for_another_value():
+    drafts = (calls("get_fines", member_id=member) for member in ("M-1", "M-55"))
+    _, model = run("Fines of member M-1 and member M-55?", *drafts, "Only M-55 has fines.")
+    assert shown_calls(model.requests[-1]) == ["get_fines", "get_fines"]
+
+
+@pytest.mark.parametrize(
+    ("value", "cue"),
+    [
+        (None, cues.REPORT_NOTHING),
+        ([], cues.REPORT_NOTHING),
+        ({"debts": [], "total": 0}, cues.REPORT_NOTHING),
+        ({"error": "no such member"}, cues.REPORT_FAILURE),
+        (0, None),
+    ],
+)
+def test_a_lookup_may_report_its_miss_as_a_value(value, cue):
+    def get_debt(name: str):
+        """Get a member's debt."""
+        return value
+
+    _, model = run("Ada's debt?", calls("get_debt", name="Ada"), "None.", tools=[get_debt])
+    assert model.cues == [None, cue]
+
+
+def test_a_bare_number_is_not_tried_in_another_table():
+    def get_book(book_id: int) -> str:
+        """Get a book."""
+        return "Emma"
+
+    drafts = calls("get_fines", member_id="4410"), "Sorry."
+    _, model = run("Fines for 4410?", *drafts, tools=[get_fines, get_book])
+    assert model.cues == [None, cues.REPORT_FAILURE]
+
+
+def test_a_lookup_that_is_only_described_is_forced():
+    steps = [calls("get_fines", member_id="M-55"), "Seven."]
+    _, model = run("Ada's fines?", calls("find_member", name="Ada"), "I will look.", *steps)
+    assert model.cues[1:3] == [LOOK_UP, LOOK_UP.forced()]
 
 
 def test_a_refusal_is_reported_and_not_worked_around():
@@ -164,7 +229,7 @@ def test_a_result_that_may_not_answer_leads_on_but_only_a_lookup_is_pressed(
     _, model = run(
         "Tell me what Ada is reading.", calls("find_card", name="Ada"), "A.", tools=tools
     )
-    assert model.cues[1] == (cues.LOOK_UP.about(tool=name) if pressed else cues.FINISH_THE_TASK)
+    assert model.cues[1] == (cues.LOOK_UP.calling(name) if pressed else cues.FINISH_THE_TASK)
 
 
 def test_a_question_about_an_action_does_not_lead_to_it():
@@ -216,26 +281,32 @@ def test_a_call_that_the_instructions_or_the_numbers_ask_for_is_not_doubted():
 @pytest.mark.parametrize(
     ("prompt", "instructions", "language"),
     [
-        ("林美玲是會員嗎", "", "Traditional Chinese"),
-        ("林美玲是会员吗", "", "Chinese"),
-        ("林さんは会員ですか", "", "Japanese"),
+        ("林美玲是會員嗎", "", languages.TRADITIONAL_CHINESE),
+        ("林美玲是会员吗", "", languages.SIMPLIFIED_CHINESE),
+        ("林さんは会員ですか", "", languages.JAPANESE),
         ("Is 林美玲 one of our members?", "", None),
         ("林美玲是會員嗎", "Answer in English.", None),
     ],
 )
 def test_the_prompts_language_is_asked_for_after_results(prompt, instructions, language):
     result, model = run(
-        prompt, calls("find_member", name="林"), "是會員", instructions=instructions
+        prompt, calls("find_member", name="林"), "她是的。", instructions=instructions
     )
-    assert getattr(model.requests[1].messages[-1], "text", None) == cues.ANSWER_IN.get(language)
+    assert getattr(model.requests[1].messages[-1], "text", None) == (language and language.reminder)
     assert len(result.messages) == 4
 
 
-def test_an_answer_in_the_wrong_language_is_asked_for_again():
-    result, _ = run(
-        "林美玲是會員嗎", calls("find_member", name="林"), "Yes, 林美玲 is a member.", "是會員"
-    )
-    assert result.text == "是會員"
+@pytest.mark.parametrize("draft", ["Yes, 林美玲 is a member.", "林美玲"])
+def test_an_answer_in_the_wrong_language_is_asked_for_again_with_its_first_words(draft):
+    result, model = run("林美玲是會員嗎", calls("find_member", name="林"), draft, "她是的。")
+    assert result.text == "她是的。"
+    assert model.cues[-1].first_words == languages.TRADITIONAL_CHINESE.from_results
+
+
+def test_a_chain_in_another_language_is_led_by_one_translation():
+    drafts = calls("find_member", name="林美玲"), calls("get_fines", member_id="M-55"), "七元。"
+    _, model = run("林美玲欠多少罰款", *drafts, english="What fines does Lin Meiling owe?")
+    assert (model.cues[1], model.translations) == (LOOK_UP, 1)
 
 
 def test_the_users_instructions_come_last():

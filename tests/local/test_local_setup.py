@@ -10,7 +10,7 @@ from support import need_module
 from toolturn import Model, tool
 from toolturn.core.messages import Declaration
 from toolturn.errors import UsageError
-from toolturn.local.grammar import calls_grammar
+from toolturn.local.grammar import calls_grammar, opening_grammar
 
 need_module("xllamacpp")
 
@@ -85,6 +85,12 @@ def test_the_grammar_allows_only_valid_calls():
     for text in [written(), written(good, good, good), *(written(("book", b)) for b in bad)]:
         assert not accepts(grammar, text)
     assert not accepts(calls_grammar([book.declaration], 1), "No.")
+
+
+def test_an_opening_is_followed_by_any_text():
+    grammar = opening_grammar('答案是"')
+    assert accepts(grammar, '答案是"七"，\n<b>對。')
+    assert not any(accepts(grammar, text) for text in ['答案是"', "It is seven."])
 
 
 def test_a_schema_with_no_grammar_loosens_only_its_own_tool(caplog):

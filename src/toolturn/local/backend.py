@@ -10,23 +10,25 @@ from msgspec.structs import replace
 
 from toolturn import Reply, Request, ToolChoice, Usage
 from toolturn._util.generators import owned
-from toolturn.core.cues import Cue
+from toolturn.core.guidance.cues import Cue, Wants
+from toolturn.core.guidance.prompting import answer_style
 from toolturn.core.steps import instruction_for
 from toolturn.errors import ContextOverflow
 from toolturn.events import ReasoningDelta, TextDelta
 from toolturn.local.client import Client
 from toolturn.local.engine import Engine, Launch, engine_for
-from toolturn.local.grammar import answer_grammar, calls_grammar
+from toolturn.local.grammar import answer_grammar, calls_grammar, opening_grammar
 from toolturn.local.prompt_cache import PromptCache
 from toolturn.local.status import Status
 from toolturn.messages import ToolsAdded
 from toolturn.providers import transport
 from toolturn.providers.backend import Backend
-from toolturn.providers.guided import Batches, guided, with_note
+from toolturn.providers.guided import Batches, Guide, with_note
 from toolturn.providers.openai.chat import ChatQuirks
 from toolturn.providers.text.backend import Recovery, TextProtocol
 from toolturn.providers.text.prompt import offered_tools
 
+_NAME = "the embedded model"
 _MAX_FORCED_CALLS = 8
 _TYPED = "Answer with one JSON object that fits this schema:"
 
@@ -52,6 +54,7 @@ class LocalBackend(Backend):
         self.quirks, self._launch, self._sampling = quirks, launch, sampling
         self._grammar, self._status, self._idle = grammar, status, idle
         self._engine: Engine | None = None
+        self._guide = Guide()
 
     async def respond(self, request: Request) -> Batches:
         engine = self._engine = await asyncio.to_thread(engine_for, self._launch)
@@ -106,25 +109,28 @@ class LocalBackend(Backend):
                 yield batch
 
     def _with_tools(self, client: Client, request: Request) -> Batches:
-        ask = functools.partial(self._ask, client)
-        return guided(request, ask) if self.quirks.guidance else ask(request, None)
+        if not self.quirks.guidance:
+            return self._ask(client, request, None)
+        client = client.filling(answer_style=answer_style(request))
+        return self._guide.respond(request, functools.partial(self._ask, client))
 
     async def _ask(self, client: Client, request: Request, cue: Cue | None) -> Batches:
         if cue and (await client.template()).takes_cues:
-            client = client.sending(chat_template_kwargs={"cue": cue.thought})
+            client = client.filling(cue=cue.thought)
         else:
             request = with_note(request, cue)
-        forced = request.choice.mode == "required"
-        if forced:  # llama.cpp lets a model talk first, without end
+        if request.choice.mode == "required":  # llama.cpp lets a model talk first, without end
             request = _told(request, instruction_for(request.choice))
         native = await self._is_native(client)
         if native and request.tools:
             client = client.sending(parallel_tool_calls=request.parallel)
-        elif forced and request.tools and self._grammar:
-            most = _MAX_FORCED_CALLS if request.parallel else 1
-            grammar = await asyncio.to_thread(calls_grammar, request.tools, most)
+        backend = _protocol(client, native=native)
+        if self._grammar and (grammar := await _own_grammar(request, cue, native=native)):
             client = client.sending(grammar=grammar)
-        async with owned(_protocol(client, native=native).respond(request)) as batches:
+            backend = Recovery(client, _NAME) if native else TextProtocol(client, _NAME)
+            # So llama.cpp shows the tools, and leaves out its own grammar and parser.
+            request = replace(request, choice=ToolChoice("none"))
+        async with owned(backend.respond(request)) as batches:
             async for batch in batches:
                 yield batch
 
@@ -154,11 +160,25 @@ def _narrowed(request: Request) -> Request:
     return replace(request, messages=messages, tools=tools, choice=choice, encode_cache={})
 
 
+async def _own_grammar(request: Request, cue: Cue | None, *, native: bool) -> str | None:
+    """The grammar of a reply that llama.cpp's own grammar cannot hold to what is wanted."""
+    if cue and cue.first_words:
+        return opening_grammar(cue.first_words)
+    if cue and cue.wants is Wants.FORCED_CALL:
+        tools = [tool for tool in request.tools if tool.name in cue.tools]
+    elif request.choice.mode == "required" and request.tools and not native:
+        tools = list(request.tools)
+    else:
+        return None
+    most = _MAX_FORCED_CALLS if request.parallel else 1
+    return await asyncio.to_thread(calls_grammar, tools, most)
+
+
 def _told(request: Request, text: str) -> Request:
     return replace(request, instructions=f"{request.instructions}\n\n{text}".lstrip())
 
 
 def _protocol(client: Client, *, native: bool) -> Backend:
     if not native:
-        return TextProtocol(client, "the embedded model")
-    return Recovery(client, "the embedded model") if client.quirks.recover_calls else client
+        return TextProtocol(client, _NAME)
+    return Recovery(client, _NAME) if client.quirks.recover_calls else client

@@ -52,6 +52,11 @@ class Client(Backend):
         """A client that adds these fields to each request."""
         return Client(self._engine, self.quirks, {**self._settings, **fields}, self._idle)
 
+    def filling(self, **variables: str) -> "Client":
+        """A client that gives the chat template these variables too."""
+        earlier = self._settings.get("chat_template_kwargs", {})
+        return self.sending(chat_template_kwargs={**earlier, **variables})
+
     async def template(self) -> Template:
         if self._engine.template is None:
             properties = await self.control("/props")

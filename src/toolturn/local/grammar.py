@@ -29,7 +29,7 @@ def calls_grammar(tools: Sequence[Declaration], most: int) -> str:
     more = f' ("\\n" tagged){{0,{most - 1}}}' if most > 1 else ""
     rules = [
         f"start: tagged{more}",
-        f'tagged: "{OPEN}" call "{CLOSE}"',
+        f'tagged: "{OPEN}" "\\n"? call "\\n"? "{CLOSE}"',
         "call: " + " | ".join(f"call{number}" for number in range(len(tools))),
     ]
     for number, tool in enumerate(tools):
@@ -41,6 +41,11 @@ def calls_grammar(tools: Sequence[Declaration], most: int) -> str:
 
 def answer_grammar(schema: Schema) -> str:
     return f"{_HEADER}start: {_json_rule('the answer', json.dumps(schema))}"
+
+
+def opening_grammar(first_words: str) -> str:
+    """Any text that starts with these words."""
+    return f"{_HEADER}start: {_literal(first_words)} /(?s:.+)/"
 
 
 def _literal(text: str) -> str:

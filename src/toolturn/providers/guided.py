@@ -1,21 +1,35 @@
 """Helping a small model through the loop, whichever back end reaches it."""
 
-from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from toolturn._util.generators import owned
 from toolturn._util.log import log
-from toolturn.core import guidance
-from toolturn.core.cues import ANSWER_UNAIDED, CALL_FOR_IT, Cue
 from toolturn.core.events import TextDelta
-from toolturn.core.guidance import OPENING_CHARS
-from toolturn.core.messages import Declaration, Note, Reply, Request, Results, ToolsAdded, Usage
+from toolturn.core.guidance import cues, drafts
+from toolturn.core.guidance.cues import Cue
+from toolturn.core.guidance.next_step import next_step
+from toolturn.core.guidance.progress import MAX_QUESTION_CHARS, Progress
+from toolturn.core.guidance.prompting import request_for
+from toolturn.core.messages import Note, Reply, Request, Text, Usage, User
 from toolturn.providers.decoder import Delta
 from toolturn.providers.text.prompt import offered_tools
 
-Batches = AsyncGenerator[Sequence[Delta | Reply]]
+Batch = Sequence[Delta | Reply]
+Batches = AsyncGenerator[Batch]
 Ask = Callable[[Request, Cue | None], Batches]
+
+_MAX_DRAFTS = 4
+_TRANSLATIONS_KEPT = 64
+
+
+class _Review(NamedTuple):
+    held: Batch
+    """As much of a draft as was read to judge it."""
+    again: Cue | None
+    """The cue to ask again with, if the draft will not do."""
 
 
 def with_note(request: Request, cue: Cue | None) -> Request:
@@ -23,77 +37,93 @@ def with_note(request: Request, cue: Cue | None) -> Request:
     return replace(request, messages=[*request.messages, Note(cue.note)]) if cue else request
 
 
-async def guided(request: Request, ask: Ask) -> Batches:
-    """Ask, and ask once more with a cue if the draft guesses, calls needlessly or only talks.
+class Guide:
+    """Asks, and asks again with a cue if a draft guesses, calls needlessly or only talks."""
 
-    Nothing of a draft is passed on until it is accepted, so a dropped one leaves no trace.
-    """
-    tools = offered_tools(request)
-    sent = guidance.with_guidance(request)
-    reminder = guidance.language_note(request) if tools else None
-    reminded = replace(sent, messages=[*sent.messages, reminder]) if reminder else sent
-    has_results = bool(request.messages) and isinstance(request.messages[-1], Results)
-    opening = guidance.cue_before(request, tools)
-    call_is_due = not has_results or (opening and opening.brings_a_call)
-    first = sent if call_is_due else reminded
+    def __init__(self) -> None:
+        self._translations: dict[str, str] = {}  # each round of a run needs the same one
+
+    async def respond(self, request: Request, ask: Ask) -> Batches:
+        """A draft is passed on only once it is accepted, so a dropped one leaves no trace."""
+        progress = Progress(request, offered_tools(request))
+        if progress.language and progress.tools and len(progress.prompt) <= MAX_QUESTION_CHARS:
+            progress.english = await self._translated(progress.prompt, ask)
+        tried, spent = [next_step(progress)], Usage()
+        while True:
+            cue = tried[-1]
+            async with owned(ask(request_for(progress, cue), cue)) as draft:
+                held, again = await _review(draft, progress, cue, ask)
+                if again is None or again in tried or len(tried) == _MAX_DRAFTS:
+                    yield _having_spent(held, spent)
+                    async for batch in draft:
+                        yield _having_spent(batch, spent)
+                    return
+            log.debug("Asking again: %s", again.note)
+            tried.append(again)
+            if isinstance(dropped := held[-1], Reply):
+                spent += dropped.usage
+
+    async def _translated(self, prompt: str, ask: Ask) -> str:
+        if (english := self._translations.get(prompt)) is None:
+            english = await _aside(cues.TRANSLATE.format(prompt=prompt), MAX_QUESTION_CHARS, ask)
+            if len(self._translations) >= _TRANSLATIONS_KEPT:
+                self._translations.clear()
+            self._translations[prompt] = english
+        return english
+
+
+async def _review(draft: Batches, progress: Progress, cue: Cue | None, ask: Ask) -> _Review:
     held: list[Delta | Reply] = []
-    text, spent = "", Usage()
-    cue: Cue | None = None
-    async with owned(ask(first, opening)) as draft:
-        async for batch in draft:
-            held += batch
-            text += "".join(item.text for item in batch if isinstance(item, TextDelta))
-            if isinstance(reply := batch[-1], Reply):
-                cue, spent = await _judge(reply, request, tools, ask), reply.usage
-                break
-            if len(text) >= OPENING_CHARS or not tools:
-                if tools and guidance.doubt_about_text(text, request):
-                    continue  # the model is busy, so the doubt must wait for the whole draft
-                cue = guidance.cue_for_text(text, request, tools)
-                break
-        if cue is None:
-            yield held
-            async for batch in draft:
-                yield batch
-            return
-    log.debug("Asking again: %s", cue.note)
-    again = sent if cue.brings_a_call else reminded
-    if cue == ANSWER_UNAIDED:
-        again = _without_tools(again)
-    async with owned(ask(again, cue)) as batches:
-        async for batch in batches:
-            if isinstance(last := batch[-1], Reply):
-                batch = [*batch[:-1], replace(last, usage=last.usage + spent)]
-            yield batch
-
-
-async def _judge(
-    reply: Reply, request: Request, tools: Mapping[str, Declaration], ask: Ask
-) -> Cue | None:
-    """The cue to ask again with, if a whole draft will not do."""
-    if reply.calls:
-        doubt = guidance.doubt_about_calls(reply.calls, request, tools)
-        if doubt and await _says_yes(ask(doubt, None)):
-            return ANSWER_UNAIDED
-        return guidance.cue_for_calls(reply.calls, request, tools)
-    doubt = guidance.doubt_about_text(reply.text, request) if tools else None
-    if doubt and not await _says_yes(ask(doubt, None)):
-        return CALL_FOR_IT
-    return guidance.cue_for_text(reply.text, request, tools)
-
-
-async def _says_yes(reply: Batches) -> bool:
-    """Only the first word is waited for, since a model goes on to explain itself."""
     text = ""
-    async with owned(reply):
+    async for batch in draft:
+        held += batch
+        text += _text_of(batch)
+        if isinstance(reply := batch[-1], Reply):
+            return _Review(held, await _judge(reply, progress, cue, ask))
+        if not progress.tools:
+            break
+        # The model is busy, so a question to it must wait for the whole draft.
+        if len(text) >= drafts.OPENING_CHARS and (cue or not drafts.may_be_made_up(text, progress)):
+            break
+    return _Review(held, drafts.cue_for_text(text, progress, cue))
+
+
+async def _judge(reply: Reply, progress: Progress, cue: Cue | None, ask: Ask) -> Cue | None:
+    may_doubt = progress.tools and cue is None
+    if reply.calls:
+        in_doubt = may_doubt and drafts.may_be_needless(reply.calls, progress)
+        if in_doubt and await _is_common_knowledge(progress, ask):
+            return cues.ANSWER_UNAIDED
+        return drafts.cue_for_calls(reply.calls, progress, cue)
+    in_doubt = may_doubt and drafts.may_be_made_up(reply.text, progress)
+    if in_doubt and not await _is_common_knowledge(progress, ask):
+        return cues.CALL_FOR_IT
+    return drafts.cue_for_text(reply.text, progress, cue)
+
+
+async def _is_common_knowledge(progress: Progress, ask: Ask) -> bool:
+    question = cues.IS_COMMON_KNOWLEDGE.format(prompt=progress.question)
+    verdict = await _aside(question, len("no."), ask)
+    return verdict.lower().startswith("yes")
+
+
+async def _aside(question: str, enough_chars: int, ask: Ask) -> str:
+    """The start of the reply to a question outside the conversation. A model goes on and on."""
+    text = ""
+    async with owned(ask(Request([User((Text(question),))]), None)) as reply:
         async for batch in reply:
-            text += "".join(item.text for item in batch if isinstance(item, TextDelta))
-            if len(text.strip()) >= len("no."):
+            text += _text_of(batch)
+            if len(text.strip()) >= enough_chars:
                 break
-    return text.strip().lower().startswith("yes")
+    return text.strip()
 
 
-def _without_tools(request: Request) -> Request:
-    """While it sees tools, a small model will not answer by itself."""
-    messages = [message for message in request.messages if not isinstance(message, ToolsAdded)]
-    return Request(messages, request.instructions)
+def _text_of(batch: Batch) -> str:
+    return "".join(item.text for item in batch if isinstance(item, TextDelta))
+
+
+def _having_spent(batch: Batch, spent: Usage) -> Batch:
+    """The reply's usage counts the drafts that were dropped."""
+    if isinstance(last := batch[-1], Reply):
+        return [*batch[:-1], replace(last, usage=last.usage + spent)]
+    return batch

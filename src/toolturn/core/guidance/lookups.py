@@ -5,10 +5,10 @@ early, with what it has or with an invention. A lookup too many costs only time.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 
 from toolturn._util.patterns import lazy_pattern
-from toolturn.core.guesses import is_id
+from toolturn.core.guidance.guesses import is_id
 from toolturn.core.messages import Declaration, ToolCall, ToolResult
 
 Round = list[tuple[ToolCall, ToolResult]]
@@ -20,6 +20,7 @@ _WORD = lazy_pattern(r"[A-Za-z][a-z]{2,}|[A-Z]{3,}")
 _LITERAL = lazy_pattern(  # A-7, a@b.c or 7105, with the word before it
     r"(?:\b([A-Za-z]+) #?)?\b(\w+(?:[-_.@]\w+)+|\w*\d\w\w+)", re.ASCII
 )
+_NUMBER = lazy_pattern(r"(?<![\w-])\d+\b", re.ASCII)
 _KEY = lazy_pattern(r'"(\w+)": ?')
 _READS = lazy_pattern(
     r"(?:get|find|fetch|look|lookup|list|search|show|read|describe|retrieve|query|count|return|say"
@@ -44,7 +45,7 @@ _LABELS = "code identifier info key name num number ref reference slug details"
 def stems(text: str) -> set[str]:
     """The start of each English word that says something, in prose or in an identifier."""
     words = {word.lower() for word in _WORD.findall(text)} - _FILLER_WORDS
-    return {word[:_STEM_LETTERS] for word in words}
+    return {word.removesuffix("s")[:_STEM_LETTERS] for word in words}
 
 
 def vocabulary(tools: Iterable[Declaration]) -> set[str]:
@@ -69,22 +70,44 @@ def literals(prompt: str) -> list[str]:
     return [value for _, value in _LITERAL.findall(prompt)]
 
 
-def first_tools(prompt: str, tools: Mapping[str, Declaration]) -> list[str]:
+def names_kind(prompt: str, value: str, tool: Declaration) -> bool:
+    """Whether the prompt calls a value what the tool takes, as in "order A-7"."""
+    before, found, _ = prompt.casefold().partition(value.casefold())
+    words = [word for word in before.split() if word not in ("is", *_LABELS.split())]
+    return bool(found and stems("".join(words[-1:])) & _kinds_taken(tool))
+
+
+def first_tools(
+    prompt: str, tools: Mapping[str, Declaration], without: Container[str] = ()
+) -> list[str]:
     """The lookups that are likeliest to take what the prompt gives."""
     lookups = [tool for tool in tools.values() if is_lookup(tool) and _inputs(tool)][:_MAX_TOOLS]
-    given = _LITERAL.findall(prompt)
+    described = " ".join(tool.description for tool in lookups).casefold()  # "Wi-Fi" is no code
+    given = [found for found in _LITERAL.findall(prompt) if found[1].casefold() not in described]
     kinds = stems(" ".join("email" if "@" in value else f"{word} {value}" for word, value in given))
 
     def fit(tool: Declaration) -> tuple[bool, ...]:
         takes_a_name = "name" in _spaced(" ".join(_inputs(tool))).lower().split()
         starts_a_chain = not any(_feeds(other, tool) for other in lookups)
+        others = _subjects(other for other in lookups if other is not tool)
+        may_matter = bool(vocabulary([tool]) & (stems(prompt) | others))
         if given:
-            return bool(kinds & _subjects([tool])), not takes_a_name, starts_a_chain
-        return not any(map(is_id, _inputs(tool))), takes_a_name, starts_a_chain
+            return bool(kinds & _kinds_taken(tool)), may_matter, not takes_a_name, starts_a_chain
+        return may_matter, not any(map(is_id, _inputs(tool))), takes_a_name, starts_a_chain
 
-    fits = {tool.name: fit(tool) for tool in lookups}
+    fits = {t.name: fit(t) for t in lookups if t.name not in without and _can_take(t, prompt)}
     best = max(fits.values(), default=None)
     return [name for name, found in fits.items() if found == best]
+
+
+def _can_take(tool: Declaration, prompt: str) -> bool:
+    """A tool that needs an address or a number cannot start from a prompt that has none."""
+    schemas = [_parameters(tool)[name] for name in _inputs(tool)]
+    needs_a_number = all(isinstance(s, dict) and s.get("type") == "integer" for s in schemas)
+    needs_an_address = any("email" in name.lower() for name in _inputs(tool))
+    if needs_a_number:
+        return bool(_NUMBER.search(prompt))
+    return "@" in prompt or not needs_an_address
 
 
 def next_tool(
@@ -99,8 +122,8 @@ def next_tool(
 
     asked = stems(prompt) - stems(" ".join(call.arguments for call, _ in done))
     unmet = asked - vocabulary(tools[name] for name in called & tools.keys()) - stems(latest)
-    tried = {result.name for one_round in rounds for _, result in one_round}  # too early, if unused
-    wanted = [tool for tool in unused if tool.name in tried or unmet & vocabulary([tool])]
+    too_early = {call.name for call, _ in rounds[0]}  # the model's first choice has the answer
+    wanted = [tool for tool in unused if tool.name in too_early or unmet & vocabulary([tool])]
     answers = stems(" ".join(keys)) - _subjects(tools.values())
     if asked and not wanted and (not unmet or asked & answers):
         return None
@@ -109,7 +132,8 @@ def next_tool(
     by_mention = [tool for tool in unused if mentioned & _subjects([tool])]
     last = [tools[result.name] for _, result in rounds[-1] if result.name in tools]
     by_description = [tool for tool in unused if any(_feeds(one, tool) for one in last)]
-    may_supply = keys or len(rounds) == 1  # a field, or the prompt itself
+    is_first_find = all(step in rounds[-1] for step in done)
+    may_supply = keys or is_first_find  # a field, or the prompt itself
     by_name = [tool for tool in wanted if mentioned & stems(tool.name)]
     leads = by_key or by_mention or by_description or by_name or (wanted if may_supply else [])
     return min(leads, key=lambda tool: (tool not in wanted, not is_lookup(tool)), default=None)
@@ -132,6 +156,11 @@ def _subjects(tools: Iterable[Declaration]) -> set[str]:
     for tool in filter(_inputs, tools):
         found |= (stems(" ".join(_inputs(tool))) - labels) or (stems(tool.name) - labels)
     return found
+
+
+def _kinds_taken(tool: Declaration) -> set[str]:
+    """A name's first word counts too, as in `player_profile(username)`."""
+    return _subjects([tool]) | stems(_spaced(tool.name).partition(" ")[0])
 
 
 def _parameters(tool: Declaration) -> Mapping[str, object]:

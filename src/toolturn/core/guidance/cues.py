@@ -1,11 +1,27 @@
 """What a small model is told. The wording was chosen on SmolLM3, with benchmarks/local_jobs.py."""
 
+from enum import Enum, auto
 from typing import NamedTuple
 
 INSTRUCTIONS = (
     "You are a helpful assistant. Answer briefly, in plain sentences and in the user's language. "
     "Never make up an id: first call the function that returns it."
 )
+BE_BRIEF = "Keep answers to a few words, and use symbols for units."
+
+_MAX_NAMED = 3
+
+
+class Wants(Enum):
+    """The reply that a cue is meant to bring."""
+
+    EITHER = auto()
+    CALL = auto()
+    FORCED_CALL = auto()
+    """A grammar allows nothing but calls of the cue's tools."""
+    ANSWER = auto()
+    OWN_ANSWER = auto()
+    """The tools are taken away."""
 
 
 class Cue(NamedTuple):
@@ -13,12 +29,23 @@ class Cue(NamedTuple):
 
     thought: str
     note: str
-    brings_a_call: bool = False
-    """So the reminder of the user's language, which invites an answer, is left out."""
+    wants: Wants = Wants.EITHER
+    tools: tuple[str, ...] = ()
+    """The lookups that it presses on the model."""
+    first_words: str = ""
+    """A grammar makes the answer start with them."""
 
     def about(self, **values: str) -> "Cue":
         """The cue with its blanks filled."""
         return self._replace(thought=self.thought.format(**values), note=self.note.format(**values))
+
+    def calling(self, *tools: str) -> "Cue":
+        """The cue to call one of these tools."""
+        named = tools[:_MAX_NAMED]
+        return self.about(tool=" or ".join(named))._replace(tools=named)
+
+    def forced(self) -> "Cue":
+        return self._replace(wants=Wants.FORCED_CALL)
 
 
 FIND_ID = Cue(
@@ -29,32 +56,28 @@ FIND_ID = Cue(
 START_WITH = Cue(
     "I must find that value first. I call {tool}, with what the user gave me.",
     "Find that value first. Call {tool}, with what I gave you.",
-    brings_a_call=True,
+    Wants.FORCED_CALL,
 )
 USE_GIVEN = Cue(
     "I must not make up a value. The user gave me {values}, so I call the function that takes "
     "exactly this, once for each value.",
     "Do not make up a value. Call the function that takes exactly {values}, once for each value.",
-    brings_a_call=True,
+    Wants.CALL,
 )
 CORRECT_CALL = Cue(
     "That call was wrong. I correct it, or call the function that takes what the user gave me.",
     "That call was wrong. Correct it, or call the function that takes what I gave you.",
-    brings_a_call=True,
+    Wants.CALL,
 )
 ASK_FOR_ID = Cue(
     "I don't know the {parameter} and must not make it up, so I ask the user for it.",
     "Do not guess the {parameter}. Ask me for it.",
-)
-FIND_RIGHT_ID = Cue(
-    "That was not a {parameter}, so {tool} was the wrong function. "
-    "I first call the function that finds the {parameter}.",
-    "If another function can find the right {parameter}, call it. If not, tell me what failed.",
+    Wants.ANSWER,
 )
 LOOK_UP = Cue(
     "I need more details, so I call {tool} now, with the value from this result.",
     "Call {tool} now, with the value from this result.",
-    brings_a_call=True,
+    Wants.CALL,
 )
 FINISH_THE_TASK = Cue(
     "If the user asked me to do more than I have done, I call the function for it now.",
@@ -63,11 +86,18 @@ FINISH_THE_TASK = Cue(
 ANSWER_NOW = Cue(
     'The user asked: "{prompt}" I answer exactly that now, from all the results above.',
     'Answer exactly this now, from all the results above: "{prompt}"',
+    Wants.ANSWER,
 )
 REPORT_FAILURE = Cue(
     "That call failed, so I say sorry and what went wrong, in one sentence, "
     "and claim nothing else.",
     "That call failed. Tell me what went wrong, and claim nothing else.",
+    Wants.ANSWER,
+)
+REPORT_NOTHING = Cue(
+    "The result is empty, so I say that none was found, in one sentence, and claim nothing else.",
+    "The result is empty. Tell me that none was found, and claim nothing else.",
+    Wants.ANSWER,
 )
 MAKE_CALL = Cue(
     "I make the next function call now, without describing it.",
@@ -76,11 +106,12 @@ MAKE_CALL = Cue(
 CALL_FOR_IT = Cue(
     "I cannot know this myself. If a function gives it, I call that function now.",
     "You cannot know this yourself. If a function gives it, call that function now.",
-    brings_a_call=True,
+    Wants.CALL,
 )
 ANSWER_UNAIDED = Cue(
     "I answer this myself, in a sentence, if it is general knowledge. Private data I don't know.",
     "If this is general knowledge, answer it yourself. Never make up private data.",
+    Wants.OWN_ANSWER,
 )
 
 IS_COMMON_KNOWLEDGE = (
@@ -88,11 +119,4 @@ IS_COMMON_KNOWLEDGE = (
     "Is the answer a well-known fact or a simple sum, which any educated person can give? "
     "Reply yes or no."
 )
-
-# Each is in its own language, and is sent as a note: a model ignores it as a thought alone.
-ANSWER_IN = {
-    "Japanese": "日本語で答えてください。",
-    "Korean": "한국어로 답해 주세요.",
-    "Chinese": "请用中文回答。",
-    "Traditional Chinese": "請用繁體中文回答。",
-}
+TRANSLATE = "Translate into English. Reply with the translation only.\n\n{prompt}"

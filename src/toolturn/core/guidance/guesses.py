@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from toolturn._util.patterns import lazy_pattern
 from toolturn._util.text import arguments_data
-from toolturn.core.messages import Declaration, Note, Request, Results, ToolCall, User
+from toolturn.core.messages import Declaration, ToolCall
 
 _MAX_ID_LENGTH = 40
 _ID_NAME = lazy_pattern(
     r"(?:^|_)(?:id|ref|reference|sku|slug|username|handle|email)$|[a-z]I[dD]$|_(?:code|number)$"
 )
-_STANDARD_CODE = lazy_pattern(r"currency|country|airport|lang|state|region|iata|iso")
+_STANDARD_CODE = lazy_pattern(r"(?:^|_)(?:currency|country|airport|lang|state|region|iata|iso)")
 _TOKEN = lazy_pattern(r"[a-z0-9]+(?:[-_.@][a-z0-9]+)*|[^\W_]")  # a Chinese character stands alone
 
 
@@ -25,19 +25,18 @@ class Id(NamedTuple):
 
 
 class Given:
-    """The values in a request. Not those in errors, which quote the model's own guesses back."""
+    """The values that some texts hold, however a model spaces or capitalises them."""
 
-    def __init__(self, request: Request) -> None:
-        texts = [request.instructions]
-        for message in request.messages:
-            if isinstance(message, User | Note):
-                texts.append(message.text)
-            elif isinstance(message, Results):
-                texts += [result.text for result in message.results if not result.error]
+    def __init__(self, *texts: str) -> None:
         self._tokens = _tokens(" ".join(texts))
 
     def __contains__(self, value: object) -> bool:
         return _tokens(str(value)) in self._tokens
+
+    def values_in(self, *calls: ToolCall) -> set[str]:
+        """Those of the calls' arguments that were given."""
+        values = (value for call in calls for value in arguments_data(call.arguments).values())
+        return {str(value).casefold() for value in values if value in self}
 
 
 def is_id(parameter: str) -> bool:

@@ -1,0 +1,1 @@
+"""Pure functions that steer a small model. Nothing in them is keyed to a tool or a question."""
