@@ -99,7 +99,8 @@ def test_an_id_from_the_user_and_a_standard_code_are_not_guesses():
     ("draft", "cue"),
     [
         ("To do that, I need to look her up. " * 9, cues.MAKE_CALL),
-        ("Use find_member for that.", cues.MAKE_CALL),
+        ("I cannot say. Please use find_member for that.", cues.MAKE_CALL),
+        ("Let me call the function that finds her.", cues.MAKE_CALL),
         ("The functions provided cannot say.", cues.ANSWER_UNAIDED),
         ("I'm unable to say. Please ask an expert.", cues.ANSWER_UNAIDED),
     ],
@@ -137,6 +138,21 @@ def test_a_value_given_to_the_wrong_tool_is_tried_elsewhere_and_the_wrong_turn_i
     assert model.cues[:3] == [None, START_WITH, LOOK_UP]
     assert shown_calls(model.requests[-1]) == ["find_member", "get_fines"]
     assert [call.name for call in result.calls] == ["get_fines", "find_member", "get_fines"]
+
+
+@pytest.mark.parametrize("passed", ["Ada Byrne's card", "ada-byrne"])
+def test_a_value_that_missed_is_tried_again_as_the_user_wrote_it(passed):
+    drafts = calls("find_guest", name=passed), calls("find_member", name="Ada Byrne"), "M-55."
+    _, model = run("Who has Ada Byrne's card?", *drafts, tools=[find_guest, find_member])
+    assert model.cues[1].note.endswith('with just "Ada Byrne".')
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer"), [("Fines of M-55?", "Seven."), ("Fines of M-55, as JSON?", '{"a": 7}')]
+)
+def test_an_answer_in_json_stands_only_if_it_was_asked_for(prompt, answer):
+    result, _ = run(prompt, calls("get_fines", member_id="M-55"), '{"a": 7}', "Seven.")
+    assert result.text == answer
 
 
 def test_when_every_start_misses_the_failure_stays_in_sight_and_is_reported():

@@ -39,10 +39,10 @@ class Cue(NamedTuple):
         """The cue with its blanks filled."""
         return self._replace(thought=self.thought.format(**values), note=self.note.format(**values))
 
-    def calling(self, *tools: str) -> "Cue":
+    def calling(self, *tools: str, **values: str) -> "Cue":
         """The cue to call one of these tools."""
         named = tools[:_MAX_NAMED]
-        return self.about(tool=" or ".join(named))._replace(tools=named)
+        return self.about(tool=" or ".join(named), **values)._replace(tools=named)
 
     def forced(self) -> "Cue":
         return self._replace(wants=Wants.FORCED_CALL)
@@ -56,6 +56,11 @@ FIND_ID = Cue(
 START_WITH = Cue(
     "I must find that value first. I call {tool}, with what the user gave me.",
     "Find that value first. Call {tool}, with what I gave you.",
+    Wants.FORCED_CALL,
+)
+START_WITH_VALUE = Cue(
+    'I must find that value first. I call {tool}, with just "{value}".',
+    'Find that value first. Call {tool}, with just "{value}".',
     Wants.FORCED_CALL,
 )
 USE_GIVEN = Cue(
@@ -86,6 +91,11 @@ FINISH_THE_TASK = Cue(
 ANSWER_NOW = Cue(
     'The user asked: "{prompt}" I answer exactly that now, from all the results above.',
     'Answer exactly this now, from all the results above: "{prompt}"',
+    Wants.ANSWER,
+)
+USE_WORDS = Cue(
+    'The user asked: "{prompt}" I answer exactly that in one plain sentence.',
+    'Answer exactly this in one plain sentence: "{prompt}"',
     Wants.ANSWER,
 )
 REPORT_FAILURE = Cue(

@@ -21,7 +21,7 @@ _ANNOUNCES = lazy_pattern(
     r"(?i)\b(?:I|we)(?:'ll| will| first| need to)\b|\blet(?: me|'s) "
     r"(?!know)|我們?(?:需要|將|會先)|我们?(?:需要|将|会先)"
 )
-_ASKS = lazy_pattern(r"(?i)[?？]|\bplease\b|請|请")
+_ASKS = lazy_pattern(r"(?i)[?？]|\bplease\b(?! use)|請|请")
 _DECLINES = lazy_pattern(
     r"(?i)^\s*\{\s*[\"']name[\"']"  # a call of a tool that does not exist
     r"|\b(?:tools?|functions?|unable|cannot|can't|not able|(?:don't|do not) have)\b"
@@ -73,6 +73,8 @@ def cue_for_text(text: str, progress: Progress, cue: Cue | None) -> Cue | None:
     if not (was_told_to_answer or any(progress.latest_errors)):
         if again := _cue_for_talk(opening, progress, cue):
             return again
+    if _copies_a_result(opening, progress):
+        return cues.USE_WORDS.about(prompt=progress.prompt[-MAX_QUESTION_CHARS:])
     return _cue_for_language(opening, progress, cue if was_told_to_answer else None)
 
 
@@ -83,20 +85,27 @@ def _cue_for_talk(opening: str, progress: Progress, cue: Cue | None) -> Cue | No
     unused = progress.tools.keys() - {result.name for result in results}
     # A name such as `refund` is also an ordinary word, so only one with an underscore counts.
     names_a_tool = any("_" in name and name in opening for name in unused)
-    if not results and not names_a_tool and _DECLINES.search(opening):
-        return cues.ANSWER_UNAIDED
     # After a write, "I will ..." is no reason to risk the same write again.
     announces = _ANNOUNCES.search(opening) and not any(result.wrote for result in results)
-    if cue and cue.tools and (names_a_tool or announces):
+    describes_a_call = names_a_tool or announces
+    if describes_a_call and cue and cue.tools:
         return cue.forced()
-    if (names_a_tool or announces) and not _ASKS.search(opening):
+    if describes_a_call and cue != cues.MAKE_CALL and not _ASKS.search(opening):
         return cues.MAKE_CALL
+    if not results and not names_a_tool and _DECLINES.search(opening):
+        return cues.ANSWER_UNAIDED
     return None
+
+
+def _copies_a_result(opening: str, progress: Progress) -> bool:
+    """Told to be brief, a model may answer in JSON that nobody asked for."""
+    may_be_wanted = progress.request.instructions or "json" in progress.prompt.lower()
+    return opening.lstrip().startswith("{") and progress.has_found_something and not may_be_wanted
 
 
 def _cue_for_language(opening: str, progress: Progress, cue: Cue | None) -> Cue | None:
     language = progress.answer_language
-    only_echoes = opening.strip() in progress.prompt
+    only_echoes = opening.strip().partition("\n")[0] in progress.prompt
     if language is None or (language_of(opening) and not only_echoes):
         return None
     again = cue or Cue("", language.reminder, Wants.ANSWER)
@@ -109,12 +118,14 @@ def _cue_for_language(opening: str, progress: Progress, cue: Cue | None) -> Cue 
 def cue_for_calls(calls: Sequence[ToolCall], progress: Progress, cue: Cue | None) -> Cue | None:
     """For a call with a value that the model was never given."""
     tools, first = progress.tools, calls[0]
-    if cue and first.name in cue.tools and not _is_worth_making(first, progress):
-        if progress.rounds:
-            return give_up(progress)
-        return cues.ASK_FOR_ID.about(parameter=next(iter(arguments_data(first.arguments)), "value"))
     ids = (found for call in calls for found in ids_in(call, tools.get(call.name)))
     guess = next((found for found in ids if found.value not in progress.given), None)
+    if cue and first.name in cue.tools:
+        if progress.rounds and (guess or not _is_worth_making(first, progress)):
+            return give_up(progress)
+        if not _is_worth_making(first, progress):
+            parameter = next(iter(arguments_data(first.arguments)), "value")
+            return cues.ASK_FOR_ID.about(parameter=parameter)
     if not progress.rounds and len(tools) > 1 and (guess or _ignores_a_code(calls, progress)):
         if again := _better_start(guess.tool if guess else first.name, progress):
             return again

@@ -13,6 +13,7 @@ _ID_NAME = lazy_pattern(
     r"(?:^|_)(?:id|ref|reference|sku|slug|username|handle|email)$|[a-z]I[dD]$|_(?:code|number)$"
 )
 _STANDARD_CODE = lazy_pattern(r"(?:^|_)(?:currency|country|airport|lang|state|region|iata|iso)")
+_POSSESSIVE = lazy_pattern(r"(.{1,60}?)(?:['’]s [a-z]|的)")
 _TOKEN = lazy_pattern(r"[a-z0-9]+(?:[-_.@][a-z0-9]+)*|[^\W_]")  # a Chinese character stands alone
 
 
@@ -54,6 +55,26 @@ def ids_in(call: ToolCall, tool: Declaration | None) -> Iterator[Id]:
             standard = name.endswith("_code") and _STANDARD_CODE.search(name)
             if len(text) <= _MAX_ID_LENGTH and not standard:
                 yield Id(call.name, name, text)
+
+
+def owner_in(call: ToolCall, given: Given) -> str:
+    """Ada, if the model passed "Ada's team" in place of the team's name."""
+    phrases = map(_POSSESSIVE.match, _texts_in(call))
+    return next((phrase[1] for phrase in phrases if phrase and phrase[1] in given), "")
+
+
+def respelled_in(call: ToolCall, prompt: str) -> str:
+    """Ada Byrne, if the prompt says so and the model passed "ada-byrne"."""
+    for text in _texts_in(call):
+        letters = [letter for letter in text[:_MAX_ID_LENGTH] if letter.isalnum()]
+        found = re.search(r"[\W_]?".join(letters), prompt, re.IGNORECASE)
+        if found and found[0].casefold() not in text.casefold():
+            return found[0]
+    return ""
+
+
+def _texts_in(call: ToolCall) -> list[str]:
+    return [value for value in arguments_data(call.arguments).values() if isinstance(value, str)]
 
 
 def _tokens(text: str) -> str:

@@ -124,18 +124,21 @@ def next_tool(
     unmet = asked - vocabulary(tools[name] for name in called & tools.keys()) - stems(latest)
     too_early = {call.name for call, _ in rounds[0]}  # the model's first choice has the answer
     wanted = [tool for tool in unused if tool.name in too_early or unmet & vocabulary([tool])]
-    answers = stems(" ".join(keys)) - _subjects(tools.values())
+    fields = stems(" ".join(keys))
+    answers = fields.difference(_subjects(tools.values()), *map(_kinds_taken, unused))
     if asked and not wanted and (not unmet or asked & answers):
         return None
     by_key = [tool for tool in unused if (keys - {"name"}).intersection(_inputs(tool))]
     mentioned = stems(latest)
     by_mention = [tool for tool in unused if mentioned & _subjects([tool])]
+    by_kind = [tool for tool in unused if fields & _kinds_taken(tool)]
     last = [tools[result.name] for _, result in rounds[-1] if result.name in tools]
     by_description = [tool for tool in unused if any(_feeds(one, tool) for one in last)]
     is_first_find = all(step in rounds[-1] for step in done)
     may_supply = keys or is_first_find  # a field, or the prompt itself
     by_name = [tool for tool in wanted if mentioned & stems(tool.name)]
-    leads = by_key or by_mention or by_description or by_name or (wanted if may_supply else [])
+    leads = by_key or by_mention or by_description or by_name or by_kind
+    leads = leads or (wanted if may_supply else [])
     return min(leads, key=lambda tool: (tool not in wanted, not is_lookup(tool)), default=None)
 
 

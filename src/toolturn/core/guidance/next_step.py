@@ -3,7 +3,7 @@
 from toolturn._util.patterns import lazy_pattern
 from toolturn.core.guidance import cues
 from toolturn.core.guidance.cues import Cue, Wants
-from toolturn.core.guidance.guesses import Given
+from toolturn.core.guidance.guesses import Given, owner_in, respelled_in
 from toolturn.core.guidance.lookups import (
     first_tools,
     is_action,
@@ -101,13 +101,17 @@ def _other_start(progress: Progress) -> Cue | None:
             return None  # an action is not steered to another record
 
     tried = {call.name for call in calls}
-    was_respelled = len(progress.rounds) == 1 and not values  # so its tool may be the right one
+    owner = owner_in(calls[0], as_written)
+    # Then its tool may be the right one.
+    was_respelled = len(progress.rounds) == 1 and not (values or owner)
     ruled_out = set() if was_respelled else set(tried)
     if numbers := [value for value in values if value.isdigit()]:  # any table may have that row
         ruled_out |= {n for n, tool in tools.items() if not names_kind(question, numbers[0], tool)}
     starts = first_tools(question, tools, without=ruled_out)
     untried = [name for name in starts if name not in tried]
-    return cues.START_WITH.calling(*(untried or starts)) if starts else None
+    value = owner or respelled_in(calls[0], progress.prompt[:MAX_QUESTION_CHARS])
+    cue = cues.START_WITH_VALUE if value else cues.START_WITH
+    return cue.calling(*(untried or starts), value=value) if starts else None
 
 
 def _skipped_lookup(progress: Progress) -> Cue | None:
