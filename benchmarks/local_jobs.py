@@ -18,7 +18,7 @@ from pathlib import Path
 
 from jobs import Job, held_out, tuning
 
-from toolturn import Agent, Model, tool
+from toolturn import Agent, Model
 from toolturn.errors import ToolturnError
 
 SETS = {"held-out": held_out.JOBS, "tuning": tuning.JOBS}
@@ -42,7 +42,7 @@ def is_right(job: Job, answer: str, calls: list[dict]) -> bool:
 
 
 def attempt(job: Job, model: Model) -> dict:
-    agent = Agent(model, tools=[tool(effect="read")(f) for f in job.tools], max_rounds=10)
+    agent = Agent(model, tools=job.tools, max_rounds=10)
     began = time.monotonic()
     try:
         result = agent.run(job.question)

@@ -29,7 +29,7 @@ def calls_grammar(tools: Sequence[Declaration], most: int) -> str:
     more = f' ("\\n" tagged){{0,{most - 1}}}' if most > 1 else ""
     rules = [
         f"start: tagged{more}",
-        f'tagged: "{OPEN}" "\\n"? call "\\n"? "{CLOSE}"',
+        f'tagged: "{OPEN}" call "{CLOSE}"',
         "call: " + " | ".join(f"call{number}" for number in range(len(tools))),
     ]
     for number, tool in enumerate(tools):

@@ -7,7 +7,7 @@ INSTRUCTIONS = (
     "You are a helpful assistant. Answer briefly, in plain sentences and in the user's language. "
     "Never make up an id: first call the function that returns it."
 )
-BE_BRIEF = "Keep answers to a few words, and use symbols for units."
+BE_BRIEF = "After the results come, answer in a few words, and use symbols for units."
 
 _MAX_NAMED = 3
 

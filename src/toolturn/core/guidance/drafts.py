@@ -86,7 +86,8 @@ def _cue_for_talk(opening: str, progress: Progress, cue: Cue | None) -> Cue | No
     # A name such as `refund` is also an ordinary word, so only one with an underscore counts.
     names_a_tool = any("_" in name and name in opening for name in unused)
     # After a write, "I will ..." is no reason to risk the same write again.
-    announces = _ANNOUNCES.search(opening) and not any(result.wrote for result in results)
+    wrote = any(result.wrote and not progress.looks_up(result) for result in results)
+    announces = _ANNOUNCES.search(opening) and not wrote
     describes_a_call = names_a_tool or announces
     if describes_a_call and cue and cue.tools:
         return cue.forced()
@@ -98,9 +99,12 @@ def _cue_for_talk(opening: str, progress: Progress, cue: Cue | None) -> Cue | No
 
 
 def _copies_a_result(opening: str, progress: Progress) -> bool:
-    """Told to be brief, a model may answer in JSON that nobody asked for."""
+    """Told to be brief, a model may hand on some JSON, or whatever a chain ended with."""
     may_be_wanted = progress.request.instructions or "json" in progress.prompt.lower()
-    return opening.lstrip().startswith("{") and progress.has_found_something and not may_be_wanted
+    if may_be_wanted or not progress.has_found_something:
+        return False
+    is_last_result = len(progress.rounds) > 1 and opening.strip() == progress.steps[-1][1].text
+    return is_last_result or opening.lstrip().startswith("{")
 
 
 def _cue_for_language(opening: str, progress: Progress, cue: Cue | None) -> Cue | None:
