@@ -155,6 +155,28 @@ def test_an_answer_in_json_stands_only_if_it_was_asked_for(prompt, answer):
     assert result.text == answer
 
 
+@pytest.mark.parametrize(
+    ("prompt", "other"),
+    [
+        ("Are Ada and Bo Lee members?", "Bo Lee"),
+        ("are ada and bob members?", "bob"),
+        ("find ada and waive nothing", None),
+        ("Find Ada and greet her.", None),
+        ("find ada and tell me", None),
+    ],
+)
+def test_the_second_of_a_pair_is_not_left_out(prompt, other):
+    _, model = run(prompt, calls("find_member", name="Ada"), "Yes.")
+    expected = cues.LOOK_UP_TOO.calling("find_member", value=str(other))
+    assert (model.cues[1] == expected) if other else ("also" not in str(model.cues[1]))
+
+
+def test_two_values_that_missed_as_one_are_asked_for_apart():
+    drafts = calls("find_guest", name="Ada, Bo"), "Sorry."
+    _, model = run("Are Ada and Bo guests?", *drafts, tools=[find_guest])
+    assert model.cues[1] == cues.USE_GIVEN.quoting(["Ada", "Bo"])
+
+
 def test_when_every_start_misses_the_failure_stays_in_sight_and_is_reported():
     drafts = calls("get_fines", member_id="Ada"), calls("find_guest", name="Ada"), "Sorry."
     _, model = run("Ada's fines?", *drafts, tools=[find_guest, get_fines])

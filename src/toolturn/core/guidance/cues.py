@@ -1,5 +1,6 @@
 """What a small model is told. The wording was chosen on SmolLM3, with benchmarks/local_jobs.py."""
 
+from collections.abc import Iterable
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -44,6 +45,9 @@ class Cue(NamedTuple):
         named = tools[:_MAX_NAMED]
         return self.about(tool=" or ".join(named), **values)._replace(tools=named)
 
+    def quoting(self, values: Iterable[str]) -> "Cue":
+        return self.about(values=" and ".join(f'"{value}"' for value in values))
+
     def forced(self) -> "Cue":
         return self._replace(wants=Wants.FORCED_CALL)
 
@@ -82,6 +86,11 @@ ASK_FOR_ID = Cue(
 LOOK_UP = Cue(
     "I need more details, so I call {tool} now, with the value from this result.",
     "Call {tool} now, with the value from this result.",
+    Wants.CALL,
+)
+LOOK_UP_TOO = Cue(
+    'The user also asked about "{value}", so I call {tool} for it now.',
+    'I also asked about "{value}". Call {tool} for it now.',
     Wants.CALL,
 )
 FINISH_THE_TASK = Cue(

@@ -155,7 +155,7 @@ def _better_start(called: str, progress: Progress) -> Cue | None:
     starts = first_tools(progress.question, progress.tools)
     values = literals(progress.prompt[:MAX_QUESTION_CHARS])
     if values and (called in starts or not starts):
-        return cues.USE_GIVEN.about(values=" and ".join(f'"{value}"' for value in values))
+        return cues.USE_GIVEN.quoting(values)
     others = [name for name in starts if name != called]
     return cues.START_WITH.calling(*others) if others else None
 

@@ -73,6 +73,26 @@ def respelled_in(call: ToolCall, prompt: str) -> str:
     return ""
 
 
+def joined_in(call: ToolCall, given: Given) -> list[str]:
+    """Ada and Bo, if the model made one value "Ada, Bo" of them."""
+    lists = (text.split(",") for text in _texts_in(call) if text not in given)
+    parts = next((parts for parts in lists if all(part in given for part in parts)), [])
+    return [part.strip() for part in parts]
+
+
+def paired_with(call: ToolCall, prompt: str) -> Iterator[str]:
+    """Bo, if the model passed Ada and the prompt says "Ada and Bo". They must look alike."""
+    for value in map(str, arguments_data(call.arguments).values()):
+        first = re.escape(value[:_MAX_ID_LENGTH])
+        found = re.search(rf"\b((?i:{first})),? and (\w[\w.@-]*\w(?: [A-Z]\w+)*)", prompt)
+        if found and _shape(found[1]) == _shape(found[2]):
+            yield found[2]
+
+
+def _shape(value: str) -> tuple[bool, bool]:
+    return value[:1].isupper(), any(letter.isdigit() for letter in value)
+
+
 def _texts_in(call: ToolCall) -> list[str]:
     return [value for value in arguments_data(call.arguments).values() if isinstance(value, str)]
 

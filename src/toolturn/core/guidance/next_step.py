@@ -3,7 +3,7 @@
 from toolturn._util.patterns import lazy_pattern
 from toolturn.core.guidance import cues
 from toolturn.core.guidance.cues import Cue, Wants
-from toolturn.core.guidance.guesses import Given, owner_in, respelled_in
+from toolturn.core.guidance.guesses import Given, joined_in, owner_in, paired_with, respelled_in
 from toolturn.core.guidance.lookups import (
     first_tools,
     is_action,
@@ -11,6 +11,8 @@ from toolturn.core.guidance.lookups import (
     literals,
     names_kind,
     next_tool,
+    stems,
+    vocabulary,
 )
 from toolturn.core.guidance.progress import (
     CORRECTABLE,
@@ -37,7 +39,7 @@ def next_step(progress: Progress) -> Cue | None:
     failed = [call for call, result in progress.rounds[-1] if result.error]
     if failed and progress.given.values_in(*failed):
         return None  # a failure that is not a mere guess must not be passed over
-    return _after_success(progress)
+    return _other_of_a_pair(progress) or _after_success(progress)
 
 
 def give_up(progress: Progress) -> Cue:
@@ -53,6 +55,18 @@ def give_up(progress: Progress) -> Cue:
 def _only_empty(errors: list[str]) -> bool:
     """Misses that follow an empty result are those of the detours."""
     return errors[0] == EMPTY and MISSES.issuperset(errors)
+
+
+def _other_of_a_pair(progress: Progress) -> Cue | None:
+    """Asked about two things, a small model may look up only the first."""
+    known = Given(*(f"{call.arguments} {result.text}" for call, result in progress.steps))
+    tool_words = vocabulary(progress.tools.values())  # as in "find ada and cancel her order"
+    for call in filter(progress.looks_up, (call for call, _ in progress.rounds[-1])):
+        for value in paired_with(call, progress.prompt[:MAX_QUESTION_CHARS]):
+            is_a_thing = not value.islower() or literals(value) or stems(value) - tool_words
+            if is_a_thing and value not in known:
+                return cues.LOOK_UP_TOO.calling(call.name, value=value)
+    return None
 
 
 def _after_success(progress: Progress) -> Cue | None:
@@ -93,6 +107,9 @@ def _other_start(progress: Progress) -> Cue | None:
     calls = [call for call, _ in progress.steps]
     as_written = Given(progress.prompt)
     values = as_written.values_in(*calls)
+    parts = joined_in(calls[0], as_written)
+    if parts and len(calls) == 1 and progress.looks_up(calls[0]):
+        return cues.USE_GIVEN.quoting(parts)
     for call in calls:
         own = as_written.values_in(call)
         if call.name in tools and any(names_kind(question, v, tools[call.name]) for v in own):
