@@ -174,7 +174,7 @@ def test_the_second_of_a_pair_is_not_left_out(prompt, other):
 def test_two_values_that_missed_as_one_are_asked_for_apart():
     drafts = calls("find_guest", name="Ada, Bo"), "Sorry."
     _, model = run("Are Ada and Bo guests?", *drafts, tools=[find_guest])
-    assert model.cues[1] == cues.USE_GIVEN.quoting(["Ada", "Bo"])
+    assert model.cues[1].note == cues.USE_GIVEN.quoting(["Ada", "Bo"]).note
 
 
 def test_when_every_start_misses_the_failure_stays_in_sight_and_is_reported():

@@ -109,7 +109,7 @@ def _other_start(progress: Progress) -> Cue | None:
     values = as_written.values_in(*calls)
     parts = joined_in(calls[0], as_written)
     if parts and len(calls) == 1 and progress.looks_up(calls[0]):
-        return cues.USE_GIVEN.quoting(parts)
+        return cues.USE_GIVEN.quoting(parts)._replace(tools=(calls[0].name,)).forced()
     for call in calls:
         own = as_written.values_in(call)
         if call.name in tools and any(names_kind(question, v, tools[call.name]) for v in own):
