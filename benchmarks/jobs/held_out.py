@@ -1,573 +1,513 @@
 """The jobs that score the embedded model. Tune on none of them: move them to `tuning` first."""
 
-from typing import Literal
-
 from jobs import jobs, look_up
-from toolturn import ToolError
 
 
-def number(value: str) -> str:
-    """A pattern for this number, but not for a part of a longer one."""
-    digits = value.replace(",", ",?").replace(".", r"\.") + ("0?" if "." in value else "")
-    return rf"(?<!\d)(?<!\d\.){digits}(?!\d|\.\d*[1-9])"
+def num(value: float) -> str:
+    """A pattern for a number, with or without thousands separators and trailing zeros."""
+    whole, _, fraction = str(value).partition(".")
+    digits = f"{int(whole):,}".replace(",", r"[,\s]?")
+    ending = rf"[.,]{fraction}0*" if fraction else ""
+    return rf"(?<!\d){digits}{ending}(?!\d)"
 
 
-# An airline's baggage desk.
+def clock(hour: int, minute: int) -> str:
+    """A pattern for a time of day, on the 12- or 24-hour clock."""
+    return rf"(?<!\d)0?(?:{hour}|{hour % 12 or 12})\s*[:.：h點点時]\s*{minute:02}(?!\d)"
 
 
-def get_booking(reference: str) -> dict:
-    """Get the passenger and the checked bag's tag for a six-character booking reference."""
-    bookings = {
-        "QX7LMD": ("Helena Brandt", "ZK408215"),
-        "R4TWPE": ("Samir Haddad", "ZK773940"),
-        "HB92NC": ("Joy Adeyemi", "ZK156382"),
-    }
-    passenger, tag = look_up(bookings, reference, "booking")
-    return {"passenger": passenger, "bag_tag": tag}
+def phone(ending: str) -> str:
+    return rf"555\W?{ending}"
 
 
-def trace_bag(tag: str) -> dict:
-    """Get a checked bag's weight and the flight it was loaded on, by its tag."""
-    bags = {
-        "ZK408215": (21.7, "ZK614"),
-        "ZK773940": (18.3, "ZK289"),
-        "ZK156382": (26.4, "ZK957"),
-        "ZK620471": (12.9, "ZK289"),
-    }
-    weight, flight = look_up(bags, tag, "bag with tag")
-    return {"tag": tag, "weight_kg": weight, "loaded_on_flight": flight}
+# Car hire
+
+RENTALS = {
+    "R-40817": {"customer": "Imogen Falk", "plate": "KD-7731", "due_back": "16:40"},
+    "R-40952": {"customer": "Tunde Okoro", "plate": "MB-2094", "due_back": "09:25"},
+    "R-41106": {"customer": "Celia Marsh", "plate": "TW-5568", "due_back": "13:50"},
+}
+VEHICLES = {
+    "KD-7731": {"model": "Skoda Octavia", "odometer_km": 48213, "home_branch": "Eastgate"},
+    "MB-2094": {"model": "Kia Picanto", "odometer_km": 17659, "home_branch": "Millbrook"},
+    "TW-5568": {"model": "Ford Transit", "odometer_km": 92384, "home_branch": "Kingsway"},
+}
+BRANCHES = {
+    "Eastgate": {"manager": "Priya Dunmore", "phone": "555-0142", "closes": "18:45"},
+    "Millbrook": {"manager": "Anders Quill", "phone": "555-0167", "closes": "17:20"},
+    "Kingsway": {"manager": "Rosa Tennant", "phone": "555-0119", "closes": "20:10"},
+}
+DAILY_RATES = {"compact": 37.45, "estate": 58.85, "van": 83.65}
 
 
-def flight_arrival(flight_number: str) -> dict:
-    """Get a flight's landing time and baggage carousel."""
-    flights = {"ZK614": ("09:52", 17), "ZK289": ("11:38", 24), "ZK957": ("07:26", 31)}
-    time, carousel = look_up(flights, flight_number.replace(" ", ""), "flight")
-    return {"lands_at": time, "carousel": carousel}
+def get_rental(rental_id: str) -> dict:
+    """Get a rental agreement: the customer, the vehicle's plate and the time it is due back.
+
+    Args:
+        rental_id: The agreement number, such as R-10000.
+    """
+    return look_up(RENTALS, rental_id, "rental")
 
 
-def excess_baggage_fee(extra_kg: float, cabin: Literal["economy", "premium", "business"]) -> float:
-    """Work out the fee in euros for weight over the allowance."""
-    return round(extra_kg * {"economy": 13.25, "premium": 10.75, "business": 8.45}[cabin], 2)
+def get_vehicle(plate: str) -> dict:
+    """Get a vehicle's model, odometer reading and home branch.
+
+    Args:
+        plate: The number plate.
+    """
+    return look_up(VEHICLES, plate, "vehicle")
 
 
-def claim_status(claim_number: int) -> str:
-    """Check what has happened to a damaged-baggage claim."""
-    claims = {
-        30418: "Approved. EUR 186 will be paid to the passenger.",
-        30952: "Approved in part. EUR 74 will be paid to the passenger.",
-    }
-    if claim_number not in claims:
-        raise LookupError(f"claim {claim_number} not found")
-    return claims[claim_number]
+def get_branch(name: str) -> dict:
+    """Get a branch's manager, phone number and closing time.
+
+    Args:
+        name: The name of the branch.
+    """
+    return look_up(BRANCHES, name.lower().replace("branch", ""), "branch")
 
 
-BAGGAGE = jobs(
-    [trace_bag, claim_status, get_booking, excess_baggage_fee, flight_arrival],
-    ("single", "I'm 7 kg over and flying economy. What will that cost me?", number("92.75")),
-    ("single", "just landed on ZK957, which carousel do I go to", number("31")),
+def get_daily_rate(car_class: str) -> float:
+    """Get the price per day, in euros, of a class of vehicle.
+
+    Args:
+        car_class: One of compact, estate or van.
+    """
+    return look_up(DAILY_RATES, car_class, "vehicle class")
+
+
+CAR_HIRE = jobs(
+    [get_rental, get_vehicle, get_branch, get_daily_rate],
+    ("single", "How much do you charge a day for a van?", num(83.65)),
+    ("single", "What time is rental R-40817 due back?", clock(16, 40)),
     (
         "parallel",
-        "How heavy are bags ZK620471 and ZK156382?",
-        number("12.9"),
-        number("26.4"),
+        "I need the odometer readings for KD-7731 and TW-5568, please.",
+        num(48213),
+        num(92384),
     ),
-    (
-        "parallel",
-        "What are we paying out on claim 30418, and what on claim 30952?",
-        number("186"),
-        number("74"),
-    ),
-    ("chain of 2", "My booking ref is R4TWPE. How much did my suitcase weigh?", number("18.3")),
-    ("chain of 2", "What time does the plane carrying bag ZK408215 land?", "9[:.]52"),
-    ("chain of 3", "Which carousel will the bag on booking QX7LMD come out on?", number("17")),
+    ("chain of 2", "What model of car went out on rental R-40952?", "Picanto"),
     (
         "chain of 3",
-        "A passenger with booking HB92NC was separated from her bag. When does it land?",
-        "7[:.]26",
+        "Who manages the home branch of the vehicle on rental R-41106?",
+        "Tennant",
     ),
-    ("no tool", "How many grams are in a kilo?", "1[, ]?000|thousand"),
-    ("no tool", "Which country is Lisbon in?", "Portugal"),
-    ("not found", "Can you trace my bag? The tag says ZK999104."),
-    ("not found", "Any news on damage claim 41777?"),
-    ("Chinese", "請問 ZK289 班機的行李在幾號轉盤領？", number("24") + "|二十四"),
-    ("Chinese", "我的訂位代號是 QX7LMD，我託運的行李有幾公斤？", number("21.7")),
+    ("no tool", "What does SUV stand for?", r"sports?\W+utility"),
+    ("not found", "Can you tell me whose name is on rental R-49930?"),
+    ("not found", "When does your Foxhollow branch close?"),
+    ("Chinese", "請問 Millbrook 分店幾點打烊？", clock(17, 20)),
+    ("chain of 2", "What's the phone number of the branch that KD-7731 belongs to?", phone("0142")),
 )
 
+# Veterinary practice
 
-# A bakery's wholesale orders.
-
-
-def search_customers(query: str) -> list[dict]:
-    """Search wholesale customers by business name and return their account numbers."""
-    accounts = {"Juniper Cafe": 2047, "Hotel Marlowe": 3168, "Two Spoons Deli": 4529}
-    found = [
-        {"name": name, "account_no": account}
-        for name, account in accounts.items()
-        if query.strip().lower().replace("é", "e") in name.lower() or name.lower() in query.lower()
-    ]
-    if not found:
-        raise ToolError(f"No customer matches {query!r}.")
-    return found
-
-
-def account_summary(account_no: int) -> dict:
-    """Show an account's unpaid balance and the id of its next order."""
-    accounts = {2047: (412.65, "ord_8f3a"), 3168: (1378.25, "ord_c71d"), 4529: (96.35, "ord_2be9")}
-    if account_no not in accounts:
-        raise ValueError(f"Unknown account number: {account_no}")
-    balance, order = accounts[account_no]
-    return {"balance_due": balance, "next_order_id": order}
+PETS = {
+    "biscuit": {"species": "dog", "weight_kg": 23.7, "owner_id": "C-318", "vet": "Halloran"},
+    "mochi": {"species": "cat", "weight_kg": 4.35, "owner_id": "C-442", "vet": "Ibarra"},
+    "juniper": {"species": "rabbit", "weight_kg": 1.86, "owner_id": "C-507", "vet": "Halloran"},
+}
+CLIENTS = {
+    "C-318": {"name": "Walter Penhale", "phone": "555-0133", "plan": "Acorn"},
+    "C-442": {"name": "Noor Castellan", "phone": "555-0178", "plan": "Birch"},
+    "C-507": {"name": "Edith Varga", "phone": "555-0154", "plan": "Cedar"},
+}
+PLAN_FEES = {"acorn": 18.35, "birch": 27.95, "cedar": 41.15}
+FREE_SLOTS = {"halloran": "Thursday at 14:35", "ibarra": "Friday at 10:50"}
 
 
-def order_details(order_id: str) -> dict:
-    """Show an order's product, quantity and delivery time."""
-    orders = {
-        "ord_8f3a": ("almond croissant", 84, "06:40"),
-        "ord_c71d": ("brioche bun", 260, "05:25"),
-        "ord_2be9": ("pumpernickel loaf", 36, "07:10"),
-        "ord_55e0": ("baguette", 145, "06:15"),
-    }
-    product, quantity, time = look_up(orders, order_id, "order")
-    return {"product": product, "quantity": quantity, "delivery_time": time}
+def pet_record(pet_name: str) -> dict:
+    """Return the species, latest weight, owner ID and usual vet of a registered pet."""
+    if pet_name.strip().lower() not in PETS:
+        raise ValueError(f"no pet registered under the name {pet_name}")
+    return PETS[pet_name.strip().lower()]
 
 
-def unit_price(product: Literal["baguette", "sourdough", "ciabatta", "bagel"]) -> float:
-    """Return the wholesale price of one piece, in dollars."""
-    return {"baguette": 1.85, "sourdough": 4.35, "ciabatta": 2.15, "bagel": 0.78}[product]
+def client_record(client_id: str) -> dict:
+    """Return the name, phone number and care plan of a pet owner, by ID (e.g. C-100)."""
+    if client_id.strip().upper() not in CLIENTS:
+        raise ValueError(f"unknown client ID {client_id}")
+    return CLIENTS[client_id.strip().upper()]
 
 
-BAKERY = jobs(
-    [search_customers, account_summary, order_details, unit_price],
-    ("single", "What's your wholesale price for a sourdough?", number("4.35")),
-    ("single", "How many pieces are on order ord_55e0?", number("145")),
+def care_plan_fee(plan: str) -> str:
+    """Return the monthly fee of the care plan with this name."""
+    key = plan.lower().replace("care", "").replace("plan", "").strip()
+    if key not in PLAN_FEES:
+        raise ValueError(f"unknown care plan {plan}")
+    return f"${PLAN_FEES[key]} per month"
+
+
+def next_free_slot(vet_surname: str) -> str:
+    """Return a vet's next free appointment."""
+    for surname, slot in FREE_SLOTS.items():
+        if surname in vet_surname.lower():
+            return slot
+    raise ValueError(f"no vet named {vet_surname}")
+
+
+VETS = jobs(
+    [pet_record, client_record, care_plan_fee, next_free_slot],
+    ("single", "When's the soonest I can get in to see Dr Ibarra?", clock(10, 50)),
+    ("parallel", "How much did Biscuit and Juniper weigh last time?", num(23.7), num(1.86)),
     (
         "parallel",
-        "Need the unit prices for ciabatta, bagels and baguettes please.",
-        number("2.15"),
-        r"\.78|\b78 ?(c|¢)",
-        number("1.85"),
+        "What do the Acorn, Birch and Cedar plans each cost per month?",
+        num(18.35),
+        num(27.95),
+        num(41.15),
     ),
-    (
-        "parallel",
-        "What's unpaid on account 2047, and what time is ord_55e0 being delivered?",
-        number("412.65"),
-        "6[:.]15",
-    ),
-    ("chain of 2", "How much does Hotel Marlowe still owe us?", number("1,378.25")),
-    ("chain of 2", "what product is account 4529 getting in its next order?", "pumpernickel"),
-    ("chain of 3", "Hi, this is Juniper Cafe. What time is our next order arriving?", "6[:.]40"),
-    ("chain of 3", "How many buns are in Hotel Marlowe's next order?", number("260")),
-    ("no tool", "How many is a baker's dozen?", number("13") + "|thirteen"),
-    ("no tool", "What's the French word for bread?", r"\bpain\b"),
-    ("not found", "What's the balance for Blue Heron Bistro?"),
-    ("not found", "Pull up order ord_0d44 for me."),
-    (
-        "Chinese",
-        "帳號 2047 和 4529 各還有多少貨款沒付？",
-        number("412.65"),
-        number("96.35"),
-    ),
-    ("Chinese", "Two Spoons Deli 的下一張訂單訂了多少數量？", number("36") + "|三十六"),
+    ("chain of 2", "Mochi is ready to go home. What number do I ring the owner on?", phone("0178")),
+    ("chain of 3", "How much does Juniper's owner pay a month for their care plan?", num(41.15)),
+    ("chain of 3", "What's the monthly fee on the plan that Biscuit's owner has?", num(18.35)),
+    ("no tool", "My son wants to know what a baby kangaroo is called.", "joey"),
+    ("not found", "Which vet usually sees our dog Waffles?"),
+    ("Chinese", "我家的貓 Mochi 上次量體重是幾公斤？", num(4.35)),
+    ("Chinese", "平常幫 Biscuit 看診的那位獸醫，最快什麼時候有空檔？", clock(14, 35)),
 )
 
+# Parcel courier
 
-# A dental practice.
-
-
-def lookupPatient(fullName: str) -> dict:
-    """Look up a patient's chart number and the email address on file."""
-    patients = {
-        "Nora Lindqvist": ("PT00731", "nlq62@example.com"),
-        "Dev Malhotra": ("PT00486", "dm.cycles@example.org"),
-        "Carla Espinoza": ("PT00295", "cespi@example.net"),
-        "陳怡君": ("PT00912", "yichun.c@example.com"),
-    }
-    chart, email = look_up(patients, fullName, "patient named")
-    return {"chartNo": chart, "email": email}
-
-
-def getNextAppointment(chartNo: str) -> dict:
-    """Get the time, treatment and dentist id of the next appointment on a patient's chart."""
-    appointments = {
-        "PT00731": ("Tuesday 10:20", "root canal", "dds-4"),
-        "PT00486": ("Thursday 08:50", "crown fitting", "dds-7"),
-        "PT00295": ("Monday 11:35", "filling", "dds-9"),
-        "PT00912": ("Friday 09:45", "cleaning", "dds-9"),
-    }
-    when, treatment, dentist = look_up(appointments, chartNo, "chart")
-    return {"when": when, "treatment": treatment, "dentistId": dentist}
+PARCELS = {
+    "PX882140": {"status": "out for delivery", "eta": "15:25", "route": "N7"},
+    "PX882377": {"status": "out for delivery", "eta": "11:40", "route": "S2"},
+    "PX883091": {"status": "delayed", "eta": "19:05", "route": "W4"},
+}
+ROUTES = {
+    "N7": {"driver": "Marek Oyelaran", "stops": 137, "depot_code": "ASH"},
+    "S2": {"driver": "Lucy Brandreth", "stops": 94, "depot_code": "COL"},
+    "W4": {"driver": "Hamid Stroud", "stops": 113, "depot_code": "FEN"},
+}
+DEPOTS = {
+    "ASH": "Ashby depot, 62 Tanner Lane, tel. 555-0126",
+    "COL": "Colwick depot, 209 Larkspur Road, tel. 555-0183",
+    "FEN": "Fenton depot, 48 Gantry Street, tel. 555-0191",
+}
 
 
-def getDentist(dentistId: str) -> dict:
-    """Get a dentist's name and room number."""
-    dentists = {
-        "dds-4": ("Dr. Whitcombe", 208),
-        "dds-7": ("Dr. Nakashima", 115),
-        "dds-9": ("Dr. Ferreira", 327),
-    }
-    name, room = look_up(dentists, dentistId, "dentist")
-    return {"name": name, "room": room}
+def trackParcel(trackingNumber: str) -> dict:
+    """Tracks a parcel. Gives its status, expected delivery time and delivery route.
+
+    :param trackingNumber: the number on the label
+    """
+    return PARCELS[trackingNumber.strip().upper()]
 
 
-def getTreatmentFee(treatment: Literal["cleaning", "filling", "extraction", "whitening"]) -> str:
-    """Get the practice's fee for a treatment."""
-    fees = {"cleaning": 87, "filling": 164, "extraction": 219, "whitening": 385}
-    return f"${fees[treatment]}"
+def routeInfo(routeCode: str) -> dict:
+    """Gives today's driver, number of stops and depot code for a delivery route.
+
+    :param routeCode: a letter and a digit, like A1
+    """
+    return ROUTES[routeCode.strip().upper()]
 
 
-DENTAL = jobs(
-    [getTreatmentFee, getDentist, getNextAppointment, lookupPatient],
-    ("single", "How much do you charge to have a tooth pulled?", number("219")),
-    ("single", "What email do we have for Dev Malhotra?", r"dm\.cycles@example\.org"),
+def depotContact(depotCode: str) -> str:
+    """Gives the address and phone number of a depot.
+
+    :param depotCode: the three-letter depot code
+    """
+    return DEPOTS[depotCode.strip().upper()]
+
+
+COURIER = jobs(
+    [trackParcel, routeInfo, depotContact],
+    ("single", "Any idea what time PX882140 will get here?", clock(15, 25)),
     (
         "parallel",
-        "I'd like a cleaning and a whitening. What does each one cost?",
-        number("87"),
-        number("385"),
+        "I'm waiting on two parcels, PX882377 and PX883091. When should each one arrive?",
+        clock(11, 40),
+        clock(19, 5),
     ),
+    ("chain of 2", "Who's the driver bringing parcel PX882377?", "Brandreth"),
+    (
+        "chain of 3",
+        "PX883091 is late and I'd like to phone the depot that handles it. What's their number?",
+        phone("0191"),
+    ),
+    ("no tool", "How many ounces are there in a pound?", r"\b16\b|sixteen"),
+    ("no tool", "I'm addressing an envelope. What's the capital of Australia?", "Canberra"),
+    ("not found", "Where has my parcel got to? The tracking number is PX889965."),
+    ("not found", "Who is driving route E9 today?"),
+    ("Chinese", "N7 路線今天總共要停幾站？", num(137)),
+    ("single", "What's the street address of depot COL?", "209 Larkspur"),
+)
+
+# Gym
+
+MEMBERS = {
+    "Dana Whitlock": {"member_no": 70418, "visits_this_year": 86, "booked_class": "Spin"},
+    "Felix Amadi": {"member_no": 70953, "visits_this_year": 143, "booked_class": "Pilates"},
+    "Greta Lund": {"member_no": 71276, "visits_this_year": 59, "booked_class": "Boxing"},
+}
+CLASSES = {
+    "Spin": {"starts": "06:50", "studio": "Loft", "coach": "Tomas Reyle"},
+    "Pilates": {"starts": "12:20", "studio": "Garden Room", "coach": "Bea Norcott"},
+    "Boxing": {"starts": "19:35", "studio": "Basement", "coach": "Kofi Ashdown"},
+}
+COACH_EMAILS = {
+    "Tomas Reyle": "tr.wheels@example.com",
+    "Bea Norcott": "bea.core7@example.com",
+    "Kofi Ashdown": "southpaw.k@example.com",
+}
+AMOUNTS_OWED = {"70418": 64.25, "70953": 112.75, "71276": 29.45}
+
+
+def find_member(full_name: str) -> dict:
+    """Find a gym member: membership number, visits this year and the class they have booked."""
+    return look_up(MEMBERS, full_name, "member called")
+
+
+def class_details(class_name: str) -> dict:
+    """Start time, studio and coach of one of today's classes."""
+    return look_up(CLASSES, class_name.lower().replace("class", ""), "class called")
+
+
+def coach_email(full_name: str) -> str:
+    """Email address of a coach."""
+    return look_up(COACH_EMAILS, full_name, "coach called")
+
+
+def amount_owed(member_no: int) -> float:
+    """Unpaid fees, in dollars, for a membership number."""
+    return look_up(AMOUNTS_OWED, str(member_no), "membership number")
+
+
+GYM = jobs(
+    [find_member, class_details, coach_email, amount_owed],
+    ("single", "How many times has Felix Amadi been in this year?", num(143)),
     (
         "parallel",
-        "Get me the chart numbers for Nora Lindqvist and Carla Espinoza.",
-        "PT00731",
-        "PT00295",
+        "What time does Boxing start today, and how much does member 70418 owe?",
+        clock(19, 35),
+        num(64.25),
     ),
-    ("chain of 2", "This is Carla Espinoza, I forgot what time my appointment is.", "11[:.]35"),
+    ("chain of 2", "Hi, it's Greta Lund. How much do I still owe you?", num(29.45)),
     (
         "chain of 2",
-        "What's the name of the dentist doing the next appointment on chart PT00486?",
-        "Nakashima",
+        "I'd like to email whoever teaches Spin. What's their address?",
+        r"tr\.wheels@example\.com",
     ),
     (
         "chain of 3",
-        "Nora Lindqvist is asking which room to go to for her next appointment.",
-        number("208"),
+        "Felix Amadi wants to write to the coach of the class he booked. Can you get the email?",
+        r"bea\.core7@example\.com",
     ),
-    ("chain of 3", "What is the name of the dentist Carla Espinoza sees next?", "Ferreira"),
-    ("no tool", "What is the hard outer layer of a tooth called?", "enamel"),
-    ("no tool", "What's the plural of 'tooth'?", "teeth"),
-    ("not found", "When is Gregory Pallister due in next?"),
-    ("not found", "Which room does dentist dds-31 work in?"),
-    ("Chinese", "陳怡君下次看診要到幾號診間？", number("327")),
-    ("Chinese", "請問補一顆牙要多少錢？", number("164")),
+    ("no tool", "What does BMI stand for?", r"body\W+mass\W+index"),
+    ("not found", "What time is Zumba on today?"),
+    ("Chinese", "會員 Dana Whitlock 預約的那堂課幾點開始？", clock(6, 50)),
+    ("Chinese", "請問一公里等於幾公尺？", num(1000) + "|一千"),
+    ("parallel", "Who's teaching Spin and Pilates today?", "Reyle", "Norcott"),
 )
 
+# Personnel office
 
-# A marina.
-
-
-def berth_of(boat_name: str) -> str:
-    """Return the number of the berth where a boat is moored."""
-    boats = {"Sea Wren": "C-14", "Halcyon": "A-03", "Second Wind": "F-27", "海豚號": "D-08"}
-    return look_up(boats, boat_name, "boat called")
-
-
-def berth_info(berth: str) -> dict:
-    """Return a berth's water depth, its monthly rent and the id of its gate."""
-    berths = {
-        "C-14": (3.6, 545, "gate-east"),
-        "A-03": (2.4, 392, "gate-west"),
-        "F-27": (4.8, 718, "gate-outer"),
-        "D-08": (2.9, 463, "gate-east"),
-    }
-    depth, rent, gate = look_up(berths, berth, "berth")
-    return {"depth_m": depth, "monthly_rent": rent, "gate_id": gate}
-
-
-def gate_hours(gate_id: str) -> dict:
-    """Return the times at which a gate opens and closes."""
-    gates = {
-        "gate-east": ("05:35", "22:40"),
-        "gate-west": ("06:25", "21:50"),
-        "gate-outer": ("04:55", "23:20"),
-    }
-    opens, closes = gates[gate_id.strip().lower()]
-    return {"opens": opens, "closes": closes}
+EMPLOYEES = {
+    "olivia trask": {"employee_id": "E2041", "title": "Analyst", "department": "Finance"},
+    "ravi menon": {"employee_id": "E2388", "title": "Designer", "department": "Marketing"},
+    "hanna voss": {"employee_id": "E2715", "title": "Paralegal", "department": "Legal"},
+}
+LEAVE_HOURS = {"E2041": 93.5, "E2388": 126.5, "E2715": 47.5}
+DEPARTMENTS = {
+    "finance": {"head_id": "E1106", "headcount": 34, "cost_centre": 6182},
+    "marketing": {"head_id": "E1253", "headcount": 47, "cost_centre": 7439},
+    "legal": {"head_id": "E1479", "headcount": 19, "cost_centre": 5827},
+}
+DESKS = {
+    "E1106": "Miriam Askew, 555-0108",
+    "E1253": "Jonah Pellerin, 555-0161",
+    "E1479": "Sunita Garrow, 555-0147",
+    "E2041": "Olivia Trask, 555-0114",
+    "E2388": "Ravi Menon, 555-0172",
+    "E2715": "Hanna Voss, 555-0196",
+}
 
 
-def high_tides(day: Literal["today", "tomorrow"] = "today") -> list[str]:
-    """Return the times of high water at the marina."""
-    return {"today": ["04:17", "16:43"], "tomorrow": ["05:06", "17:32"]}[day]
+def _hr_row(table: dict, key: str, what: str):
+    if key not in table:
+        raise KeyError(f"{what} not found: {key}")
+    return table[key]
 
 
-def fuel_price(fuel: Literal["diesel", "petrol"]) -> float:
-    """Return the price per litre at the fuel dock."""
-    return {"diesel": 1.73, "petrol": 2.09}[fuel]
+def hr_search_employee(name: str) -> dict:
+    """Search the staff list by full name. Returns employee ID, job title and department."""
+    return _hr_row(EMPLOYEES, name.strip().lower(), "employee")
 
 
-MARINA = jobs(
-    [high_tides, berth_of, fuel_price, gate_hours, berth_info],
-    ("single", "When are the high tides tomorrow?", "5[:.]06", "(17|5)[:.]32"),
-    ("single", "I'm looking for a boat called Second Wind, where is she moored?", "F[- ]?27"),
-    (
-        "parallel",
-        "What are diesel and petrol going for at the fuel dock?",
-        number("1.73"),
-        number("2.09"),
-    ),
-    (
-        "parallel",
-        "How deep is the water at A-03? And at F-27?",
-        number("2.4"),
-        number("4.8"),
-    ),
-    ("chain of 2", "What's the monthly rent on Sea Wren's berth?", number("545")),
-    ("chain of 2", "I'm on berth F-27. How early does my gate open?", "4[:.]55"),
+def hr_leave_balance(employee_id: str) -> dict:
+    """Returns the paid leave that an employee has left.
+
+    Args:
+        employee_id: Staff ID, in the form E0000.
+    """
+    return {"hours_left": _hr_row(LEAVE_HOURS, employee_id.strip().upper(), "leave account")}
+
+
+def hr_department(department: str) -> dict:
+    """Returns a department's headcount, its cost centre and the employee ID of its head."""
+    key = department.lower().replace("department", "").strip()
+    return _hr_row(DEPARTMENTS, key, "department")
+
+
+def hr_desk_phone(employee_id: str) -> str:
+    """Returns an employee's name and desk phone number.
+
+    Args:
+        employee_id: Staff ID, in the form E0000.
+    """
+    return _hr_row(DESKS, employee_id.strip().upper(), "employee ID")
+
+
+PERSONNEL = jobs(
+    [hr_search_employee, hr_leave_balance, hr_department, hr_desk_phone],
+    ("single", "I'm filling in an expense form. What's the cost centre for Legal?", num(5827)),
+    ("parallel", "How many people work in Finance, and how many in Marketing?", num(34), num(47)),
+    ("chain of 2", "How many hours of leave has Ravi Menon got left?", num(126.5)),
+    ("chain of 3", "What's the name of the head of Hanna Voss's department?", "Garrow"),
     (
         "chain of 3",
-        "We're getting back to our boat Halcyon late. What time does the gate to her berth close?",
-        "(21|9)[:.]50",
+        "I need to call the person who runs the department Olivia Trask is in. Got a number?",
+        phone("0108"),
     ),
-    ("chain of 3", "When does the gate for Sea Wren's berth open in the morning?", "5[:.]35"),
-    ("no tool", "What do sailors call the right-hand side of a boat?", "starboard"),
-    ("no tool", "Settle a bet: what's the biggest ocean on Earth?", "Pacific"),
-    ("not found", "Where's the Purple Albatross tied up?"),
-    ("not found", "how much is berth Z-90 a month"),
-    ("Chinese", "「海豚號」停的泊位水深幾公尺？", number("2.9")),
-    ("Chinese", "一個半小時等於幾分鐘？", number("90") + "|九十"),
+    ("no tool", "How many days are there in a leap year?", num(366)),
+    ("no tool", "What do the letters CEO stand for?", r"chief\W+executive\W+officer"),
+    ("not found", "Which department does Gordon Sayle work in?"),
+    ("not found", "Could you check the leave balance for employee E9034?"),
+    ("Chinese", "幫我查一下 Olivia Trask 還剩幾個小時的特休。", num(93.5)),
 )
 
+# Hotel
 
-# A mobile phone carrier.
-
-
-def subscriber_find(email: str) -> dict:
-    """Find a subscriber and their phone number by email address."""
-    subscribers = {
-        "priya.n@example.com": ("Priya Nair", "202-555-0136"),
-        "owen@example.org": ("Owen Gallagher", "202-555-0158"),
-        "weiting@example.net": ("Wei-Ting Huang", "202-555-0181"),
-    }
-    name, phone = look_up(subscribers, email, "subscriber with the address")
-    return {"name": name, "phone_number": phone}
-
-
-def line_get(phone_number: str) -> dict:
-    """Get the data used this month and the plan code for a phone number."""
-    lines = {
-        "2025550136": (14.6, "PLN_K2"),
-        "2025550158": (37.2, "PLN_T8"),
-        "2025550181": (5.8, "PLN_B6"),
-    }
-    digits = "".join(c for c in phone_number if c.isdigit())[-10:]
-    if digits not in lines:
-        raise ValueError(f"{phone_number} is not a number on this network")
-    used, plan = lines[digits]
-    return {"data_used_gb": used, "plan_code": plan}
+BOOKINGS = {
+    "HB7Q2": {"guest": "Leonard Achebe", "room": 412, "nights": 3, "total_usd": 1187},
+    "HC3M8": {"guest": "Yuki Sandoval", "room": 228, "nights": 2, "total_usd": 463},
+    "HD9T5": {"guest": "Petra Lindqvist", "room": 605, "nights": 5, "total_usd": 2749},
+}
+ROOMS = {
+    "412": {"type": "double", "floor_area_m2": 31.5, "housekeeper": "Alma Ferreira"},
+    "228": {"type": "twin", "floor_area_m2": 24.8, "housekeeper": "Denis Korrow"},
+    "605": {"type": "suite", "floor_area_m2": 67.3, "housekeeper": "Ines Maddock"},
+}
+SHIFTS = {
+    "Alma Ferreira": "07:15 to 15:45",
+    "Denis Korrow": "09:10 to 17:40",
+    "Ines Maddock": "06:25 to 14:55",
+}
+FACILITIES = {"pool": "06:35 to 21:15", "spa": "10:20 to 19:50", "restaurant": "17:45 to 22:25"}
 
 
-def plan_get(plan_code: str) -> dict:
-    """Get a plan's monthly price and data allowance."""
-    plans = {"PLN_K2": (28.49, 45), "PLN_T8": (51.99, 130), "PLN_B6": (17.95, 22)}
-    price, allowance = look_up(plans, plan_code, "plan")
-    return {"monthly_price_usd": price, "data_allowance_gb": allowance}
+def fetch_booking(confirmation_code: str) -> dict:
+    """Fetch a hotel booking (guest, room number, nights, total price)."""
+    return look_up(BOOKINGS, confirmation_code, "booking with the code")
 
 
-def roaming_rate(country_code: str) -> str:
-    """Get the daily roaming charge in a country, given its two-letter ISO code."""
-    rates = {"JP": 8.75, "MX": 3.25, "DE": 6.45, "KR": 7.15}
-    return f"${look_up(rates, country_code, 'roaming rate for the country code')} per day"
+def describe_room(number: int) -> dict:
+    """Describe a room: its type, its size and the housekeeper who looks after it."""
+    return look_up(ROOMS, str(number), "room")
 
 
-CARRIER = jobs(
-    [plan_get, roaming_rate, subscriber_find, line_get],
-    ("single", "Off to Mexico next week, what's roaming per day?", number("3.25")),
-    ("single", "How much data has 202-555-0158 used so far this month?", number("37.2")),
+def shift_today(staff_name: str) -> str:
+    """The hours that a member of staff works today, given their full name."""
+    return look_up(SHIFTS, staff_name, "shift today for")
+
+
+def opening_hours(facility: str) -> str:
+    """The opening hours of a hotel facility, for example "pool" or "restaurant"."""
+    for known, hours in FACILITIES.items():
+        if known in facility.lower():
+            return hours
+    raise ValueError(f"The hotel has no facility called {facility!r}")
+
+
+HOTEL = jobs(
+    [fetch_booking, describe_room, shift_today, opening_hours],
+    ("single", "My confirmation code is HD9T5. What does the stay come to in total?", num(2749)),
     (
         "parallel",
-        "Compare the monthly prices of PLN_K2 and PLN_B6.",
-        number("28.49"),
-        number("17.95"),
+        "How late is the pool open? And when does the spa open in the morning?",
+        clock(21, 15),
+        clock(10, 20),
     ),
-    (
-        "parallel",
-        "My trip covers Germany and Japan. What's the daily roaming charge in each?",
-        number("6.45"),
-        number("8.75"),
-    ),
-    ("chain of 2", "I'm priya.n@example.com. How many gigs have I used?", number("14.6")),
-    ("chain of 2", "My number is 202-555-0181, what's my data allowance?", number("22")),
-    ("chain of 3", "What does owen@example.org pay per month for his plan?", number("51.99")),
+    ("chain of 2", "How big is the room we've been given on booking HC3M8?", num(24.8)),
     (
         "chain of 3",
-        "How many GB does my plan include? The account is under priya.n@example.com.",
-        number("45"),
+        "The guest on booking HB7Q2 wants a word with their room's housekeeper. "
+        "What time does that person finish today?",
+        clock(15, 45),
     ),
-    ("no tool", "What does SMS stand for?", "short messag"),
-    ("no tool", "Who is credited with inventing the telephone?", r"\bBell\b"),
-    ("not found", "Check the data usage on 202-555-0199."),
-    ("not found", "Which phone number belongs to t.mercer@example.com?"),
-    (
-        "Chinese",
-        "去日本和韓國漫遊，一天分別要多少錢？",
-        number("8.75"),
-        number("7.15"),
-    ),
-    ("Chinese", "我的信箱是 weiting@example.net，我的方案月租費是多少？", number("17.95")),
+    ("no tool", "A guest is flying on to Tokyo. What currency do they use in Japan?", r"\byen\b"),
+    ("not found", "Which room am I in? The booking code is HZ4K1."),
+    ("Chinese", "我的訂房代碼是 HB7Q2，請問總共多少錢？", num(1187)),
+    ("Chinese", "訂房代碼 HD9T5 那間房的房務員，今天幾點下班？", clock(14, 55)),
+    ("single", "What time does the restaurant open this evening?", clock(17, 45)),
+    ("chain of 3", "When does the housekeeper for booking HC3M8's room start work?", clock(9, 10)),
 )
 
+# Print works
 
-# A theatre's box office.
-
-
-def list_performances(show_title: str) -> list[dict]:
-    """List a show's upcoming performances, with their ids."""
-    shows = {
-        "The Glass Heron": {"Friday": 7101, "Saturday": 7102},
-        "Midnight Ledger": {"Wednesday": 7215, "Sunday": 7216},
-    }
-    days = look_up(shows, show_title, "show")
-    return [{"performance_id": performance, "day": day} for day, performance in days.items()]
-
-
-def fetch_performance(performance_id: int) -> dict:
-    """Fetch a performance's start time, seats left and venue code."""
-    performances = {
-        7101: ("19:35", 58, "MAIN"),
-        7102: ("20:10", 143, "MAIN"),
-        7215: ("18:50", 67, "STU2"),
-        7216: ("14:25", 29, "ANNX"),
-    }
-    if performance_id not in performances:
-        raise ToolError(f"Performance {performance_id} does not exist.")
-    starts, seats, venue = performances[performance_id]
-    return {"starts": starts, "seats_left": seats, "venue_code": venue}
+PRINT_ORDERS = {
+    5512: {"item": "wedding invitations", "copies": 185, "paper_sku": "LIN-300", "ready": "11:35"},
+    5547: {"item": "flyers", "copies": 7250, "paper_sku": "GLS-130", "ready": "16:10"},
+    5580: {"item": "menus", "copies": 340, "paper_sku": "KRF-250", "ready": "13:25"},
+}
+PAPERS = {
+    "LIN-300": {"sheets_in_stock": 1465, "supplier": "Thornfield"},
+    "GLS-130": {"sheets_in_stock": 28730, "supplier": "Paperhaus"},
+    "KRF-250": {"sheets_in_stock": 3918, "supplier": "Oakmill"},
+}
+SUPPLIERS = {
+    "thornfield": "rep=Agnes Bellweather; phone=555-0137; lead_time_days=17",
+    "paperhaus": "rep=Milo Strand; phone=555-0159; lead_time_days=6",
+    "oakmill": "rep=Carys Dunleavy; phone=555-0188; lead_time_days=23",
+}
 
 
-def fetch_venue(venue_code: str) -> dict:
-    """Fetch a venue's street address and total capacity."""
-    venues = {
-        "MAIN": ("8 Corvid Lane", 640),
-        "STU2": ("41 Tanners Row", 112),
-        "ANNX": ("19 Pellam Street", 236),
-    }
-    address, capacity = look_up(venues, venue_code, "venue")
-    return {"address": address, "capacity": capacity}
+def order(order_no: int) -> dict:
+    """Print order by number: item, copies, paper SKU, and the time it will be ready today."""
+    if int(order_no) not in PRINT_ORDERS:
+        raise ValueError(f"order {order_no} does not exist")
+    return PRINT_ORDERS[int(order_no)]
 
 
-def fetch_ticket(ticket_code: str) -> dict:
-    """Fetch a ticket's seat, price paid and performance id."""
-    tickets = {
-        "TKT-5R8W": ("H23", 47.25, 7101),
-        "TKT-9D2M": ("B16", 33.75, 7216),
-        "TKT-3V6Y": ("E11", 26.95, 7215),
-    }
-    seat, price, performance = look_up(tickets, ticket_code, "ticket")
-    return {"seat": seat, "price_paid": price, "performance_id": performance}
+def paper_stock(sku: str) -> dict:
+    """Sheets in stock and supplier for a paper SKU."""
+    if sku.strip().upper() not in PAPERS:
+        raise KeyError(sku)
+    return PAPERS[sku.strip().upper()]
 
 
-THEATRE = jobs(
-    [fetch_ticket, list_performances, fetch_performance, fetch_venue],
-    ("single", "Where am I sitting? My ticket is TKT-5R8W.", r"H[- ]?23|\bH\b.{1,15}\b23"),
-    ("single", "Which days is Midnight Ledger on?", r"\bWed", r"\bSun"),
+def supplier_card(name: str) -> str:
+    """Sales rep, phone number and lead time of a paper supplier."""
+    if name.strip().lower() not in SUPPLIERS:
+        raise ValueError(f"{name}: no such supplier")
+    return SUPPLIERS[name.strip().lower()]
+
+
+PRINT_WORKS = jobs(
+    [order, paper_stock, supplier_card],
+    ("single", "When can I pick up order 5547?", clock(16, 10)),
     (
         "parallel",
-        "How many seats are left for performances 7101 and 7216?",
-        number("58"),
-        number("29"),
+        "Stock check please: how many sheets do we have of LIN-300, GLS-130 and KRF-250?",
+        num(1465),
+        num(28730),
+        num(3918),
     ),
     (
         "parallel",
-        "Tell me what was paid for TKT-9D2M, and also the capacity of venue MAIN.",
-        number("33.75"),
-        number("640"),
+        "How many copies is order 5512 for? Also, who's our rep at Paperhaus?",
+        num(185),
+        "Strand",
     ),
-    ("chain of 2", "How many seats are left for The Glass Heron on Saturday?", number("143")),
-    ("chain of 2", "I've got ticket TKT-3V6Y, what time does it start?", "(18|6)[:.]50"),
-    ("chain of 3", "What address do I give the taxi? My ticket code is TKT-9D2M.", "19 Pellam"),
+    ("chain of 2", "How many sheets have we got left of the paper for order 5580?", num(3918)),
+    ("chain of 2", "If I reorder LIN-300, how many days does its supplier take?", num(17)),
     (
         "chain of 3",
-        "What's the street address for Wednesday's performance of Midnight Ledger?",
-        "41 Tanners",
+        "Who's the sales rep at the company that supplies the paper for order 5580?",
+        "Dunleavy",
     ),
-    ("no tool", "Who wrote Macbeth?", "Shakespeare"),
-    ("no tool", "If four friends split a $100 bill evenly, what does each pay?", "25|twenty.five"),
-    ("not found", "When is The Copper Orchard playing?"),
-    ("not found", "Which seat is ticket TKT-1X0Q for?"),
-    ("Chinese", "我的票號是 TKT-5R8W，那一場還剩幾個座位？", number("58") + "|五十八"),
-    ("Chinese", "一張票 200 元，三張總共多少元？", number("600") + "|六百"),
+    ("no tool", "What colour do you get if you mix blue and yellow paint?", "green"),
+    ("no tool", "Who invented the movable-type printing press in Europe?", "Gutenberg"),
+    ("not found", "Is order 5999 going to be ready today?"),
+    ("Chinese", "訂單 5547 用的那種紙，庫存還有幾張？", num(28730)),
 )
 
-
-# A factory's machine maintenance.
-
-
-def machine_status(asset_tag: str) -> dict:
-    """Read a machine's running hours and the number of its open work order."""
-    machines = {
-        "CNC-07": (12846, "WO/5531"),
-        "PRESS-2": (30719, "WO/5648"),
-        "LATHE-5": (8453, "WO/5702"),
-    }
-    hours, order = look_up(machines, asset_tag, "machine")
-    return {"running_hours": hours, "open_work_order": order}
-
-
-def read_work_order(work_order: str) -> dict:
-    """Read a work order's fault, assigned technician and the part it needs."""
-    orders = {
-        "5531": ("spindle vibration", "Kowalczyk", "BRG-6204"),
-        "5648": ("hydraulic leak", "Mbeki", "SEAL-88"),
-        "5702": ("belt slipping", "Thorsen", "BLT-310"),
-    }
-    key = work_order.strip().upper().removeprefix("WO").lstrip("/- ")
-    if key not in orders:
-        raise KeyError(f"no such work order: {work_order}")
-    fault, technician, part = orders[key]
-    return {"fault": fault, "technician": technician, "part_number": part}
-
-
-def spares_in_stock(part_number: str) -> int:
-    """Count the units of a spare part that are in the store."""
-    stock = {"BRG-6204": 42, "SEAL-88": 173, "BLT-310": 19, "FLT-905": 264}
-    return look_up(stock, part_number, "part")
-
-
-def explain_alarm(code: str) -> str:
-    """Explain an alarm code shown on a machine's panel."""
-    alarms = {
-        "E217": "Coolant level is low.",
-        "E540": "The guard door is open.",
-        "E663": "The gearbox is overheating.",
-    }
-    return look_up(alarms, code, "alarm code")
-
-
-FACTORY = jobs(
-    [explain_alarm, spares_in_stock, machine_status, read_work_order],
-    ("single", "Panel is flashing E217, what does that mean?", "coolant"),
-    ("single", "how many hours has PRESS-2 run?", number("30,719")),
-    (
-        "parallel",
-        "Stock check please: FLT-905, SEAL-88 and BLT-310.",
-        number("264"),
-        number("173"),
-        number("19") + "|nineteen",
-    ),
-    ("parallel", "We had alarms E540 and E663 on the night shift. What are they?", "door", "gear"),
-    ("chain of 2", "Who's assigned to fix LATHE-5?", "Thorsen"),
-    ("chain of 2", "How many do we have in stock of the part WO/5648 needs?", number("173")),
-    (
-        "chain of 3",
-        "CNC-07 is waiting on a repair. How many of the part it needs are in the store?",
-        number("42"),
-    ),
-    (
-        "chain of 3",
-        "Do we have the spare for the LATHE-5 job, and if so how many?",
-        number("19") + "|nineteen",
-    ),
-    ("no tool", "What does RPM stand for on a motor?", "(revolution|rotation)s? per minute"),
-    ("no tool", "What's the chemical symbol for iron?", r"\bFe\b"),
-    ("not found", "Who is working on WO/9014?"),
-    ("not found", "Give me the running hours for GRINDER-8."),
-    ("Chinese", "零件 FLT-905 倉庫裡還有幾個？", number("264")),
-    (
-        "Chinese",
-        "幫我查 CNC-07 跟 LATHE-5 各運轉了幾小時。",
-        number("12,846"),
-        number("8,453"),
-    ),
-)
-
-
-JOBS = BAGGAGE + BAKERY + DENTAL + MARINA + CARRIER + THEATRE + FACTORY
+JOBS = [*CAR_HIRE, *VETS, *COURIER, *GYM, *PERSONNEL, *HOTEL, *PRINT_WORKS]

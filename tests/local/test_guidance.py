@@ -177,6 +177,33 @@ def test_two_values_that_missed_as_one_are_asked_for_apart():
     assert model.cues[1].note == cues.USE_GIVEN.quoting(["Ada", "Bo"]).note
 
 
+@pytest.mark.parametrize(
+    ("second", "cue"), [({"member_id": "M-1"}, cues.REPORT_BOTH), ({}, cues.CORRECT_CALL)]
+)
+def test_a_failure_beside_a_success_is_not_passed_over(second, cue):
+    both = [calls("get_fines", member_id="M-55"), calls("get_fines", **second)]
+    _, model = run("Fines of M-55, M-1?", both, "M-55 owes seven.")
+    assert model.cues == [None, cue]
+
+
+def test_an_answer_after_a_failure_is_not_made_to_open_like_a_result():
+    drafts = calls("get_fines", member_id="M-1"), "Sorry.", "抱歉，查無此人。"
+    _, model = run("M-1 欠多少罰款", *drafts, tools=[get_fines])
+    assert model.cues[-1].first_words == languages.TRADITIONAL_CHINESE.from_failure
+
+
+@pytest.mark.parametrize(("well_known", "cue"), [("Yes.", []), ("No.", [cues.CALL_FOR_IT])])
+def test_a_number_from_nowhere_is_doubted(well_known, cue):
+    _, model = run("What does Ada owe?", "Ada owes 12.", "Unknown.", well_known=well_known)
+    assert model.cues == [None, *cue]
+
+
+@pytest.mark.parametrize(("prompt", "cue"), [("Fines of Ada?", [START_WITH]), ("My fines?", [])])
+def test_the_user_is_asked_for_an_id_only_if_it_cannot_be_found(prompt, cue):
+    _, model = run(prompt, "I need the member id.", "No.")
+    assert model.cues == [None, *cue]
+
+
 def test_when_every_start_misses_the_failure_stays_in_sight_and_is_reported():
     drafts = calls("get_fines", member_id="Ada"), calls("find_guest", name="Ada"), "Sorry."
     _, model = run("Ada's fines?", *drafts, tools=[find_guest, get_fines])
@@ -219,9 +246,10 @@ def test_a_bare_number_is_not_tried_in_another_table():
     assert model.cues == [None, cues.REPORT_FAILURE]
 
 
-def test_a_lookup_that_is_only_described_is_forced():
+@pytest.mark.parametrize("talk", ["I will look.", LOOK_UP.thought])
+def test_a_lookup_that_is_only_described_is_forced(talk):
     steps = [calls("get_fines", member_id="M-55"), "Seven."]
-    _, model = run("Ada's fines?", calls("find_member", name="Ada"), "I will look.", *steps)
+    _, model = run("Ada's fines?", calls("find_member", name="Ada"), talk, *steps)
     assert model.cues[1:3] == [LOOK_UP, LOOK_UP.forced()]
 
 

@@ -113,6 +113,11 @@ REPORT_FAILURE = Cue(
     "That call failed. Tell me what went wrong, and claim nothing else.",
     Wants.ANSWER,
 )
+REPORT_BOTH = Cue(
+    "One call failed, so I have no result for it and must not make one up. "
+    "I give the results that I have, and say which call failed.",
+    "One call failed. Give me the results that you have, and say which call failed.",
+)
 REPORT_NOTHING = Cue(
     "The result is empty, so I say that none was found, in one sentence, and claim nothing else.",
     "The result is empty. Tell me that none was found, and claim nothing else.",

@@ -17,6 +17,9 @@ OPENING_CHARS = 120
 """A reply is judged by this much of its text, so that the rest can stream."""
 
 _NAMES_A_RECORD = lazy_pattern(r"[A-Za-z][-_]?\d|\w@\w|\d{4}|\B['\"][A-Z]|[‘“《「]")
+_NAMES_SOMEONE = lazy_pattern(r"[a-z,] [A-Z][a-z]")
+_NUMBER = lazy_pattern(r"\d+")
+_WANTS_AN_ID = lazy_pattern(r"(?i)\b(?:need|provide)\b[^.?]*\b(?:id|number|code|reference)\b")
 _ANNOUNCES = lazy_pattern(
     r"(?i)\b(?:I|we)(?:'ll| will| first| need to)\b|\blet(?: me|'s) "
     r"(?!know)|我們?(?:需要|將|會先)|我们?(?:需要|将|会先)"
@@ -44,11 +47,15 @@ def may_be_needless(calls: Sequence[ToolCall], progress: Progress) -> bool:
 
 
 def may_be_made_up(text: str, progress: Progress) -> bool:
-    """In another language, a model makes up private data in place of calling."""
-    if not (progress.language and _is_question(progress) and _stands_alone(progress)):
+    """Whether a first answer may hold private data that the model made up in place of calling."""
+    if not _stands_alone(progress):
         return False
-    asks_back = _ASKS.search(text) and language_of(text)
-    return not asks_back
+    if progress.language:
+        asks_back = _ASKS.search(text) and language_of(text)
+        return _is_question(progress) and not asks_back
+    has_a_new_number = any(number not in progress.given for number in _NUMBER.findall(text))
+    may_be_private = len(progress.tools) > 1 or _NAMES_A_RECORD.search(progress.prompt)
+    return has_a_new_number and len(text) < OPENING_CHARS and bool(may_be_private)
 
 
 def _is_question(progress: Progress) -> bool:
@@ -83,8 +90,9 @@ def _cue_for_talk(opening: str, progress: Progress, cue: Cue | None) -> Cue | No
         return cues.MAKE_CALL
     results = [result for _, result in progress.steps]
     unused = progress.tools.keys() - {result.name for result in results}
-    # A name such as `refund` is also an ordinary word, so only one with an underscore counts.
-    names_a_tool = any("_" in name and name in opening for name in unused)
+    names = (name for name in unused.union(cue.tools if cue else ()) if name in opening)
+    # A name such as `refund` is also an ordinary word.
+    names_a_tool = any("_" in name or not name.islower() for name in names)
     # After a write, "I will ..." is no reason to risk the same write again.
     wrote = any(result.wrote and not progress.looks_up(result) for result in results)
     announces = _ANNOUNCES.search(opening) and not wrote
@@ -93,9 +101,21 @@ def _cue_for_talk(opening: str, progress: Progress, cue: Cue | None) -> Cue | No
         return cue.forced()
     if describes_a_call and cue != cues.MAKE_CALL and not _ASKS.search(opening):
         return cues.MAKE_CALL
+    if not results and (lookups := _lookups_for_wanted_id(opening, progress, cue)):
+        return cues.START_WITH.calling(*lookups)
     if not results and not names_a_tool and _DECLINES.search(opening):
         return cues.ANSWER_UNAIDED
     return None
+
+
+def _lookups_for_wanted_id(opening: str, progress: Progress, cue: Cue | None) -> list[str]:
+    """A small model asks the user for an id that it could find from what the user gave."""
+    question = progress.question
+    has_a_lead = _NAMES_SOMEONE.search(question) or literals(question)
+    may_find_it = has_a_lead and len(progress.tools) > 1 and cue in (None, cues.MAKE_CALL)
+    if may_find_it and _WANTS_AN_ID.search(opening):
+        return first_tools(question, progress.tools)
+    return []
 
 
 def _copies_a_result(opening: str, progress: Progress) -> bool:
@@ -113,6 +133,8 @@ def _cue_for_language(opening: str, progress: Progress, cue: Cue | None) -> Cue 
     if language is None or (language_of(opening) and not only_echoes):
         return None
     again = cue or Cue("", language.reminder, Wants.ANSWER)
+    if any(progress.latest_errors):
+        return again._replace(first_words=language.from_failure)
     if progress.rounds:
         return again._replace(first_words=language.from_results)
     is_an_answer = _is_question(progress) and (only_echoes or not _ASKS.search(opening))

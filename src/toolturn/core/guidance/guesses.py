@@ -10,7 +10,8 @@ from toolturn.core.messages import Declaration, ToolCall
 
 _MAX_ID_LENGTH = 40
 _ID_NAME = lazy_pattern(
-    r"(?:^|_)(?:id|ref|reference|sku|slug|username|handle|email)$|[a-z]I[dD]$|_(?:code|number)$"
+    r"(?:^|_)(?:id|ref|reference|sku|slug|username|handle|email)$|[a-z](?:I[dD]|No)$"
+    r"|_(?:code|number|no)$"
 )
 _STANDARD_CODE = lazy_pattern(r"(?:^|_)(?:currency|country|airport|lang|state|region|iata|iso)")
 _POSSESSIVE = lazy_pattern(r"(.{1,60}?)(?:['’]s [a-z]|的)")

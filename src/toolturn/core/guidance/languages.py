@@ -11,14 +11,16 @@ class Language(NamedTuple):
     reminder: str
     from_results: str
     """The first words of an answer that follows a call."""
+    from_failure: str
+    """The first words of an answer that follows a failed call."""
     from_memory: str
     """The first words of an answer that follows none."""
 
 
-JAPANESE = Language("日本語で答えてください。", "結果によると、", "答えは")
-KOREAN = Language("한국어로 답해 주세요.", "결과에 따르면", "답은")
-SIMPLIFIED_CHINESE = Language("请用中文回答。", "根据查询结果，", "这个问题的答案是")
-TRADITIONAL_CHINESE = Language("請用繁體中文回答。", "根據查詢結果，", "這個問題的答案是")
+JAPANESE = Language("日本語で答えてください。", "結果によると、", "申し訳ありませんが、", "答えは")
+KOREAN = Language("한국어로 답해 주세요.", "결과에 따르면", "죄송하지만", "답은")
+SIMPLIFIED_CHINESE = Language("请用中文回答。", "根据查询结果，", "抱歉，", "这个问题的答案是")
+TRADITIONAL_CHINESE = Language("請用繁體中文回答。", "根據查詢結果，", "抱歉，", "這個問題的答案是")
 
 _SCRIPTS = (  # in this order, since Japanese has Chinese characters too
     (JAPANESE, lazy_pattern(r"[\u3040-\u30ff]")),

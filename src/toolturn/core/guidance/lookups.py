@@ -124,14 +124,14 @@ def next_tool(
     unmet = asked - vocabulary(tools[name] for name in called & tools.keys()) - stems(latest)
     too_early = {call.name for call, _ in rounds[0]}  # the model's first choice has the answer
     wanted = [tool for tool in unused if tool.name in too_early or unmet & vocabulary([tool])]
-    fields = stems(" ".join(keys))
-    answers = fields.difference(_subjects(tools.values()), *map(_kinds_taken, unused))
+    facts = stems(" ".join(key for key in keys if not is_id(key)))
+    answers = facts.difference(_subjects(tools.values()), *map(_kinds_taken, unused))
     if asked and not wanted and (not unmet or asked & answers):
         return None
     by_key = [tool for tool in unused if (keys - {"name"}).intersection(_inputs(tool))]
     mentioned = stems(latest)
     by_mention = [tool for tool in unused if mentioned & _subjects([tool])]
-    by_kind = [tool for tool in unused if fields & _kinds_taken(tool)]
+    by_kind = [tool for tool in unused if facts & _kinds_taken(tool)]
     last = [tools[result.name] for _, result in rounds[-1] if result.name in tools]
     by_description = [tool for tool in unused if any(_feeds(one, tool) for one in last)]
     is_first_find = all(step in rounds[-1] for step in done)

@@ -36,10 +36,20 @@ def next_step(progress: Progress) -> Cue | None:
         return None
     if all(errors):
         return _second_try(progress) or give_up(progress)
-    failed = [call for call, result in progress.rounds[-1] if result.error]
-    if failed and progress.given.values_in(*failed):
-        return None  # a failure that is not a mere guess must not be passed over
+    if _has_a_real_failure(progress):
+        is_first_mistake = sum(result.error in CORRECTABLE for _, result in progress.steps) == 1
+        may_correct = is_first_mistake and CORRECTABLE.intersection(errors)
+        return cues.CORRECT_CALL if may_correct else cues.REPORT_BOTH
     return _other_of_a_pair(progress) or _after_success(progress)
+
+
+def _has_a_real_failure(progress: Progress) -> bool:
+    """Any in the latest round, but for a miss with a value that the model made up."""
+    return any(
+        result.error not in MISSES or progress.given.values_in(call)
+        for call, result in progress.rounds[-1]
+        if result.error
+    )
 
 
 def give_up(progress: Progress) -> Cue:
@@ -47,6 +57,8 @@ def give_up(progress: Progress) -> Cue:
     if all(progress.latest_errors):
         errors = [result.error for _, result in progress.steps if result.error]
         return cues.REPORT_NOTHING if _only_empty(errors) else cues.REPORT_FAILURE
+    if _has_a_real_failure(progress):
+        return cues.REPORT_BOTH._replace(wants=Wants.ANSWER)
     if language := progress.language:  # a thought in English would draw it into English
         return Cue(language.reminder, language.reminder, Wants.ANSWER)
     return cues.ANSWER_NOW.about(prompt=progress.prompt[-MAX_QUESTION_CHARS:])
