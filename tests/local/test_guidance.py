@@ -204,6 +204,18 @@ def test_the_user_is_asked_for_an_id_only_if_it_cannot_be_found(prompt, cue):
     assert model.cues == [None, *cue]
 
 
+def test_a_figure_that_no_result_holds_forces_the_missing_lookup():
+    steps = [calls("get_fines", member_id="M-55"), "Seven."]
+    result, model = run("Ada's fines?", calls("find_member", name="Ada"), "It is 25.", *steps)
+    assert (result.text, model.cues[2]) == ("Seven.", LOOK_UP.forced())
+
+
+def test_a_computed_figure_stands_if_no_lookup_can_be_made():
+    drafts = "It is 25.", calls("get_fines", member_id="M-9"), "It is 25."
+    result, _ = run("Ada's fines?", calls("find_member", name="Ada"), *drafts)
+    assert (result.text, len(result.calls)) == ("It is 25.", 1)
+
+
 def test_when_every_start_misses_the_failure_stays_in_sight_and_is_reported():
     drafts = calls("get_fines", member_id="Ada"), calls("find_guest", name="Ada"), "Sorry."
     _, model = run("Ada's fines?", *drafts, tools=[find_guest, get_fines])
@@ -279,7 +291,11 @@ def find_card(name: str) -> dict:
     [
         ("loans", "Return what is out on a card.", True),
         ("getLoans", "", True),
+        ("card_loans", "Titles and due dates of the books on a card.", True),
         ("block", "Block a card.", False),
+        ("freeze_card", "Freeze borrowing for a card.", False),
+        ("card_fee", "Charge postage for a card.", False),
+        ("card_end", "Terminate the membership of a card.", False),
         ("return_loans", "Return all that is out on a card.", False),
         ("refund_deposit", "Get the deposit back.", False),
         ("pin", "Look up the PIN and send it by post.", False),

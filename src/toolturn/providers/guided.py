@@ -9,7 +9,7 @@ from toolturn._util.generators import owned
 from toolturn._util.log import log
 from toolturn.core.events import TextDelta
 from toolturn.core.guidance import cues, drafts
-from toolturn.core.guidance.cues import Cue
+from toolturn.core.guidance.cues import Cue, Wants
 from toolturn.core.guidance.next_step import next_step
 from toolturn.core.guidance.progress import MAX_QUESTION_CHARS, Progress
 from toolturn.core.guidance.prompting import request_for
@@ -53,7 +53,7 @@ class Guide:
             cue = tried[-1]
             async with owned(ask(request_for(progress, cue), cue)) as draft:
                 held, again = await _review(draft, progress, cue, ask)
-                if again is None or again in tried or len(tried) == _MAX_DRAFTS:
+                if again is None or _is_in_vain(again, tried):
                     yield _having_spent(held, spent)
                     async for batch in draft:
                         yield _having_spent(batch, spent)
@@ -70,6 +70,12 @@ class Guide:
                 self._translations.clear()
             self._translations[prompt] = english
         return english
+
+
+def _is_in_vain(again: Cue, tried: Sequence[Cue | None]) -> bool:
+    """No cue is used twice, but for going back to an answer after a call that came to nothing."""
+    goes_back = again.wants is Wants.ANSWER and again != tried[-1]
+    return len(tried) == _MAX_DRAFTS or (again in tried and not goes_back)
 
 
 async def _review(draft: Batches, progress: Progress, cue: Cue | None, ask: Ask) -> _Review:

@@ -8,7 +8,7 @@ from toolturn.core.guidance import cues
 from toolturn.core.guidance.cues import Cue, Wants
 from toolturn.core.guidance.guesses import ids_in
 from toolturn.core.guidance.languages import language_of
-from toolturn.core.guidance.lookups import first_tools, literals, stems, vocabulary
+from toolturn.core.guidance.lookups import first_tools, is_lookup, literals, stems, vocabulary
 from toolturn.core.guidance.next_step import give_up
 from toolturn.core.guidance.progress import MAX_QUESTION_CHARS, Progress
 from toolturn.core.messages import Assistant, ToolCall
@@ -18,7 +18,7 @@ OPENING_CHARS = 120
 
 _NAMES_A_RECORD = lazy_pattern(r"[A-Za-z][-_]?\d|\w@\w|\d{4}|\B['\"][A-Z]|[‘“《「]")
 _NAMES_SOMEONE = lazy_pattern(r"[a-z,] [A-Z][a-z]")
-_NUMBER = lazy_pattern(r"\d+")
+_NUMBER = lazy_pattern(r"(?<![\d.])\d{2,}")  # not cents, which may be padded
 _WANTS_AN_ID = lazy_pattern(r"(?i)\b(?:need|provide)\b[^.?]*\b(?:id|number|code|reference)\b")
 _ANNOUNCES = lazy_pattern(
     r"(?i)\b(?:I|we)(?:'ll| will| first| need to)\b|\blet(?: me|'s) "
@@ -53,9 +53,13 @@ def may_be_made_up(text: str, progress: Progress) -> bool:
     if progress.language:
         asks_back = _ASKS.search(text) and language_of(text)
         return _is_question(progress) and not asks_back
-    has_a_new_number = any(number not in progress.given for number in _NUMBER.findall(text))
     may_be_private = len(progress.tools) > 1 or _NAMES_A_RECORD.search(progress.prompt)
-    return has_a_new_number and len(text) < OPENING_CHARS and bool(may_be_private)
+    return _has_a_new_number(text, progress) and len(text) < OPENING_CHARS and bool(may_be_private)
+
+
+def _has_a_new_number(text: str, progress: Progress) -> bool:
+    """Whether the text has a number whose digits are nowhere in the request."""
+    return not all(progress.given.has_digits(number) for number in _NUMBER.findall(text))
 
 
 def _is_question(progress: Progress) -> bool:
@@ -80,6 +84,8 @@ def cue_for_text(text: str, progress: Progress, cue: Cue | None) -> Cue | None:
     if not (was_told_to_answer or any(progress.latest_errors)):
         if again := _cue_for_talk(opening, progress, cue):
             return again
+    if lookups := _lookups_for_new_number(opening, progress):
+        return cues.LOOK_UP.calling(*lookups).forced()
     if _copies_a_result(opening, progress):
         return cues.USE_WORDS.about(prompt=progress.prompt[-MAX_QUESTION_CHARS:])
     return _cue_for_language(opening, progress, cue if was_told_to_answer else None)
@@ -116,6 +122,17 @@ def _lookups_for_wanted_id(opening: str, progress: Progress, cue: Cue | None) ->
     if may_find_it and _WANTS_AN_ID.search(opening):
         return first_tools(question, progress.tools)
     return []
+
+
+def _lookups_for_new_number(opening: str, progress: Progress) -> list[str]:
+    """A model that stops short of a chain's end makes up the figure that it lacks."""
+    follows_a_find = progress.rounds and not any(progress.latest_errors)
+    if not (follows_a_find and _has_a_new_number(opening, progress)):
+        return []
+    used = {result.name for _, result in progress.steps if not result.error}
+    unused = [tool for name, tool in progress.tools.items() if name not in used and is_lookup(tool)]
+    asked = stems(progress.question)
+    return [tool.name for tool in unused if asked & vocabulary([tool])]
 
 
 def _copies_a_result(opening: str, progress: Progress) -> bool:

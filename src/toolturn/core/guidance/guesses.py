@@ -35,6 +35,10 @@ class Given:
     def __contains__(self, value: object) -> bool:
         return _tokens(str(value)) in self._tokens
 
+    def has_digits(self, digits: str) -> bool:
+        """Within a number too, as 378 is in 1378.25."""
+        return digits in self._tokens
+
     def values_in(self, *calls: ToolCall) -> set[str]:
         """Those of the calls' arguments that were given."""
         values = (value for call in calls for value in arguments_data(call.arguments).values())
@@ -76,7 +80,8 @@ def respelled_in(call: ToolCall, prompt: str) -> str:
 
 def joined_in(call: ToolCall, given: Given) -> list[str]:
     """Ada and Bo, if the model made one value "Ada, Bo" of them."""
-    lists = (text.split(",") for text in _texts_in(call) if text not in given)
+    texts = (text for text in _texts_in(call) if " and " in text or text not in given)
+    lists = (re.split(", and |,| and ", text) for text in texts)
     parts = next((parts for parts in lists if all(part in given for part in parts)), [])
     return [part.strip() for part in parts]
 

@@ -24,11 +24,20 @@ _NUMBER = lazy_pattern(r"(?<![\w-])\d+\b", re.ASCII)
 _KEY = lazy_pattern(r'"(\w+)": ?')
 _READS = lazy_pattern(
     r"(?:get|find|fetch|look|lookup|list|search|show|read|describe|retrieve|query|count|return|say"
-    r"|calculate|compute|locate|identify|determine|inspect|display|summari[sz]e)s?\b"
+    r"|calculate|compute|locate|identify|determine|inspect|display|summari[sz]e|track)s?\b"
+    r"|gives (?!an?\b)"
     r"|(?:check|give|tell|report|provide|load)s? (?:the|if|how|wh\w+|an? [\w ]+'s)\b"
     r"|(?:the|an?|current|details|whether)\b|\w+ (?:info|details)$",
     re.I,
 )
+_NAMES_FACTS = lazy_pattern(  # "Address of a branch", and not "Close the account of a member"
+    r"\w+\b(?! (?:an?|the|all|any|this|one|its|their|out|up|off)\b)(?:(?! to )[^.])*?"
+    r"(?: (?:of|for) (?:an?|the|one|this)\b| by \w+: \w+,)"
+)
+_COMMANDS = """apply approve archive assign block book buy change charge clear close confirm deploy
+disable edit enable issue lock make move notify place post publish reject renew reserve reset
+restart revoke run save schedule sell ship submit transfer upgrade upload withdraw write"""
+_COMMAND_WORDS = frozenset(_COMMANDS.split())
 _ACTS = lazy_pattern(
     r"^return|(?:^|\b(?:and|or|then) )"
     r"(?:refund|request|cancel|create|delete|update|send|mark|set|add|remove|pay)s?\b",
@@ -56,7 +65,16 @@ def vocabulary(tools: Iterable[Declaration]) -> set[str]:
 def is_lookup(tool: Declaration) -> bool:
     """Whether its name or its description says that it only reads."""
     reads = _READS.match(_spaced(tool.name)) or _READS.match(tool.description)
-    return bool(reads) and not is_action(tool)
+    return bool(reads or _only_names_facts(tool)) and not is_action(tool)
+
+
+def _only_names_facts(tool: Declaration) -> bool:
+    """Whether its description has no verb. A verb is often the first word of its name too."""
+    name = _spaced(tool.name).lower().split()
+    first = tool.description.lower().partition(" ")[0].removesuffix("s")
+    has_a_verb = name[:1] == [first] or not _COMMAND_WORDS.isdisjoint([first, *name])
+    is_an_action = _ACTS.match(first)
+    return bool(_NAMES_FACTS.match(tool.description)) and not (has_a_verb or is_an_action)
 
 
 def is_action(tool: Declaration) -> bool:
@@ -124,10 +142,15 @@ def next_tool(
     unmet = asked - vocabulary(tools[name] for name in called & tools.keys()) - stems(latest)
     too_early = {call.name for call, _ in rounds[0]}  # the model's first choice has the answer
     wanted = [tool for tool in unused if tool.name in too_early or unmet & vocabulary([tool])]
-    facts = stems(" ".join(key for key in keys if not is_id(key)))
+    references = {key for key in keys if is_id(key) and "email" not in key}
+    facts = stems(" ".join(keys - references))
     answers = facts.difference(_subjects(tools.values()), *map(_kinds_taken, unused))
-    if asked and not wanted and (not unmet or asked & answers):
+    referred = stems(" ".join(references))  # "owner", for `owner_id`
+    asks_behind_an_id = asked & referred - _subjects(tools.values())
+    if asked and not (wanted or asks_behind_an_id) and (not unmet or asked & answers):
         return None
+    take_ids = [tool for tool in unused if any(map(is_id, _inputs(tool)))]
+    by_id = [tool for tool in take_ids if referred & vocabulary([tool])]
     by_key = [tool for tool in unused if (keys - {"name"}).intersection(_inputs(tool))]
     mentioned = stems(latest)
     by_mention = [tool for tool in unused if mentioned & _subjects([tool])]
@@ -137,9 +160,13 @@ def next_tool(
     is_first_find = all(step in rounds[-1] for step in done)
     may_supply = keys or is_first_find  # a field, or the prompt itself
     by_name = [tool for tool in wanted if mentioned & stems(tool.name)]
-    leads = by_key or by_mention or by_description or by_name or by_kind
-    leads = leads or (wanted if may_supply else [])
-    return min(leads, key=lambda tool: (tool not in wanted, not is_lookup(tool)), default=None)
+    leads = [*by_key, *by_mention, *by_id] or by_description or by_name or by_kind
+    leads = leads or (take_ids if asks_behind_an_id else wanted if may_supply else [])
+
+    def rank(tool: Declaration) -> tuple[bool, ...]:
+        return tool not in wanted, not is_lookup(tool), not stems(prompt) & vocabulary([tool])
+
+    return min(leads, key=rank, default=None)
 
 
 def _feeds(source: Declaration, tool: Declaration) -> bool:

@@ -131,14 +131,16 @@ def _other_start(progress: Progress) -> Cue | None:
 
     tried = {call.name for call in calls}
     owner = owner_in(calls[0], as_written)
+    respelled = respelled_in(calls[0], progress.prompt[:MAX_QUESTION_CHARS])
+    was_invented = literals(question) and not respelled
     # Then its tool may be the right one.
-    was_respelled = len(progress.rounds) == 1 and not (values or owner)
+    was_respelled = len(progress.rounds) == 1 and not (values or owner or was_invented)
     ruled_out = set() if was_respelled else set(tried)
     if numbers := [value for value in values if value.isdigit()]:  # any table may have that row
         ruled_out |= {n for n, tool in tools.items() if not names_kind(question, numbers[0], tool)}
     starts = first_tools(question, tools, without=ruled_out)
     untried = [name for name in starts if name not in tried]
-    value = owner or respelled_in(calls[0], progress.prompt[:MAX_QUESTION_CHARS])
+    value = owner or respelled
     cue = cues.START_WITH_VALUE if value else cues.START_WITH
     return cue.calling(*(untried or starts), value=value) if starts else None
 
