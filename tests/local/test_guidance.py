@@ -3,8 +3,10 @@
 import pytest
 from msgspec.structs import replace
 
-from toolturn import Agent, Model, ToolError, events, tool
+from toolturn import Agent, Model, Request, ToolError, events, tool
 from toolturn.core.guidance import cues, languages
+from toolturn.core.guidance.prompting import answer_style
+from toolturn.messages import Text, User
 from toolturn.providers import Backend
 from toolturn.providers.guided import Guide
 from toolturn.testing import Scripted, calls
@@ -395,3 +397,16 @@ def test_the_users_instructions_come_last():
     _, model = run("Hello", "Bonjour.", instructions="Answer in French.")
     assert model.requests[0].instructions.startswith(cues.INSTRUCTIONS)
     assert model.requests[0].instructions.endswith("Answer in French.")
+
+
+@pytest.mark.parametrize(
+    ("prompt", "instructions", "style"),
+    [
+        ("Who is Ada?", "", cues.BE_BRIEF),
+        ("Who is Ada?", "Be thorough.", ""),
+        ("Who is Ada? " * 10, "", ""),
+        ("林美玲是誰", "", ""),
+    ],
+)
+def test_brevity_is_only_for_a_short_prompt_with_no_instructions(prompt, instructions, style):
+    assert answer_style(Request([User((Text(prompt),))], instructions)) == style

@@ -11,6 +11,8 @@ from toolturn.core.guidance.languages import language_of
 from toolturn.core.guidance.progress import MAX_QUESTION_CHARS, MISSES, Progress
 from toolturn.core.messages import Assistant, Message, Note, Request, Results, ToolsAdded, User
 
+_MAX_SIMPLE_CHARS = 100  # told to be brief about a longer task, a model skips its calls
+
 
 def request_for(progress: Progress, cue: Cue | None) -> Request:
     """With default instructions, which the user's own follow and override."""
@@ -29,8 +31,10 @@ def request_for(progress: Progress, cue: Cue | None) -> Request:
 def answer_style(request: Request) -> str:
     """Brevity, since a CPU writes slowly. It yields to any instructions of the user's."""
     prompts = (message.text for message in request.messages if isinstance(message, User))
+    first = next(prompts, "")  # so that the conversation's cache stays valid
     # In another language, a few words come out as a bare value or in English.
-    return "" if request.instructions or language_of(next(prompts, "")) else cues.BE_BRIEF
+    is_simple = len(first) <= _MAX_SIMPLE_CHARS and not language_of(first)
+    return cues.BE_BRIEF if is_simple and not request.instructions else ""
 
 
 def _plain(message: Message) -> Message:
