@@ -6,8 +6,7 @@ from support import need_module, need_program
 from toolturn.computer import Browser, Desktop
 
 
-async def test_the_browsers_tools_are_untrusted_and_exempt():
-    need_module("playwright")
+async def test_the_browsers_tools_are_untrusted_and_exempt(chromium):
     tools = await Browser(allow=["localhost"]).list_tools()
     assert tools and all(tool.untrusted and tool.exempt for tool in tools)
 
