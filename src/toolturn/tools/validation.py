@@ -147,6 +147,10 @@ def _check_nodes(root: Schema) -> None:
             for keyword in node.keys() & _SHAPES.keys():
                 if not isinstance(node[keyword], _SHAPES[keyword]):
                     raise ValueError(f"{keyword} cannot be {preview(node[keyword])}")
+            for keyword in "required", "type":
+                names = node.get(keyword, ())
+                if not all(isinstance(name, str) for name in names):
+                    raise ValueError(f"{keyword} cannot be {preview(names)}")
             if "$ref" in node:
                 starts.append(resolve(root, node["$ref"]))
 
