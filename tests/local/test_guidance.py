@@ -200,6 +200,23 @@ def test_a_number_from_nowhere_is_doubted(well_known, cue):
     assert model.cues == [None, *cue]
 
 
+@pytest.mark.parametrize(
+    ("prompt", "draft", "cue"),
+    [
+        ("What does Ada owe?", "Ada owes 5 dollars. " + "Thanks. " * 20, [cues.CALL_FOR_IT]),
+        ("Has Ada any fines?", "Ada is all clear.", [cues.CALL_FOR_IT]),
+        ("Are there any fines?", "For which member?", []),
+        ("When do you open?", "At 9.", []),
+        ("How do I join?", "1. Come in.\n2. Sign.", []),
+        ("Good morning", "Good morning to you.", []),
+    ],
+)
+def test_instructions_on_how_to_answer_do_not_excuse_a_call(prompt, draft, cue):
+    instructions = "Be polite. We open at 9."
+    _, model = run(prompt, draft, "Unknown.", tools=[get_fines], instructions=instructions)
+    assert model.cues == [None, *cue]
+
+
 @pytest.mark.parametrize(("prompt", "cue"), [("Fines of Ada?", [START_WITH]), ("My fines?", [])])
 def test_the_user_is_asked_for_an_id_only_if_it_cannot_be_found(prompt, cue):
     _, model = run(prompt, "I need the member id.", "No.")

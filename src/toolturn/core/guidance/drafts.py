@@ -1,5 +1,6 @@
 """Judging a small model's draft: the cue to ask again with, or None if it will do."""
 
+import re
 from collections.abc import Sequence
 
 from toolturn._util.patterns import lazy_pattern
@@ -8,7 +9,14 @@ from toolturn.core.guidance import cues
 from toolturn.core.guidance.cues import Cue, Wants
 from toolturn.core.guidance.guesses import ids_in
 from toolturn.core.guidance.languages import language_of
-from toolturn.core.guidance.lookups import first_tools, is_lookup, literals, stems, vocabulary
+from toolturn.core.guidance.lookups import (
+    first_tools,
+    is_action,
+    is_lookup,
+    literals,
+    stems,
+    vocabulary,
+)
 from toolturn.core.guidance.next_step import give_up
 from toolturn.core.guidance.progress import MAX_QUESTION_CHARS, Progress
 from toolturn.core.messages import Assistant, ToolCall
@@ -19,12 +27,13 @@ OPENING_CHARS = 120
 _NAMES_A_RECORD = lazy_pattern(r"[A-Za-z][-_]?\d|\w@\w|\d{4}|\B['\"][A-Z]|[‘“《「]")
 _NAMES_SOMEONE = lazy_pattern(r"[a-z,] [A-Z][a-z]")
 _NUMBER = lazy_pattern(r"(?<![\d.])\d{2,}")  # not cents, which may be padded
+_ANY_NUMBER = lazy_pattern(r"(?m)(?<![\d.])(?!^\d\. )\d+")  # but for those of a list
 _WANTS_AN_ID = lazy_pattern(r"(?i)\b(?:need|provide)\b[^.?]*\b(?:id|number|code|reference)\b")
 _ANNOUNCES = lazy_pattern(
     r"(?i)\b(?:I|we)(?:'ll| will| first| need to)\b|\blet(?: me|'s) "
     r"(?!know)|我們?(?:需要|將|會先)|我们?(?:需要|将|会先)"
 )
-_ASKS = lazy_pattern(r"(?i)[?？]|\bplease\b(?! use)|請|请")
+_ASKS = lazy_pattern(r"(?i)[?？]|\bplease\b(?! use| call)|請|请")
 _DECLINES = lazy_pattern(
     r"(?i)^\s*\{\s*[\"']name[\"']"  # a call of a tool that does not exist
     r"|\b(?:tools?|functions?|unable|cannot|can't|not able|(?:don't|do not) have)\b"
@@ -53,13 +62,24 @@ def may_be_made_up(text: str, progress: Progress) -> bool:
     if progress.language:
         asks_back = _ASKS.search(text) and language_of(text)
         return _is_question(progress) and not asks_back
+    only_acts = all(map(is_action, progress.tools.values()))
+    if progress.request.instructions and not only_acts:  # told how to answer, it answers at once
+        return _has_a_new_number(text, progress, _ANY_NUMBER) or _passes_a_lookup(text, progress)
     may_be_private = len(progress.tools) > 1 or _NAMES_A_RECORD.search(progress.prompt)
     return _has_a_new_number(text, progress) and len(text) < OPENING_CHARS and bool(may_be_private)
 
 
-def _has_a_new_number(text: str, progress: Progress) -> bool:
+def _passes_a_lookup(text: str, progress: Progress) -> bool:
+    """Whether it answers on a subject that a lookup covers, and the instructions do not."""
+    asked = stems(progress.question) - stems(progress.request.instructions)
+    covered = vocabulary(filter(is_lookup, progress.tools.values()))
+    asks_back = "?" in text[:OPENING_CHARS]
+    return bool(asked & covered) and not asks_back
+
+
+def _has_a_new_number(text: str, progress: Progress, numbers: re.Pattern[str] = _NUMBER) -> bool:
     """Whether the text has a number whose digits are nowhere in the request."""
-    return not all(progress.given.has_digits(number) for number in _NUMBER.findall(text))
+    return not all(progress.given.has_digits(number) for number in numbers.findall(text))
 
 
 def _is_question(progress: Progress) -> bool:
